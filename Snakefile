@@ -1,0 +1,49 @@
+"""Paceline. The config is described in config/README.md, and the graph in docs/architecture.md."""
+
+import sys
+
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+# A checkout's own package comes before an installed one.
+sys.path.insert(0, f"{workflow.current_basedir}/scripts")
+
+from paceline.report import files
+from paceline.workflow.graph import Graph
+
+graph = Graph(workflow, config)
+
+
+wildcard_constraints:
+    job=r"[\w.-]+",
+
+
+include: "rules/download.smk"
+include: "rules/export.smk"
+include: "rules/environment.smk"
+include: "rules/compile.smk"
+include: "rules/verify.smk"
+include: "rules/time.smk"
+include: "rules/profile.smk"
+include: "rules/report.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        graph.outcomes,
+        rules.compare.output,
+        rules.report.output,
+
+
+onstart:
+    graph.start()
+
+
+onsuccess:
+    graph.finish()
+
+
+onerror:
+    graph.salvage()

@@ -1,0 +1,52 @@
+"""How often one slow operator, planted in MiniLM, comes out as `top_operator`."""
+
+import argparse
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+from benchmarks import planted, rig
+from paceline.measure.profile import profile_contenders
+from paceline.records import Profile
+from paceline.store import Project, profile_file
+from paceline.traces.blame import blame
+
+
+def top_operator(project: Project, ratio: float) -> str:
+    artifact = project.store.artifact(project.plan.cells[-1].meetings[0].profile)
+    with tempfile.TemporaryDirectory() as folder:
+        profile_contenders(artifact, Path(folder))
+        baseline, branch = (
+            Profile.model_validate_json(Path(folder, profile_file(seat)).read_bytes())
+            for seat in (0, 1)
+        )
+    return blame(baseline, branch, ratio).operators[0].name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--hog", action="store_true")
+    options = parser.parse_args()
+    rig.enter_work_folder()
+    original = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    slowed = planted.with_slow_power(original, Path("minilm-pow.onnx"), hidden_size=384)
+    model = {"shapes": [{"batch": 1, "sequence": 64}]}
+    project = rig.versus(original, slowed, options.threads, model, threshold=0.01, budget_s=30)
+    named, ratios = Counter(), []
+    with rig.cpu_hog(options.hog):
+        for _ in range(options.trials):
+            row = rig.heat(project)
+            ratios.append(row.ratio)
+            is_slower = row.verdict == "slower"
+            named[top_operator(project, row.ratio) if is_slower else f"({row.verdict})"] += 1
+    print(vars(options))
+    print(f"top_operator: {dict(named)}; median ratio {np.median(ratios):.4f}")
+
+
+if __name__ == "__main__":
+    main()

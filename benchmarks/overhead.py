@@ -1,0 +1,89 @@
+"""A heat's p50 over that of a bare loop around the same call.
+
+The machine drifts by far more than the 2% in question, so stretches of the heat and of the loop
+alternate, on the same CPUs, and each stretch is set against its neighbour.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import planted, rig
+from paceline.measure.contender import Contender, contenders_of
+from paceline.measure.process import worker_variables
+from paceline.measure.statistics import interval, trimmed_mean
+from paceline.measure.turns import Track
+
+BARE_LOOP = Path(__file__).with_name("bare_loop.py")
+STRETCHES = 6
+
+
+def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) -> float:
+    command = [contender.python, BARE_LOOP, contender.model, contender.inputs]
+    with subprocess.Popen(
+        [*command, str(contender.device["threads"])],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=worker_variables(),
+    ) as loop:
+
+        def bare_median() -> float:
+            loop.send_signal(signal.SIGCONT)
+            print(stretch_s, file=loop.stdin, flush=True)
+            median = float(loop.stdout.readline())
+            loop.send_signal(signal.SIGSTOP)
+            return median
+
+        bare_median()
+        bare, ends, since = [], [0], time.monotonic()
+
+        def go_on(_setup_s: float, rounds: int, _sampled_s: float) -> bool:
+            nonlocal since
+            if rounds == 1:
+                since = time.monotonic()
+            if time.monotonic() - since > stretch_s:
+                bare.append(bare_median())
+                ends.append(rounds)
+                since = time.monotonic()
+            return len(bare) < STRETCHES
+
+        pair = track.pair(go_on)
+        loop.kill()
+    kept = np.concatenate([stint.kept() for stint in pair.values()], axis=1)
+    ours = [np.median(kept[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+    return float(trimmed_mean(np.log(np.divide(ours, bare))))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=["bert", "small"])
+    parser.add_argument("--pairs", type=int, default=12)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--hog", action="store_true")
+    options = parser.parse_args()
+    rig.enter_work_folder()
+    is_bert = options.model == "bert"
+    model = "google-bert/bert-base-cased" if is_bert else planted.chain(Path("small.onnx"), 1)
+    project = rig.versus(model, model, options.threads, {})
+    contenders = contenders_of(project.store.artifact(project.plan.cells[-1].meetings[0].time))
+    track, log_ratios = Track(contenders, together=True, warmup_limit_s=2), []
+    cpus = sorted(os.sched_getaffinity(0))
+    with rig.cpu_hog(options.hog):
+        os.sched_setaffinity(0, cpus[: options.threads])
+        for _ in range(options.pairs):
+            log_ratios.append(
+                log_ratio_of_one_pair(track, contenders[0], 0.25 if is_bert else 0.05)
+            )
+    found = interval(log_ratios, alpha=0.05)
+    print(vars(options))
+    print(f"p50 over the bare loop's: {found.ratio:.4f} [{found.low:.4f}, {found.high:.4f}]")
+
+
+if __name__ == "__main__":
+    main()

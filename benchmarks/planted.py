@@ -1,0 +1,51 @@
+"""Graphs with changes of a known size."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+WIDTH = 256
+
+
+def chain(path: Path, layers: float, rows: int = 128) -> Path:
+    """MatMul and Abs, with identity weights. A fraction of a layer is one narrower MatMul."""
+    nodes, weights, last = [], [], "x"
+    for index in range(int(layers)):
+        weights.append(numpy_helper.from_array(np.eye(WIDTH, dtype="f"), f"w{index}"))
+        output = "y" if index == int(layers) - 1 else f"a{index}"
+        nodes.append(helper.make_node("MatMul", [last, f"w{index}"], [f"m{index}"], f"mm{index}"))
+        nodes.append(helper.make_node("Abs", [f"m{index}"], [output], f"abs{index}"))
+        last = output
+    outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, [rows, WIDTH])]
+    if columns := round(layers % 1 * WIDTH):
+        weights.append(numpy_helper.from_array(np.eye(WIDTH, columns, dtype="f"), "narrow"))
+        nodes.append(helper.make_node("MatMul", ["y", "narrow"], ["z"], "extra"))
+        outputs.append(helper.make_tensor_value_info("z", TensorProto.FLOAT, [rows, columns]))
+    inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, [rows, WIDTH])]
+    graph = helper.make_graph(nodes, "chain", inputs, outputs, weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
+    return path
+
+
+def lrn(path: Path) -> Path:
+    """One node that ONNX Runtime 1.21 made several times slower."""
+    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, 96, 55, 55]) for n in "xy")
+    graph = helper.make_graph([helper.make_node("LRN", ["x"], ["y"], size=5)], "lrn", [x], [y])
+    opsets = [helper.make_opsetid("", 18)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
+    return path
+
+
+def with_slow_power(source: Path, path: Path, hidden_size: int) -> Path:
+    """Raise the first output to the power 1: the same values, a few percent later."""
+    model = onnx.load(source)
+    output = model.graph.output[0].name
+    for node in model.graph.node:
+        for names in (node.input, node.output):
+            names[:] = ["unraised" if name == output else name for name in names]
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(hidden_size, "f"), "ones"))
+    model.graph.node.append(helper.make_node("Pow", ["unraised", "ones"], [output], "planted"))
+    onnx.save(model, path)
+    return path

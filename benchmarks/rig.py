@@ -1,0 +1,89 @@
+"""What the benchmarks share: a prepared project, real heats on it, and a noisy neighbour."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from paceline.measure.heat import time_contenders
+from paceline.plan.validation import validate
+from paceline.records import Samples
+from paceline.report.comparisons import comparison_row
+from paceline.report.result import ComparisonRow
+from paceline.store import SAMPLES, Project
+from paceline.worker.lifetime import die_with
+from paceline.workflow.loading import plan_project
+from paceline.workflow.lock import Lock
+
+WORK = Path(__file__).parent.parent / "results" / "benchmarks"
+MEAN_BURST_S = 0.3
+
+
+def enter_work_folder() -> None:
+    WORK.mkdir(parents=True, exist_ok=True)
+    os.chdir(WORK)
+
+
+def prepare(config: dict[str, Any]) -> Project:
+    """Run the real workflow up to the heats."""
+    Path("config.json").write_text(json.dumps(config))
+    command = [sys.executable, "-m", "paceline", "run", "--until", "verify"]
+    done = subprocess.run([*command, "--configfile", "config.json"], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return plan_project(validate(config), Lock(), save=False)
+
+
+def versus(
+    baseline: Path | str, branch: Path | str, threads: int, model: dict[str, Any], **timing: float
+) -> Project:
+    return prepare(
+        {
+            "models": [{"id": str(baseline), "name": "model", **model}],
+            "branches": [{"name": "a"}, {"name": "b", "models": {"model": {"id": str(branch)}}}],
+            "devices": [{"name": "cpu", "threads": threads}],
+            "timing": timing,
+        }
+    )
+
+
+def heat(project: Project) -> ComparisonRow:
+    """One heat of the last cell, by the time stage's own code."""
+    cell = project.plan.cells[-1]
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
+        facts = time_contenders(project.store.artifact(cell.meetings[0].time), Path(folder))
+        samples = Samples.model_validate_json(Path(folder, SAMPLES).read_bytes())
+    labels = cell.labels | {"baseline": "a"}
+    return comparison_row(labels, samples, facts, project.plan.config.timing, comparisons=1)
+
+
+@contextlib.contextmanager
+def cpu_hog(enabled: bool) -> Iterator[None]:
+    """One process that spins and sleeps by turns, for exponentially distributed times."""
+    hog = multiprocessing.get_context("fork").Process(target=_burst, args=(os.getpid(),))
+    if enabled:
+        hog.start()
+    try:
+        yield
+    finally:
+        if enabled:
+            hog.kill()
+            hog.join()
+
+
+def _burst(parent_pid: int) -> None:
+    die_with(parent_pid)
+    rng = random.Random(0)
+    while True:
+        end = time.monotonic() + rng.expovariate(1 / MEAN_BURST_S)
+        while time.monotonic() < end:
+            pass
+        time.sleep(rng.expovariate(1 / MEAN_BURST_S))

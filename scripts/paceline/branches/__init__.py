@@ -1,0 +1,1 @@
+"""Resolving, building and installing the software that a branch stands for."""

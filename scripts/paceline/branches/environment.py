@@ -1,0 +1,87 @@
+"""The environment stage: one isolated interpreter for a branch and a runtime."""
+
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+import uv
+
+from paceline.branches.installed import probe
+from paceline.commands import run_logged
+from paceline.credentials import restore
+from paceline.plan.jobs import Environment
+from paceline.plan.packages import package_name, replaces
+from paceline.records import BuildFacts, EnvironmentFacts
+from paceline.store import Artifact
+
+VENV = "venv"
+
+
+def interpreter(artifact: Artifact[Environment]) -> str:
+    return artifact.spec.python if artifact.spec.is_own else _python_in(artifact.folder / VENV)
+
+
+def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFacts:
+    spec = artifact.spec
+    if spec.is_own:
+        found = probe(spec.python, spec.purpose)
+        return EnvironmentFacts(python_version=found.python_version, packages=found.packages)
+    python = make_venv(folder / VENV)
+    packages = [restore(pin, spec.as_written) for pin in spec.packages]
+    packages += [str(Path(path).absolute()) for path in spec.local_packages]
+    wheel_needs = []
+    if "build" in artifact.job.needs:
+        build = artifact.need("build")
+        wheel = build.folder.absolute() / build.facts(BuildFacts).wheel
+        wheel_needs = _install_wheel_over(python, wheel, packages, spec)
+    else:
+        install(python, packages, "--no-deps")
+    if spec.borrowed:
+        _lend_host_packages(folder / VENV)
+    found = probe(python, spec.purpose)
+    return EnvironmentFacts(
+        python_version=found.python_version, packages=found.packages, wheel_needs=wheel_needs
+    )
+
+
+def make_venv(folder: Path) -> str:
+    options = ("--relocatable", "--no-project", "--python", sys.executable)
+    run_logged("uv venv", uv.find_uv_bin(), "venv", *options, folder)
+    return _python_in(folder)
+
+
+def install(python: str, packages: Iterable[str], *options: str) -> None:
+    run_logged(
+        "installing packages",
+        *(uv.find_uv_bin(), "pip", "install", "--python", python, *options),
+        # Copies, because damage to a hard link would reach uv's cache and outlive a rebuild.
+        *("--link-mode", "copy", "--", *packages),
+        # Away from the project, whose pyproject.toml may hold settings for uv.
+        folder=Path(Path(python).anchor),
+    )
+
+
+def _install_wheel_over(
+    python: str, wheel: Path, packages: list[str], spec: Environment
+) -> list[str]:
+    """What the wheel needed beyond the pins: it shows only now, so it is locked after the run."""
+    name = package_name(str(wheel))
+    install(python, [p for p in packages if not replaces(name, package_name(p))], "--no-deps")
+    before = probe(python, spec.purpose).packages
+    install(python, [*spec.wheel_needs, str(wheel)])
+    after = probe(python, spec.purpose).packages
+    return [
+        f"{n}=={version}" for n, version in after.items() if n != name and before.get(n) != version
+    ]
+
+
+def _lend_host_packages(venv: Path) -> None:
+    """A .pth file's folders come last on the path, so the environment's own packages win."""
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(venv)}))
+    (packages / "host.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+
+
+def _python_in(venv: Path) -> str:
+    return str(venv.absolute() / "bin" / "python")

@@ -1,0 +1,101 @@
+"""Talk to git repositories without ever writing their credentials down."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from paceline.commands import output_of, run_logged, tool_variables
+from paceline.credentials import redact, sites_with_credentials
+from paceline.errors import PacelineError
+from paceline.plan.digests import digest, slug
+
+CLONE_TIMEOUT_S = 3600
+
+
+class Repository:
+    def __init__(self, url: str, cache: Path) -> None:
+        self.is_local = "://" not in url and not re.match(r"[^/]+:", url)
+        self.url = str(Path(url).expanduser().absolute()) if self.is_local else redact(url)
+        self._mirror = cache.absolute() / "git" / f"{slug(Path(self.url).stem)}-{digest(self.url)}"
+        # Through variables, so that they reach no command line and no .git/config.
+        settings = [
+            (f"url.{written}/.insteadOf", f"{site}/")
+            for site, written in sites_with_credentials(url).items()
+        ]
+        if self.is_local:
+            settings.append(("protocol.file.allow", "always"))  # for its submodules
+        self._variables = tool_variables() | {"GIT_TERMINAL_PROMPT": "0"}
+        first = int(self._variables.get("GIT_CONFIG_COUNT", 0))
+        for index, (key, value) in enumerate(settings, first):
+            self._variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        self._variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
+
+    def commit_of(self, ref: str) -> str:
+        what = f"cannot find `{ref}` in {self.url}"
+        if not self.is_local:
+            names = [f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref]
+            listing = self._git(what, "ls-remote", "--", self.url, *names)
+            commits = {line.split()[1]: line.split()[0] for line in listing.splitlines()}
+            if found := next((commits[name] for name in names if name in commits), None):
+                return found
+        with self._history() as folder:
+            command = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+            return self._git(what, "-C", folder, *command).strip()
+
+    def commits_between(self, good: str, bad: str) -> list[str]:
+        """From good to bad along first parents, so that a merged branch counts as one step."""
+        with self._history(needing=[good, bad]) as folder:
+            command = ("rev-list", "--first-parent", "--ancestry-path", "--reverse")
+            between = self._git("cannot list commits", "-C", folder, *command, f"{good}..{bad}")
+        if not between:
+            raise PacelineError(f"the good commit {good[:10]} is no ancestor of {bad[:10]}")
+        return [good, *between.split()]
+
+    def subject(self, commit: str) -> str:
+        with self._history(needing=[commit]) as folder:
+            return self._git(
+                "no such commit", "-C", folder, "log", "-1", "--format=%s", commit
+            ).strip()
+
+    def check_out(self, commit: str, target: Path) -> None:
+        with self._history(needing=[commit]) as folder:
+            self._logged("clone", "--quiet", "--shared", "--no-checkout", "--", folder, target)
+        # Relative submodule URLs start from the origin.
+        self._logged("-C", target, "remote", "set-url", "origin", self.url)
+        self._logged("-C", target, "checkout", "--quiet", "--detach", commit)
+        self._logged("-C", target, "submodule", "update", "--init", "--recursive")
+
+    @contextmanager
+    def _history(self, needing: list[str] | None = None) -> Iterator[str | Path]:
+        """A folder with the commits: the repository itself, or a mirror brought up to date."""
+        if self.is_local:
+            yield self.url
+            return
+        from filelock import FileLock
+
+        self._mirror.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self._mirror}.lock"):
+            self._git("cannot make a mirror", "init", "--quiet", "--bare", self._mirror)
+            if not needing or not all(map(self._has, needing)):
+                self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            # Such as the head of a pull request, which no branch holds.
+            for commit in (commit for commit in needing or [] if not self._has(commit)):
+                self._fetch(f"{commit}:refs/pinned/{commit}")
+            yield self._mirror
+
+    def _has(self, commit: str) -> bool:
+        command = ("rev-list", "--ignore-missing", "--max-count=1", commit)
+        return bool(self._git("cannot read the mirror", "-C", self._mirror, *command))
+
+    def _fetch(self, *refspecs: str) -> None:
+        command = ("fetch", "--quiet", "--no-write-fetch-head", "--", self.url, *refspecs)
+        self._git(f"cannot fetch {self.url}", "-C", self._mirror, *command)
+
+    def _git(self, what: str, *arguments: str | Path) -> str:
+        return output_of(
+            what, "git", *arguments, variables=self._variables, timeout_s=CLONE_TIMEOUT_S
+        )
+
+    def _logged(self, *arguments: str | Path) -> None:
+        run_logged("git", "git", *arguments, variables=self._variables)

@@ -1,0 +1,73 @@
+"""Run other programs, and turn their failures into messages."""
+
+import os
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+from paceline.credentials import redact
+from paceline.errors import PacelineError
+
+TAIL_LINES = 15
+# These would let the host's Python set-up into a branch's.
+HOST_PYTHON_VARIABLES = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_CONSTRAINT", "UV_OVERRIDE")
+
+
+def tool_variables() -> dict[str, str]:
+    """The host's variables, for tools that need its proxies, indexes and compilers."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(HOST_PYTHON_VARIABLES)}
+
+
+def output_of(
+    what: str,
+    *command: str | Path,
+    variables: Mapping[str, str] | None = None,
+    timeout_s: int = 600,
+) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=variables or tool_variables(),
+            timeout=timeout_s,
+        )
+    except subprocess.TimeoutExpired:
+        raise PacelineError(redact(f"{what}: no answer in {timeout_s} s")) from None
+    except OSError as error:
+        raise PacelineError(redact(f"{what}: {error}")) from None
+    if done.returncode:
+        raise PacelineError(redact(f"{what}: {' '.join(done.stderr.split())[-800:]}"))
+    return done.stdout
+
+
+def run_logged(
+    what: str,
+    *command: str | Path,
+    variables: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+) -> None:
+    """Copy the command's output to the job's log as it comes; a failure shows the end of it."""
+    tail: deque[str] = deque(maxlen=TAIL_LINES)
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        env=variables or tool_variables(),
+        cwd=folder,
+    ) as process:
+        for line in process.stdout or []:
+            tail.append(redact(line))
+            sys.stdout.write(tail[-1])
+            sys.stdout.flush()
+    if process.returncode:
+        raise PacelineError(
+            f"{what} ended with status {process.returncode}:\n{''.join(tail)}".strip()
+        )

@@ -1,0 +1,1 @@
+"""Heats, statistics and accuracy."""

@@ -1,0 +1,51 @@
+"""Put the contenders on the same cores: cores differ in speed, from moment to moment too."""
+
+import contextlib
+import os
+import random
+import sys
+from pathlib import Path
+
+from paceline.measure.machine import CPUS, allowed_cpus, read_setting
+
+
+def choose_cpus(count: int, rng: random.Random) -> list[int]:
+    """One hardware thread from each of `count` cores, of the fastest kind and on one socket."""
+
+    def setting(cpu: int, name: str) -> str:
+        return read_setting(CPUS / f"cpu{cpu}" / name) or ""
+
+    cpus = allowed_cpus()
+    # Afresh for each pair, so that one busy core spoils only some pairs.
+    rng.shuffle(cpus)
+    seen: list[str] = []
+    rank = {}
+    for cpu in cpus:
+        core = setting(cpu, "topology/thread_siblings_list") or str(cpu)
+        speed = setting(cpu, "cpu_capacity") or setting(cpu, "cpufreq/cpuinfo_max_freq") or "0"
+        rank[cpu] = (seen.count(core), -int(speed), setting(cpu, "topology/physical_package_id"))
+        seen.append(core)
+    return sorted(cpus, key=rank.__getitem__)[:count]
+
+
+def pin_threads(pid: int, cpus: list[int]) -> None:
+    """The calling thread gets the first CPU, and the busiest others one each of the rest.
+
+    Threads that wake together are often put on one CPU, and a short turn is over before the
+    scheduler spreads them.
+    """
+    if sys.platform != "linux":
+        return
+    helpers = [task for task in Path(f"/proc/{pid}/task").glob("*") if task.name != str(pid)]
+    helpers.sort(key=_cpu_time, reverse=True)
+    places = {pid: cpus} | {int(task.name): cpus for task in helpers}
+    if len(cpus) > 1 and len(helpers) >= len(cpus) - 1:
+        workers = [pid, *(int(task.name) for task in helpers)]
+        places |= {thread: [cpu] for thread, cpu in zip(workers, cpus, strict=False)}
+    for thread, allowed in places.items():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, allowed)
+
+
+def _cpu_time(task: Path) -> int:
+    return int((read_setting(task / "schedstat") or "0").split()[0])

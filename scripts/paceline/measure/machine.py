@@ -1,0 +1,126 @@
+"""What machine a heat runs on, and how busy it is."""
+
+import functools
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from paceline.plan.digests import digest
+from paceline.records import Machine
+
+CPUS = Path("/sys/devices/system/cpu")
+CPU_KEYS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+FEATURE_KEYS = ("flags", "Features")
+# Instruction sets that kernels are chosen by. Other flags come and go with microcode and hosts.
+KERNEL_FEATURES = (
+    "sse",
+    "ssse",
+    "avx",
+    "amx",
+    "fma",
+    "f16c",
+    "asimd",
+    "sve",
+    "sme",
+    "bf16",
+    "i8mm",
+)
+
+
+def read_setting(path: Path) -> str | None:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return None
+
+
+@functools.cache
+def _cpu_info() -> dict[str, str]:
+    if sys.platform == "darwin":
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+        return {"model name": subprocess.check_output(command, text=True).strip()}
+    first_cpu = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    fields = (line.partition(":") for line in first_cpu.splitlines())
+    return {key.strip(): value.strip() for key, _, value in fields}
+
+
+def hardware_id() -> str:
+    """Equal for machines on which a runtime picks the same kernels."""
+    info = _cpu_info()
+    flags = " ".join(info.get(key, "") for key in FEATURE_KEYS).split()
+    features = sorted(flag for flag in flags if flag.startswith(KERNEL_FEATURES))
+    return digest([platform.machine(), [info.get(key) for key in CPU_KEYS], features])
+
+
+def allowed_cpus() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def describe_machine() -> Machine:
+    cpus = allowed_cpus()
+    return Machine(
+        cpu=_cpu_info().get("model name", platform.machine()),
+        hardware=hardware_id(),
+        system=f"{platform.system()} {platform.release()}",
+        affinity=cpus,
+        governor=read_setting(CPUS / f"cpu{cpus[0]}/cpufreq/scaling_governor"),
+        load=os.getloadavg()[0],
+    )
+
+
+def free_memory() -> int:
+    """Bytes that can be had without swapping, within a container's or a cluster job's limit."""
+    import psutil
+
+    free = [psutil.virtual_memory().available]
+    for line in (read_setting(Path("/proc/self/cgroup")) or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):
+            free += _cgroup_headroom(Path("/sys/fs/cgroup", controllers), Path(group.lstrip("/")))
+    return int(min(free))
+
+
+def _cgroup_headroom(root: Path, group: Path) -> list[int]:
+    """Under each limit from the group up. The page cache is given up on demand, so it is free."""
+    headroom = []
+    for folder in (root / level for level in (group, *group.parents)):
+        limit = read_setting(folder / "memory.max") or read_setting(
+            folder / "memory.limit_in_bytes"
+        )
+        stat = dict(map(str.split, (read_setting(folder / "memory.stat") or "").splitlines()))
+        if limit and limit.isdigit():
+            headroom.append(int(limit) - int(stat.get("anon") or stat.get("total_rss") or 0))
+    return headroom
+
+
+class CpuUse:
+    """Who else used the allowed CPUs between its making and `shares`."""
+
+    def __init__(self) -> None:
+        self._start = self._seconds()
+
+    def shares(self) -> dict[str, float]:
+        """Call it once the workers have been waited for: only then does their time count as ours."""
+        end = self._seconds()
+        total, idle, steal, own = (b - a for a, b in zip(self._start, end, strict=True))
+        if total <= 0:
+            return {}
+        return {"steal": steal / total, "foreign": max(0.0, total - idle - steal - own) / total}
+
+    @staticmethod
+    def _seconds() -> tuple[float, float, float, float]:
+        import psutil
+
+        every = psutil.cpu_times(percpu=True)
+        cpus = [every[index]._asdict() for index in allowed_cpus() if index < len(every)]
+
+        def spent(*states: str) -> float:
+            return float(sum(cpu.get(state, 0.0) for cpu in cpus for state in states))
+
+        idle, steal = spent("idle", "iowait"), spent("steal")
+        total = idle + steal + spent("user", "nice", "system", "irq", "softirq")
+        return total, idle, steal, sum(os.times()[:4])

@@ -1,0 +1,140 @@
+"""From raw samples to intervals and verdicts. Pure functions; docs/method.md explains them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtrit
+
+from paceline.records import Stint
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+Pair = dict[int, Stint]
+
+# The numbers of pairs at which a heat may stop early. They share half of the allowed error, and
+# the look at the end of the budget has the other half.
+LOOKS = (3, 5, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
+# A heat stops as if the run had this many times its comparisons, so its verdict survives growth.
+STOP_HEADROOM = 10
+ROUND_TRIM = 0.25
+PAIR_TRIM = 0.2
+FEWEST_PAIRS_TO_TRIM = 8
+SAMPLES_FOR_P99 = 200
+MOST_PAIRS_TO_ADVISE = 5000
+
+
+@dataclass(frozen=True)
+class Interval:
+    ratio: float
+    low: float
+    high: float
+
+    def verdict(self, threshold: float) -> Verdict:
+        if self.low > 1 and self.ratio > 1 + threshold:
+            return "slower"
+        if self.high < 1 and self.ratio < 1 - threshold:
+            return "faster"
+        if 1 - threshold < self.low and self.high < 1 + threshold:
+            return "same"
+        return "inconclusive"
+
+    def is_clear(self, threshold: float) -> bool:
+        """Whether it lies on one side of each threshold, so that more samples would not matter."""
+        return not any(self.low <= edge <= self.high for edge in (1 - threshold, 1 + threshold))
+
+
+def trimmed_mean(values: np.ndarray, share: float = ROUND_TRIM) -> np.ndarray:
+    """Along the first axis. Of three values it takes the middle one."""
+    cut = int(share * (len(values) + 1)) if len(values) > 2 else 0
+    return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
+
+
+def round_log_ratios(pair: Pair) -> np.ndarray:
+    baseline, branch = (np.median(pair[seat].kept(), axis=1) for seat in (0, 1))
+    return np.log(branch / baseline)
+
+
+def pair_log_ratio(pair: Pair) -> float:
+    """One number for a pair of processes: its rounds share a bias, so they do not count singly."""
+    return float(trimmed_mean(round_log_ratios(pair)))
+
+
+def look_alpha(confidence: float, comparisons: int, is_final: bool) -> float:
+    """The chance of error that one look may spend."""
+    return (1 - confidence) / comparisons / 2 / (1 if is_final else len(LOOKS))
+
+
+def interval(log_ratios: Sequence[float], alpha: float) -> Interval:
+    center, spread = _center_and_spread(log_ratios)
+    # Past e^50 the interval says nothing, and exp would overflow.
+    half = min(_half_width(spread, len(log_ratios), alpha), 50.0)
+    if len(log_ratios) < 2:
+        return Interval(math.exp(center), 0.0, math.inf)
+    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+
+
+def may_stop(
+    log_ratios: Sequence[float], threshold: float, confidence: float, comparisons: int
+) -> bool:
+    alpha = look_alpha(confidence, comparisons * STOP_HEADROOM, is_final=False)
+    return len(log_ratios) in LOOKS and interval(log_ratios, alpha).is_clear(threshold)
+
+
+def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float) -> int | None:
+    """How many pairs would give a verdict, were the estimate and scatter to hold."""
+    if len(log_ratios) < LOOKS[0]:
+        return LOOKS[1]
+    center, spread = _center_and_spread(log_ratios)
+    count = len(log_ratios)
+    while (count := math.ceil(count * 1.25)) <= MOST_PAIRS_TO_ADVISE:
+        # With a margin, or the longer heat would settle only half of the time.
+        half = min(1.5 * _half_width(spread, count, alpha), 50.0)
+        found = Interval(*(math.exp(center + offset) for offset in (0, -half, half)))
+        if found.verdict(threshold) != "inconclusive":
+            return count
+    return None
+
+
+def tail_log_ratios(pairs: Sequence[Pair]) -> list[float]:
+    """Of p99, over blocks of whole pairs that are just large enough to have one."""
+    log_ratios = []
+    block: tuple[list[int], list[int]] = ([], [])
+    for pair in pairs:
+        for seat in (0, 1):
+            block[seat].extend(sample for turn in pair[seat].kept() for sample in turn)
+        if min(map(len, block)) >= SAMPLES_FOR_P99:
+            log_ratios.append(math.log(np.quantile(block[1], 0.99) / np.quantile(block[0], 0.99)))
+            block = ([], [])
+    return log_ratios
+
+
+def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:
+    return [math.log(pair[1].peak_memory_bytes / pair[0].peak_memory_bytes) for pair in pairs]
+
+
+def round_scatter(pairs: Sequence[Pair]) -> float:
+    """A robust standard deviation of the rounds' log ratios."""
+    log_ratios = np.concatenate([round_log_ratios(pair) for pair in pairs])
+    return float(1.4826 * np.median(np.abs(log_ratios - np.median(log_ratios))))
+
+
+def _trimmed_count(count: int) -> int:
+    return int(PAIR_TRIM * count) if count >= FEWEST_PAIRS_TO_TRIM else 0
+
+
+def _center_and_spread(values: Sequence[float]) -> tuple[float, float]:
+    """The trimmed mean, and the spread that Yuen's standard error takes for it."""
+    ordered, cut = np.sort(values), _trimmed_count(len(values))
+    kept = ordered[cut : len(ordered) - cut]
+    if len(kept) < 2:
+        return float(kept[0]), math.inf
+    winsorized = np.clip(ordered, kept[0], kept[-1])
+    squares = float(np.sum((winsorized - winsorized.mean()) ** 2))
+    return float(kept.mean()), math.sqrt(len(ordered) * squares / (len(kept) * (len(kept) - 1)))
+
+
+def _half_width(spread: float, count: int, alpha: float) -> float:
+    freedom = max(1, count - 2 * _trimmed_count(count) - 1)
+    return float(stdtrit(freedom, 1 - alpha / 2)) * spread / math.sqrt(count)

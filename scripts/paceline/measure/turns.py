@@ -1,0 +1,161 @@
+"""Run fresh processes of the contenders, taking turns."""
+
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from paceline.measure import warmup
+from paceline.measure.affinity import choose_cpus
+from paceline.measure.contender import Contender, ContenderError
+from paceline.measure.process import Worker
+from paceline.records import Stint
+
+# The first process is watched for this long at least, in case it speeds up late.
+FIRST_WARMUP_NS = 100e6
+FIRST_WARMUP_RUNS = 4
+LATER_WARMUP_NS = 10e6
+# Contenders within this factor of each other get turns of the same shape, so neither is favoured.
+SAME_TURNS_WITHIN = 8
+# A turn has hung once it takes this long, and this many times as long as it should.
+HUNG_AFTER_S = 20
+HUNG_AFTER_FACTOR = 100
+
+# Given the seconds spent starting, the rounds done and the seconds spent on them: go on?
+GoOn = Callable[[float, int, float], bool]
+
+
+@dataclass
+class _Rider:
+    """A contender's process. It is paused whenever it is not running."""
+
+    contender: Contender
+    worker: Worker
+    stint: Stint = field(default_factory=Stint)
+
+    def run(self, count: int) -> list[int]:
+        with self.contender.at_fault():
+            self.worker.resume()
+            samples = self.worker.run(count)
+            self.worker.pause()
+        return samples
+
+
+@dataclass
+class Track:
+    contenders: list[Contender]
+    together: bool
+    # The most seconds to wait for each contender's first process to settle.
+    warmup_limit_s: float
+    rng: random.Random = field(default_factory=random.Random)
+    clock: Callable[[], float] = time.monotonic
+    # Where traces go, if the profiler is on; and the latest pair's, by seat.
+    trace_folder: str | None = None
+    traces: dict[int, str] = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
+    unsettled: set[int] = field(default_factory=set)
+    _warmup_runs: dict[int, int] = field(default_factory=dict)
+    _run_ns: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def seats(self) -> list[int]:
+        return sorted(contender.seat for contender in self.contenders)
+
+    def pair(self, go_on: GoOn) -> dict[int, Stint]:
+        """A stint for each contender, all with as many turns. One that fails leaves the track."""
+        while self.contenders:
+            try:
+                return self._pair(go_on)
+            except ContenderError as error:
+                self.failures[error.seat] = str(error)
+                self.contenders = [c for c in self.contenders if c.seat != error.seat]
+        return {}
+
+    def _pair(self, go_on: GoOn) -> dict[int, Stint]:
+        order = self.rng.sample(self.contenders, len(self.contenders))
+        cpus = choose_cpus(order[0].device["threads"], self.rng)
+        if self.together:
+            return self._stints(order, cpus, go_on)
+        # The first stands for all of them when it asks, and the rest do as many rounds.
+        count = len(order)
+        stints = self._stints(order[:1], cpus, lambda a, n, b: go_on(a * count, n, b * count))
+        rounds = len(stints[order[0].seat].turns)
+        for contender in order[1:]:
+            stints |= self._stints([contender], cpus, lambda _, done, __: done < rounds)
+        return stints
+
+    def _stints(
+        self, contenders: list[Contender], cpus: list[int], go_on: GoOn
+    ) -> dict[int, Stint]:
+        began = self.clock()
+        with ExitStack() as stack:
+            # Left last, so that the workers are dead and no load still waits for one.
+            pool = stack.enter_context(ThreadPoolExecutor())
+            riders = []
+            for contender in contenders:
+                with contender.at_fault():
+                    riders.append(_Rider(contender, stack.enter_context(contender.start())))
+            list(pool.map(self._load, riders))
+            for rider in riders:
+                self._warm_up(rider, cpus)
+            counts = {rider.contender.seat: self._size_turns(rider) for rider in riders}
+            ready, rounds = self.clock(), 0
+            while not rounds or go_on(ready - began, rounds, self.clock() - ready):
+                for rider in self.rng.sample(riders, len(riders)):
+                    rider.stint.turns.append(rider.run(counts[rider.contender.seat]))
+                rounds += 1
+            for rider in riders:
+                self._finish(rider)
+        return {rider.contender.seat: rider.stint for rider in riders}
+
+    def _load(self, rider: _Rider) -> None:
+        contender = rider.contender
+        with contender.at_fault():
+            rider.worker.load(
+                contender.device, contender.model, contender.inputs, self.trace_folder
+            )
+            rider.worker.pause()
+
+    def _warm_up(self, rider: _Rider, cpus: list[int]) -> None:
+        seat, samples = rider.contender.seat, rider.stint.warmup
+        samples += rider.run(1)
+        # Only now: some runtimes start their threads in the first run.
+        rider.contender.pin(rider.worker, cpus)
+        if seat in self._warmup_runs:
+            samples += rider.run(self._warmup_runs[seat] - 1)
+            return
+        while True:
+            samples += rider.run(len(samples))
+            is_long = sum(samples[1:]) >= FIRST_WARMUP_NS and len(samples) >= FIRST_WARMUP_RUNS
+            # The next step would take about as long as the latest two.
+            is_late = 2 * sum(samples[1:]) > self.warmup_limit_s * 1e9
+            if is_late or (is_long and warmup.has_settled(samples)):
+                break
+        if not warmup.has_settled(samples):
+            self.unsettled.add(seat)
+        run_ns = self._run_ns[seat] = warmup.settled_time(samples)
+        least = min(len(samples), int(LATER_WARMUP_NS / run_ns) + 1)
+        self._warmup_runs[seat] = max(warmup.warmup_length(samples), least)
+
+    def _size_turns(self, rider: _Rider) -> int:
+        own_ns = self._run_ns[rider.contender.seat]
+        lead_in, kept = warmup.turn_size(
+            max(min(self._run_ns.values()), own_ns / SAME_TURNS_WITHIN)
+        )
+        if self.trace_folder:
+            # Every run is thousands of events, and the profiler's own cost swamps the caches'.
+            lead_in, kept = min(lead_in, 1), min(kept, 3)
+        rider.stint.lead_in = lead_in
+        patience_s = max(HUNG_AFTER_S, HUNG_AFTER_FACTOR * (lead_in + kept) * own_ns / 1e9)
+        rider.worker.timeout_s = min(rider.contender.timeout_s, patience_s)
+        return lead_in + kept
+
+    def _finish(self, rider: _Rider) -> None:
+        with rider.contender.at_fault():
+            rider.worker.timeout_s = rider.contender.timeout_s
+            rider.worker.resume()
+            rider.stint.peak_memory_bytes = rider.worker.peak_memory()
+            if self.trace_folder:
+                self.traces[rider.contender.seat] = rider.worker.end_trace()

@@ -1,0 +1,1 @@
+"""Getting models, exporting them, and making their inputs."""

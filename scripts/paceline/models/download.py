@@ -1,0 +1,54 @@
+"""The download stage: a model's pinned files, in one folder."""
+
+import re
+import shutil
+from pathlib import Path
+
+from paceline.errors import PacelineError
+from paceline.models.sources import local_version
+from paceline.plan.jobs import Source
+from paceline.records import Facts
+from paceline.store import Artifact, file_digest
+
+FILES = "files"
+GRAPH = "paceline-graph.onnx"
+
+
+def download(artifact: Artifact[Source], folder: Path) -> Facts:
+    source, target = artifact.spec, folder / FILES
+    target.mkdir()
+    if source.kind == "hub":
+        for name in source.files:
+            (target / name).symlink_to(_fetch(source, name))
+    else:
+        _snapshot(source, target)
+    return Facts()
+
+
+def _fetch(source: Source, name: str) -> Path:
+    """Into the Hub's own cache, which other tools share."""
+    from huggingface_hub import hf_hub_download
+
+    def blob(force: bool) -> Path:
+        path = hf_hub_download(source.location, name, revision=source.version, force_download=force)
+        return Path(path).resolve()
+
+    try:
+        path = blob(force=False)
+        # That cache names a large file by its SHA-256, and does not check it again.
+        if re.fullmatch("[0-9a-f]{64}", path.name) and file_digest(path) != path.name:
+            path = blob(force=True)
+    except Exception as error:  # The Hub's client has no one base class for its errors.
+        raise PacelineError(f"cannot download {name} of {source.location}: {error}") from error
+    return path
+
+
+def _snapshot(source: Source, target: Path) -> None:
+    """Copied, so that an edit during the run cannot pass under the old digest."""
+    names = [GRAPH, *source.files[1:]] if source.kind == "graph" else source.files
+    for original, name in zip(source.files, names, strict=True):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(source.location, original), target / name)
+    contents = [file_digest(target / name) for name in names]
+    if local_version(source.kind, source.files, contents) != source.version:
+        raise PacelineError(f"the model in {source.location} changed during the run: run again")

@@ -1,0 +1,115 @@
+"""The export stage: one checked ONNX file, with its weights beside it."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from paceline.branches.environment import interpreter
+from paceline.commands import run_logged
+from paceline.errors import PacelineError
+from paceline.models import graphs
+from paceline.models.download import FILES, GRAPH
+from paceline.plan.digests import PACKAGE
+from paceline.plan.jobs import Export
+from paceline.records import ExportFacts, Record
+from paceline.store import MODEL, Artifact
+
+# Appended, so that the exporter's own packages come before the host's.
+RUN_EXPORTER = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from paceline.models.torch_export import main; main()"
+)
+
+
+class ExportRequest(Record):
+    spec: Export
+    folder: Path
+    trust_remote_code: bool
+    graph: Path
+    reply: Path
+
+
+class Exported(Record):
+    encoder: tuple[int, int] | None = None
+    versions: dict[str, str] = {}
+    warnings: list[str] = []
+    error: str = ""
+
+
+def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
+    spec, download = artifact.spec, artifact.need("download")
+    is_ready = download.spec.kind == "graph"
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        if is_ready:
+            original, exported = download.folder / FILES / GRAPH, Exported()
+        else:
+            original = Path(scratch, MODEL)
+            exported = _run_exporter(artifact, original)
+        model = graphs.read_graph(original)
+        _require_opset(spec, graphs.opset_of(model))
+        onnx.load_external_data_for_model(model, str(original.parent))
+    model.ir_version = graphs.lowest_lossless_ir(model)
+    onnx.save(model, folder / MODEL, save_as_external_data=True, location=f"{MODEL}.data")
+    model = graphs.read_graph(folder / MODEL)
+    recipe = {"exporter": spec.exporter, "attention": spec.attention, **exported.versions}
+    facts = ExportFacts(
+        opset=graphs.opset_of(model),
+        ir_version=model.ir_version,
+        precision=graphs.precision_of(model),
+        operators=graphs.operator_counts(model),
+        inputs=graphs.input_infos(model),
+        encoder=exported.encoder,
+        recipe={key: value for key, value in recipe.items() if value},
+        warnings=exported.warnings,
+    )
+    if is_ready and _looks_like_encoder(facts):
+        facts.encoder = (0, 0)
+    try:
+        onnx.checker.check_model(folder / MODEL)
+    except onnx.checker.ValidationError as error:
+        # Runtimes accept more than the checker does, so theirs is the last word on a ready graph.
+        complaint = f"the ONNX checker rejects the graph: {str(error).splitlines()[0]}"
+        if not is_ready:
+            raise PacelineError(complaint) from error
+        facts.warnings.append(complaint)
+    return facts
+
+
+def _run_exporter(artifact: Artifact[Export], graph: Path) -> Exported:
+    download = artifact.need("download")
+    request = ExportRequest(
+        spec=artifact.spec,
+        folder=download.folder / FILES,
+        trust_remote_code=download.spec.trust_remote_code,
+        graph=graph,
+        reply=graph.with_name("reply.json"),
+    )
+    has_own = "exporter" in artifact.job.needs
+    python = interpreter(artifact.need("exporter")) if has_own else sys.executable
+    command = [python, "-P", "-c", RUN_EXPORTER, PACKAGE.parent, request.model_dump_json()]
+    run_logged("the exporter", *command)
+    exported = Exported.model_validate_json(request.reply.read_bytes())
+    if exported.error:
+        raise PacelineError(exported.error)
+    return exported
+
+
+def _require_opset(spec: Export, found: int) -> None:
+    if spec.opset in (None, found):
+        return
+    if spec.exporter:
+        raise PacelineError(
+            f"opset {spec.opset} was asked for, but the {spec.exporter} exporter wrote opset "
+            f"{found}: remove `exporter`, or choose an opset that it can write"
+        )
+    raise PacelineError(
+        f"opset {spec.opset} was asked for, but the ready graph has opset {found}: remove `opset`"
+    )
+
+
+def _looks_like_encoder(facts: ExportFacts) -> bool:
+    names = [tensor.name for tensor in facts.inputs]
+    has_attention = bool({"Softmax", "Attention"} & facts.operators.keys())
+    return has_attention and "input_ids" in names and not any("past" in name for name in names)

@@ -1,0 +1,107 @@
+"""Find which files a model needs, and pin them."""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Literal
+
+from paceline.errors import PacelineError
+from paceline.fingerprints import Fingerprints
+from paceline.plan.config import Model
+from paceline.plan.digests import digest
+from paceline.plan.jobs import Source
+from paceline.records import Record
+
+HUB_TIMEOUT_S = 30
+TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "merges.txt", "*.model", "*.codes")
+SUPPORT_FILES = (
+    "config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    *TOKENIZER_FILES,
+)
+# In order of preference: safetensors cannot run code as it loads.
+WEIGHT_FILES = (
+    ("model.safetensors",),
+    ("model.safetensors.index.json", "model-*.safetensors"),
+    ("pytorch_model.bin",),
+    ("pytorch_model.bin.index.json", "pytorch_model-*.bin"),
+)
+
+
+class HubPin(Record):
+    commit: str
+    files: dict[str, int]  # with their sizes
+
+
+def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    return sorted(n for n in names if "/" not in n and any(fnmatch(n, p) for p in patterns))
+
+
+def needed_files(model: Model, names: list[str]) -> list[str]:
+    if "config.json" not in names:
+        raise PacelineError(f"{model.id} has no config.json, so it is not a transformers model")
+    weights = next((patterns for patterns in WEIGHT_FILES if patterns[0] in names), None)
+    if weights is None:
+        raise PacelineError(f"{model.id} has no weights: no model.safetensors or pytorch_model.bin")
+    code = ["*.py"] if model.trust_remote_code else []
+    return matching(names, [*SUPPORT_FILES, *weights, *code])
+
+
+def pin_hub_model(model: Model) -> HubPin:
+    from huggingface_hub import HfApi, constants, snapshot_download
+
+    try:
+        if constants.HF_HUB_OFFLINE:
+            snapshot = Path(
+                snapshot_download(model.id, revision=model.revision, allow_patterns="config.json")
+            )
+            commit, sizes = snapshot.name, {p.name: p.stat().st_size for p in snapshot.iterdir()}
+        else:
+            info = HfApi().model_info(
+                model.id, revision=model.revision, files_metadata=True, timeout=HUB_TIMEOUT_S
+            )
+            commit, sizes = str(info.sha), {f.rfilename: f.size or 0 for f in info.siblings or []}
+    except Exception as error:  # The Hub's client has no one base class for its errors.
+        raise PacelineError(
+            f"{model.id} is not a local folder, and the Hub did not give it: "
+            + " ".join(str(error).split())[:300]
+        ) from None
+    return HubPin(commit=commit, files={n: sizes[n] for n in needed_files(model, list(sizes))})
+
+
+def hub_source(model: Model, pin: HubPin) -> Source:
+    size = sum(pin.files.values())
+    return Source("hub", pin.commit, tuple(pin.files), model.id, size, model.trust_remote_code)
+
+
+def local_source(model: Model, fingerprints: Fingerprints) -> Source:
+    path = Path(model.id).expanduser()
+    try:
+        if model.is_graph:
+            folder = path.parent
+            files = [path.name, *fingerprints.remembered("weights", path, _weight_files)]
+            for name in (name for name in files if not (folder / name).is_file()):
+                raise PacelineError(f"{path} keeps weights in {folder / name}, which is missing")
+        else:
+            folder, files = path, needed_files(model, os.listdir(path))
+        contents = fingerprints.of_files(folder / name for name in files)
+    except OSError as error:
+        raise PacelineError(f"cannot read {error.filename}: {error.strerror}") from None
+    kind: Literal["graph", "folder"] = "graph" if model.is_graph else "folder"
+    size = sum((folder / name).stat().st_size for name in files)
+    version = local_version(kind, files, contents)
+    return Source(kind, version, tuple(files), str(folder), size, model.trust_remote_code)
+
+
+def local_version(kind: str, files: Iterable[str], contents: list[str]) -> str:
+    # A graph's own name means nothing, and it holds the names of its weight files.
+    return digest(contents if kind == "graph" else [list(files), contents])
+
+
+def _weight_files(path: Path) -> list[str]:
+    from paceline.models.graphs import external_files
+
+    return external_files(path)

@@ -1,0 +1,146 @@
+"""Turn a raw config into a Config, or into messages that name each key and its fix."""
+
+import difflib
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from paceline.credentials import redact
+from paceline.errors import PacelineError
+from paceline.plan.config import Branch, Config, Model, shape_label
+from paceline.plan.packages import local_path, requirement_problem
+
+EXPORT_ONLY_KEYS = ("revision", "task", "inputs", "exporter", "attention", "trust_remote_code")
+
+
+class ConfigError(PacelineError):
+    def __init__(self, problems: Iterable[str]) -> None:
+        lines = [f"  {redact(problem)}" for problem in dict.fromkeys(problems)]
+        super().__init__("\n".join(["the config needs a fix:", *lines]))
+
+
+def validate(raw: Mapping[str, Any]) -> Config:
+    try:
+        config = Config.model_validate(raw)
+    except ValidationError as error:
+        raise ConfigError(map(_explain, error.errors())) from None
+    if problems := list(_problems(config)):
+        raise ConfigError(problems)
+    return config
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(str(word).lower(), known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"choose from: {', '.join(known)}"
+
+
+def _explain(error: ErrorDetails) -> str:
+    location, value = error["loc"], error["input"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    match error["type"]:
+        case "extra_forbidden":
+            fix = f"unknown key; {suggest(location[-1], _keys_at(location[:-1]))}"
+        case "missing":
+            fix = "this key is required"
+        case "string_type" if not isinstance(value, list | dict | None):
+            fix = f"YAML read this as {value!r}, not as text; put it in quotes, as you typed it"
+        case "literal_error":
+            choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            fix = f"`{value}` is not supported; {suggest(value, choices)}"
+        case "list_type":
+            fix = "must be a list: put it in [brackets], or start each entry with `- `"
+        case "model_type" | "dict_type":
+            fix = f"must be a mapping of `key: value`, not {value!r}"
+            if keys := _keys_at(location):
+                fix += f"; its keys are: {', '.join(keys)}"
+        case "string_pattern_mismatch":
+            fix = "must be one line of text"
+        case "less_than" | "float_parsing" if location[-1] in ("threshold", "confidence"):
+            fix = f"must be a fraction, such as 0.02 for 2%, not {value!r}"
+        case _:
+            fix = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {value!r}"
+    return f"{key.lstrip('.') or 'config'}: {fix}"
+
+
+def _keys_at(location: Sequence[str | int]) -> list[str]:
+    """The keys of the section at a location, or none if no section is there."""
+    annotation: Any = Config
+    for part in location:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            annotation = annotation.model_fields[str(part)].annotation
+        else:
+            annotation = (get_args(annotation) or [None])[-1]
+        if type(None) in get_args(annotation):
+            annotation = get_args(annotation)[0]
+    return list(getattr(annotation, "model_fields", []))
+
+
+def _problems(config: Config) -> Iterator[str]:
+    for section in ("models", "branches", "devices"):
+        for name in _repeated(entry.name for entry in getattr(config, section)):
+            yield f"{section}: two entries are named `{name}`; give each a `name` of its own"
+    for index, model in enumerate(config.models):
+        yield from _model_problems(model, f"models[{index}]")
+        if model.is_graph:
+            for key in (key for key in EXPORT_ONLY_KEYS if key in model.model_fields_set):
+                yield f"models[{index}].{key}: does not apply to a ready .onnx file; remove it"
+    for index, branch in enumerate(config.branches):
+        yield from _branch_problems(config, branch, f"branches[{index}]")
+
+
+def _model_problems(model: Model, key: str) -> Iterator[str]:
+    path = Path(model.id).expanduser()
+    if model.is_graph and not path.is_file():
+        yield f"{key}.id: {_missing(path)}"
+    elif not model.is_graph and path.is_file():
+        yield f"{key}.id: {path} is a file; give an .onnx file, a model's folder or a Hub id"
+    elif model.id.startswith((".", "/", "~")) and not path.exists():
+        yield f"{key}.id: {_missing(path)}"
+    if model.revision and path.is_dir():
+        yield f"{key}.revision: {path} is a local folder, which has no revisions; remove it"
+    for label in _repeated(map(shape_label, model.shape_list())):
+        yield f"{key}.shapes: {label} is listed twice"
+    for shape in [] if model.is_graph else model.shape_list():
+        for axis in shape.keys() - {"batch", "sequence"}:
+            yield f"{key}.shapes: unknown size `{axis}`; {suggest(axis, ['batch', 'sequence'])}"
+
+
+def _branch_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:
+    if branch.python and (branch.pip or branch.git):
+        yield f"{key}: `python` is used as it is, so it cannot go with `pip` or `git`"
+    if branch.python and not shutil.which(os.path.expanduser(branch.python)):
+        yield f"{key}.python: {branch.python} is not a program; give the path of bin/python"
+    for index, requirement in enumerate(branch.pip):
+        if (path := local_path(requirement)) and not path.exists():
+            yield f"{key}.pip[{index}]: {_missing(path)}"
+        elif not path and (problem := requirement_problem(requirement)):
+            yield f"{key}.pip[{index}]: {problem}"
+    devices = [device.name for device in config.devices]
+    for name in (name for name in branch.devices or [] if name not in devices):
+        yield f"{key}.devices: no device is named `{name}`; {suggest(name, devices)}"
+    targets = dict.fromkeys(name for m in config.models for name in (m.name, m.family) if name)
+    for name in (name for name in branch.models if name not in targets):
+        yield f"{key}.models.{name}: no model or family has this name; {suggest(name, targets)}"
+    for model, original in zip(config.models_of(branch), config.models, strict=True):
+        if model != original:
+            yield from _model_problems(model, f"{key}.models.{model.name}")
+
+
+def _missing(path: Path) -> str:
+    siblings = [entry.name for entry in path.parent.glob("*")]
+    close = difflib.get_close_matches(path.name, siblings, n=1, cutoff=0.75)
+    hint = "paths are relative to the working directory"
+    if close:
+        hint = f"did you mean `{path.with_name(close[0])}`?"
+    return f"{path} does not exist; {hint}"
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]

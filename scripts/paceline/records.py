@@ -1,0 +1,149 @@
+"""What jobs store for later jobs and reports. docs/outputs.md gives the formats' rules."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    # Built on first use, since most processes touch only one or two kinds.
+    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
+
+
+class Facts(Record):
+    """What a stage found out while it made its product."""
+
+    warnings: list[str] = []
+
+    @property
+    def complete(self) -> bool:
+        return True
+
+
+class Failure(Record):
+    stage: str
+    reason: str
+    log: str
+
+
+class Outcome(Record):
+    """How a job ended. It is the job's Snakemake output, so that a failure blocks no other job."""
+
+    format: Literal[1] = 1
+    failure: Failure | None = None
+    # False if it worked around a failure, which the next run should try again.
+    complete: bool = True
+    facts: dict[str, Any] = {}
+
+
+class TensorInfo(Record):
+    name: str
+    dtype: str
+    dims: list[int | str] | None
+
+
+class ExportFacts(Facts):
+    opset: int
+    ir_version: int
+    precision: str
+    operators: dict[str, int]
+    inputs: list[TensorInfo]
+    # Attention heads and hidden size, if it is an encoder that fusion applies to.
+    encoder: tuple[int, int] | None = None
+    recipe: dict[str, str] = {}
+
+
+class BuildFacts(Facts):
+    wheel: str
+
+
+class EnvironmentFacts(Facts):
+    python_version: str
+    packages: dict[str, str]
+    wheel_needs: list[str] = []
+
+
+class CompileFacts(Facts):
+    file: str
+    seconds: float
+    fusions: dict[str, int]
+
+
+class VerifyFacts(Facts):
+    rel_error: float
+    worst_output: str
+    mismatch: str = ""
+    runtime_version: str
+    runtime_path: str
+    provider: str
+    threads: int
+    peak_memory_bytes: int
+
+
+class Machine(Record):
+    cpu: str
+    hardware: str
+    system: str
+    affinity: list[int]
+    governor: str | None
+    load: float
+    # Shares of the machine's CPU time during the heat, where the system tells.
+    steal: float | None = None
+    foreign: float | None = None
+
+
+class MeetingFacts(Facts):
+    """Of a heat or a profile. Contenders are named by seat: 0 is the baseline."""
+
+    seats: list[int]
+    failures: dict[int, str] = {}
+
+    @property
+    def complete(self) -> bool:
+        return not self.failures
+
+
+class HeatFacts(MeetingFacts):
+    id: str
+    started: str
+    seconds: float
+    ended: Literal["decided", "budget"]
+    schedule: Literal["turns", "processes"]
+    machine: Machine
+
+
+class Stint(Record):
+    """One process's raw samples, in nanoseconds."""
+
+    warmup: list[int] = []
+    # The first `lead_in` samples of each turn refill the caches, and count for nothing.
+    lead_in: int = 0
+    turns: list[list[int]] = []
+    peak_memory_bytes: int = 0
+
+    def kept(self) -> list[list[int]]:
+        return [turn[self.lead_in :] for turn in self.turns]
+
+
+class Samples(Record):
+    format: Literal[1] = 1
+    # For each fresh set of processes, a stint by seat. Turn i of each ran in the same round.
+    pairs: list[dict[int, Stint]]
+
+
+class Node(Record):
+    name: str
+    operator: str
+    provider: str
+    calls: float  # in one inference
+
+
+class Profile(Record):
+    """One contender's time by node, in microseconds an inference."""
+
+    format: Literal[1] = 1
+    nodes: list[Node]
+    # By pair of processes, round and node.
+    self_us: list[list[list[float]]]
+    # By pair and round: time in the call but outside the runtime's executor.
+    outside_us: list[list[float]]

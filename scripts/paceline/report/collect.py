@@ -1,0 +1,78 @@
+"""Gather every cell's records into the run's result."""
+
+import dataclasses
+import json
+from typing import Literal
+
+from paceline import __version__
+from paceline.credentials import redact
+from paceline.plan.planner import Cell, Plan
+from paceline.records import HeatFacts, Profile
+from paceline.report.cells import CellRecords, summary_row
+from paceline.report.comparisons import comparison_row, noise_warnings
+from paceline.report.recipes import differences, drift_warnings, provenance
+from paceline.report.result import CellResult, ChangeRow, OperatorRow, RunResult
+from paceline.store import Store
+from paceline.traces.blame import Change, blame, operator_times
+
+NODES_KEPT = 10
+
+
+def collect(plan: Plan, store: Store) -> RunResult:
+    results: dict[Cell, CellResult] = {}
+    comparisons = sum(1 for cell in plan.cells if cell.baseline)
+    for cell in plan.cells:
+        records = CellRecords(cell, store)
+        result = results[cell] = CellResult(
+            summary=summary_row(records), provenance=provenance(records)
+        )
+        if cell.baseline:
+            recipe = results[cell.baseline].provenance.recipe
+            result.differences = differences(recipe, result.provenance.recipe, absent="none")
+        if not records.heat:
+            continue
+        heat, profile = records.heat.facts(HeatFacts), records.profile(cell.seat)
+        result.summary.warnings += noise_warnings(records.samples, heat)
+        if profile:
+            result.operators = [
+                OperatorRow(**cell.labels, **dataclasses.asdict(time))
+                for time in operator_times(profile)
+            ]
+        if cell.baseline and len(heat.seats) == 2:
+            labels = cell.labels | {"baseline": cell.baseline.branch.name}
+            row = comparison_row(labels, records.samples, heat, plan.config.timing, comparisons)
+            result.comparison = row
+            if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
+                _add_blame(result, cell, baseline, profile)
+    return RunResult(
+        plan=plan.digest,
+        paceline_version=__version__,
+        config=_redacted(plan.config.model_dump(mode="json", exclude_none=True)),
+        warnings=list(drift_warnings(plan.config)),
+        cells=list(results.values()),
+    )
+
+
+def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:
+    assert result.comparison
+    found = blame(baseline, branch, result.comparison.ratio)
+    result.comparison.top_operator = found.operators[0].name
+    kinds: list[tuple[Literal["operator", "node"], list[Change]]]
+    kinds = [("operator", found.operators), ("node", found.nodes[:NODES_KEPT])]
+    result.changes = [
+        ChangeRow(**cell.labels, kind=kind, **dataclasses.asdict(change))
+        for kind, changes in kinds
+        for change in changes
+    ]
+    by_size = sorted(found.operators, key=lambda change: -abs(change.delta_ms))
+    differences_by_kind = {
+        "appeared": [f"{c.name} × {c.branch_calls:g}" for c in by_size if c.appeared],
+        "vanished": [f"{c.name} × {c.baseline_calls:g}" for c in by_size if c.vanished],
+        "moved": found.moved,
+    }
+    result.graph_differences = {kind: names for kind, names in differences_by_kind.items() if names}
+
+
+def _redacted(config: dict[str, object]) -> dict[str, object]:
+    # One value a line, so that no match runs from one into the next.
+    return dict(json.loads(redact(json.dumps(config, indent=0))))

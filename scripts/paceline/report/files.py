@@ -1,0 +1,27 @@
+"""The files that cover a whole run."""
+
+import json
+
+from paceline.store import RESULTS
+
+SUMMARY = RESULTS / "summary.csv"
+COMPARISON = RESULTS / "comparison.csv"
+OPERATORS = RESULTS / "operators.csv"
+CHANGES = RESULTS / "changes.csv"
+RESULT = RESULTS / "result.json"
+MARKDOWN = RESULTS / "report.md"
+TERMINAL = RESULTS / "report.txt"
+HISTORY = RESULTS / "history"
+
+
+def remove_all() -> None:
+    for path in (SUMMARY, COMPARISON, OPERATORS, CHANGES, RESULT, MARKDOWN, TERMINAL):
+        path.unlink(missing_ok=True)
+
+
+def plan_digest() -> str | None:
+    """Of the plan that the present files were written for."""
+    try:
+        return str(json.loads(RESULT.read_bytes())["plan"])
+    except (OSError, ValueError, KeyError):
+        return None

@@ -1,0 +1,108 @@
+"""What made a cell, and how that differs from what made its baseline."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from paceline.credentials import redact
+from paceline.plan.config import Config
+from paceline.plan.packages import package_name
+from paceline.records import EnvironmentFacts, ExportFacts, HeatFacts, VerifyFacts
+from paceline.report.cells import CellRecords
+from paceline.report.result import Provenance
+from paceline.store import Artifact
+
+
+def provenance(records: CellRecords) -> Provenance:
+    found = Provenance(
+        recipe=_model_recipe(records) | _stack_recipe(records),
+        digests=_digests(records.verified),
+        device=dict(records.cell.device.settings()),
+    )
+    if records.verified.ok:
+        found.runtime_path = records.verified.facts(VerifyFacts).runtime_path
+    if records.heat:
+        heat = records.heat.facts(HeatFacts)
+        found.heat_id, found.measured, found.machine = heat.id, heat.started, heat.machine
+        found.digests["time"] = records.heat.job.digest
+    return found
+
+
+def differences(
+    baseline: Mapping[str, object], branch: Mapping[str, object], absent: object
+) -> list[str]:
+    return [
+        f"{key}: {baseline.get(key, absent)} → {branch.get(key, absent)}"
+        for key in {**baseline, **branch}
+        if baseline.get(key, absent) != branch.get(key, absent)
+    ]
+
+
+def drift_warnings(config: Config) -> Iterator[str]:
+    """A branch that changes a field for part of a family has likely forgotten the rest."""
+    for branch in config.branches:
+        applied = dict(zip((m.name for m in config.models), config.models_of(branch), strict=True))
+        changed: dict[tuple[str, str], list[str]] = {}
+        for model in config.models:
+            if model.family and model.name in branch.models:
+                for key in sorted(branch.models[model.name].model_fields_set):
+                    if getattr(model, key) != getattr(applied[model.name], key):
+                        changed.setdefault((model.family, key), []).append(model.name)
+        for (family, key), names in changed.items():
+            left = [
+                model.name
+                for model in config.models
+                if model.family == family
+                and not any(key in o.model_fields_set for o in branch.overrides_of(model, applied))
+                and getattr(model, key) != getattr(applied[names[0]], key)
+            ]
+            if left:
+                yield (
+                    f"branch `{branch.name}` sets `{key}` for {', '.join(names)} but leaves "
+                    f"{', '.join(left)} behind, in family `{family}`"
+                )
+
+
+def _model_recipe(records: CellRecords) -> dict[str, str]:
+    recipe = {"model": records.cell.model.id}
+    download = records.exported.need("download")
+    if not download.job.problem:
+        key = "model commit" if download.spec.kind == "hub" else "model digest"
+        recipe[key] = download.spec.version
+        if download.spec.trust_remote_code:
+            recipe["remote code"] = "trusted"
+    if records.exported.ok:
+        exported = records.exported.facts(ExportFacts)
+        recipe |= {"opset": str(exported.opset), "IR": str(exported.ir_version), **exported.recipe}
+        recipe["inputs"] = ", ".join(tensor.name for tensor in exported.inputs)
+    return recipe
+
+
+def _stack_recipe(records: CellRecords) -> dict[str, str]:
+    recipe, branch = {}, records.cell.branch
+    environment = records.compiled.need("environment")
+    if branch.python:
+        recipe["interpreter"] = branch.python
+    if branch.git:
+        recipe["git"] = redact(f"{branch.git.url}@{branch.git.ref}")
+        if branch.git.build:
+            recipe["build"] = redact(branch.git.build)
+    if environment.job.problem:
+        return recipe
+    if "build" in environment.job.needs and not environment.need("build").job.problem:
+        recipe["commit"] = environment.need("build").spec.commit
+    if environment.spec.local_digests:
+        recipe["local files"] = ", ".join(environment.spec.local_digests)
+    if environment.ok:
+        installed = environment.facts(EnvironmentFacts)
+        recipe |= {"python": installed.python_version, **installed.packages}
+    for pin in (pin for pin in environment.spec.packages if " @ " in pin):
+        recipe[f"{package_name(pin)} source"] = pin.partition(" @ ")[2]
+    return recipe
+
+
+def _digests(artifact: Artifact[Any]) -> dict[str, str]:
+    digests: dict[str, str] = {}
+    # In reverse, so that the cell's own jobs win over the baseline's that its reference needs.
+    for role in reversed(artifact.job.needs):
+        digests |= _digests(artifact.need(role))
+    return digests | {artifact.job.stage: artifact.job.digest}

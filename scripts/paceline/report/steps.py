@@ -1,0 +1,29 @@
+"""The calls of the rules that cover a whole run."""
+
+import sys
+
+from paceline.report import check as gate
+from paceline.report import files
+from paceline.store import Project, write_whole
+
+
+def compare(project: Project) -> None:
+    from paceline.report.collect import collect
+    from paceline.report.tables import write_tables
+
+    result = collect(project.plan, project.store)
+    write_tables(result)
+    write_whole(files.RESULT, result.model_dump_json())
+
+
+def report(project: Project) -> None:
+    from paceline.report.markdown import markdown_report
+    from paceline.report.terminal import terminal_report
+
+    result = gate.read_result(files.RESULT)
+    write_whole(files.MARKDOWN, markdown_report(result))
+    write_whole(files.TERMINAL, terminal_report(result))
+
+
+def check(project: Project) -> None:
+    sys.exit(gate.check(files.RESULT))

@@ -1,0 +1,167 @@
+"""Where jobs keep their products, and how a product is known to be whole.
+
+Snakemake deletes a job's outputs before it runs the job. So a rule's output is only a small
+outcome in this project, and the product is a folder that other projects may be reading.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from paceline.plan.jobs import Job, Spec
+from paceline.plan.planner import Plan
+from paceline.records import Facts, Failure, Outcome
+
+RESULTS = Path("results")
+# These say something of one machine at one time, so they are never shared through the cache.
+MEASURED_STAGES = ("verify", "time", "profile")
+MANIFEST = "manifest.json"
+MODEL = "model.onnx"
+INPUTS = "inputs.npz"
+EXPECTED = "expected.npz"
+SAMPLES = "samples.json"
+
+SomeFacts = TypeVar("SomeFacts", bound=Facts)
+
+
+def profile_file(seat: int) -> str:
+    return f"profile-{seat}.json"
+
+
+def trace_file(seat: int) -> str:
+    return f"trace-{seat}.json"
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write a file so that readers see all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
+        partial = Path(scratch, path.name)
+        partial.write_text(text, encoding="utf-8", newline="")
+        partial.replace(path)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_stamp(path: str | Path) -> list[int]:
+    """Changes whenever the content does. The ctime catches copies that keep the mtime."""
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def files_under(folder: Path) -> Iterator[str]:
+    """Relative names of the files that count: not bytecode, which comes and goes with use."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in ("__pycache__", ".git"))
+        prefix = os.path.relpath(parent, folder)
+        yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(files))
+
+
+def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:
+    """List a finished product's files, so that damage can be noticed."""
+    files = {
+        name: [file_digest(folder / name), *file_stamp(folder / name)]
+        for name in files_under(folder)
+    }
+    manifest = {
+        "format": 1,
+        "outcome": outcome.model_dump(mode="json"),
+        "made_from": made_from,
+        "files": files,
+    }
+    write_whole(folder / MANIFEST, json.dumps(manifest))
+
+
+@dataclass(frozen=True)
+class Store:
+    cache: Path
+
+    def artifact(self, job: Job[Spec]) -> "Artifact[Spec]":
+        return Artifact(self, job)
+
+
+@dataclass(frozen=True)
+class Project:
+    plan: Plan
+    store: Store
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[Spec]):
+    """A job's product, made or not."""
+
+    store: Store
+    job: Job[Spec]
+
+    @property
+    def spec(self) -> Spec:
+        return self.job.spec
+
+    @property
+    def folder(self) -> Path:
+        root = RESULTS / "measured" if self.job.stage in MEASURED_STAGES else self.store.cache
+        return root / self.job.stage / self.job.name
+
+    @property
+    def outcome_path(self) -> Path:
+        return RESULTS / "jobs" / self.job.stage / f"{self.job.name}.json"
+
+    @property
+    def log(self) -> Path:
+        return RESULTS / "logs" / self.job.stage / f"{self.job.name}.log"
+
+    def need(self, role: str) -> "Artifact[Any]":
+        return Artifact(self.store, self.job.needs[role])
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        try:
+            return Outcome.model_validate_json(self.outcome_path.read_bytes())
+        except (OSError, ValueError):
+            roles = (role for role in self.job.needs if role not in self.job.tolerates)
+            upstream = (self.need(role).outcome.failure for role in roles)
+            return Outcome(failure=next(filter(None, upstream), self.failure("did not finish")))
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome.failure is None
+
+    def failure(self, reason: str) -> Failure:
+        return Failure(stage=self.job.stage, reason=reason, log=str(self.log))
+
+    def facts(self, kind: type[SomeFacts]) -> SomeFacts:
+        return kind.model_validate(self.outcome.facts)
+
+    def looks_whole(self) -> bool:
+        """A quick look, at stamps and not content."""
+        try:
+            files = json.loads((self.folder / MANIFEST).read_bytes())["files"]
+            folder = str(self.folder)
+            return all(file_stamp(f"{folder}/{name}") == known[1:] for name, known in files.items())
+        except (OSError, ValueError):
+            return False
+
+    def reusable_outcome(self, made_from: list[str]) -> Outcome | None:
+        """The outcome of an earlier making from the same needs, if its files are undamaged."""
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            outcome = Outcome.model_validate(manifest["outcome"])
+            if manifest["made_from"] != made_from or not outcome.complete:
+                return None
+            for name, known in manifest["files"].items():
+                if file_digest(self.folder / name) != known[0]:
+                    return None
+                known[1:] = file_stamp(self.folder / name)
+        except (OSError, ValueError):
+            return None
+        write_whole(self.folder / MANIFEST, json.dumps(manifest))
+        return outcome

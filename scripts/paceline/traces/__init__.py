@@ -1,0 +1,1 @@
+"""Reading profilers' traces, and finding the operator behind a change."""

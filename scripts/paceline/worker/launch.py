@@ -1,0 +1,23 @@
+"""Start the worker from its path: `python -I launch.py PARENT_PID REPLY_FD`."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # The package's parent folder may be the host's site-packages, so it stays off sys.path.
+    spec = importlib.util.spec_from_file_location(
+        "paceline_worker", Path(__file__).with_name("__init__.py")
+    )
+    assert spec and spec.loader
+    package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    parent_pid, reply_fd = map(int, sys.argv[1:])
+    importlib.import_module("paceline_worker.lifetime").die_with(parent_pid)
+    importlib.import_module("paceline_worker.service").serve(reply_fd)
+
+
+if __name__ == "__main__":
+    main()

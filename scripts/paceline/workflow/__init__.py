@@ -1,0 +1,1 @@
+"""What joins the plan to Snakemake: the lock, the hooks and the running of one job."""

@@ -1,0 +1,66 @@
+"""paceline.lock: what each thing that can move was pinned to."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import ValidationError
+
+from paceline.errors import PacelineError
+from paceline.models.sources import HubPin
+from paceline.records import Record
+from paceline.store import write_whole
+
+LOCK = Path("paceline.lock")
+Pin = TypeVar("Pin")
+
+
+class LockFile(Record):
+    """Keyed by what was asked, not by who asked: configs in one folder can share it."""
+
+    format: Literal[1] = 1
+    models: dict[str, HubPin] = {}
+    commits: dict[str, str] = {}
+    packages: dict[str, list[str]] = {}
+    wheel_needs: dict[str, list[str]] = {}
+
+
+class Lock:
+    def __init__(self, update: bool = False) -> None:
+        self.update = update
+        self.moves: list[str] = []
+        self._fresh: set[str] = set()
+        self.pins = LockFile()
+        if LOCK.exists():
+            try:
+                self.pins = LockFile.model_validate_json(LOCK.read_text(encoding="utf-8-sig"))
+            except (ValidationError, UnicodeError):
+                raise PacelineError(
+                    f"{LOCK} is damaged, or from a newer Paceline: mend it (a merge conflict?), "
+                    "or delete it to pin everything afresh"
+                ) from None
+        self._saved = self._text()
+
+    def pinned(self, section: dict[str, Pin], key: str, resolve: Callable[[], Pin]) -> Pin:
+        if key not in section or (self.update and key not in self._fresh):
+            pin = resolve()
+            if key in section and section[key] != pin:
+                self.moves.append(f"{key}: {_difference(section[key], pin)}")
+            section[key] = pin
+            self._fresh.add(key)
+        return section[key]
+
+    def save(self) -> None:
+        if (text := self._text()) != self._saved:
+            write_whole(LOCK, text)
+            self._saved = text
+
+    def _text(self) -> str:
+        return json.dumps(self.pins.model_dump(), indent=2, sort_keys=True) + "\n"
+
+
+def _difference(old: Any, new: Any) -> str:
+    if isinstance(new, list):
+        return ", ".join(pin for pin in new if pin not in old) or "fewer packages"
+    return " -> ".join(getattr(pin, "commit", pin)[:10] for pin in (old, new))

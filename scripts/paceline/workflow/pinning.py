@@ -1,0 +1,112 @@
+"""Answer the planner's questions from the lock, the disk and, where it must, the network."""
+
+import functools
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from paceline.branches import resolve
+from paceline.branches.git import Repository
+from paceline.branches.installed import probe
+from paceline.credentials import redact
+from paceline.errors import PacelineError
+from paceline.fingerprints import Fingerprints
+from paceline.measure.machine import hardware_id
+from paceline.models import sources
+from paceline.plan.config import Branch, Device, Git, Model
+from paceline.plan.digests import digest
+from paceline.plan.jobs import Build, Environment, Source
+from paceline.plan.packages import EXPORTER, local_path, package_name, requirements_for
+from paceline.workflow.lock import Lock
+
+PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+
+
+class Pinning:
+    def __init__(self, lock: Lock, cache: Path) -> None:
+        self.lock = lock
+        self.cache = cache
+        self.fingerprints = Fingerprints()
+        self.host_packages = functools.cache(resolve.host_pins)
+
+    def hardware(self, device: Device) -> str:
+        return hardware_id()
+
+    def source(self, model: Model) -> Source:
+        if model.is_graph or Path(model.id).expanduser().is_dir():
+            return sources.local_source(model, self.fingerprints)
+        key = f"{model.id}@{model.revision or 'main'}" + " with code" * model.trust_remote_code
+        pin = self.lock.pinned(self.lock.pins.models, key, lambda: sources.pin_hub_model(model))
+        return sources.hub_source(model, pin)
+
+    def build(self, git: Git) -> Build:
+        repository = Repository(git.url, self.cache)
+        commit = self.lock.pinned(
+            self.lock.pins.commits,
+            f"{redact(git.url)}@{git.ref}",
+            lambda: repository.commit_of(git.ref),
+        )
+        tools = self._packages("build", [], ())
+        return Build(commit, git.build, git.wheel, tools, PLATFORM, git.url)
+
+    def environment(self, branch: Branch, purpose: str) -> Environment:
+        if branch.python:
+            return self._own_environment(branch.python, purpose)
+        requirements = requirements_for(purpose, branch.pip)
+        borrowed: tuple[str, ...] = ()
+        if purpose == EXPORTER:
+            borrowed = self.host_packages()
+            requirements = [
+                r for r in requirements if r not in borrowed or package_name(r) != "torch"
+            ]
+        local = [path for path in map(local_path, requirements) if path]
+        local_digests = tuple(sorted(map(self.fingerprints.of_path, local)))
+        wheel_needs = []
+        packages = self._packages(purpose, requirements, local_digests)
+        if branch.git and purpose != EXPORTER:
+            key = wheel_needs_key(self.build(branch.git), packages)
+            wheel_needs = self.lock.pins.wheel_needs.get(key, [])
+        return Environment(
+            purpose=purpose,
+            platform=PLATFORM,
+            packages=packages,
+            local_digests=local_digests,
+            borrowed=borrowed,
+            local_packages=tuple(map(str, local)),
+            as_written=" ".join(requirements),
+            wheel_needs=tuple(wheel_needs),
+        )
+
+    def _packages(
+        self, purpose: str, requirements: list[str], local_digests: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        # A local package goes by its content, since a new build may need other packages.
+        asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
+        pins = self.lock.pinned(
+            self.lock.pins.packages,
+            f"{purpose}: {', '.join(asked) or 'stock'}",
+            lambda: resolve.resolve(purpose, requirements),
+        )
+        return resolve.for_this_platform(pins)
+
+    def _own_environment(self, python: str, runtime: str) -> Environment:
+        # Not resolved: following a venv's link would leave the venv.
+        python = os.path.abspath(shutil.which(os.path.expanduser(python)) or python)
+        found = probe(python, runtime)
+        if found.module_file is None:
+            raise PacelineError(f"{python} has no {runtime}: install it there")
+        return Environment(
+            purpose=runtime,
+            platform=f"python-{found.python_version}",
+            packages=tuple(f"{name}=={version}" for name, version in found.packages.items()),
+            # A developer's rebuild keeps its version number, so the files themselves count.
+            local_digests=(self.fingerprints.of_path(found.module_file.parent),),
+            is_own=True,
+            python=python,
+        )
+
+
+def wheel_needs_key(build: Build, packages: tuple[str, ...]) -> str:
+    return f"{build.commit} {digest([build.command, build.wheel, packages])}"
