@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) 
         pair = track.pair(go_on)
         loop.kill()
     kept = np.concatenate([stint.kept() for stint in pair.values()], axis=1)
-    ours = [np.median(kept[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+    ours = [np.median(kept[start:end]) for start, end in pairwise(ends)]
     return float(trimmed_mean(np.log(np.divide(ours, bare))))
 
 

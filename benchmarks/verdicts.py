@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=30)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--hog", action="store_true")
-    parser.add_argument("--heats-only", action="store_true")
+    parser.add_argument("--usual", type=int, default=20, help="trials of A then B")
     options = parser.parse_args()
     rig.enter_work_folder()
     graphs = (
@@ -64,7 +64,7 @@ def main() -> None:
     with rig.cpu_hog(options.hog):
         for _ in range(options.trials):
             rows.append(rig.heat(project))
-            if not options.heats_only:
+            if len(usual) < options.usual:
                 usual.append(one_after_the_other(contenders, rows[-1].heat_s))
     truth, seconds = 1 + options.percent / LAYERS, [row.heat_s for row in rows]
     print(vars(options))

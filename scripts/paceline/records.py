@@ -116,7 +116,7 @@ class Stint(Record):
     """One process's raw samples, in nanoseconds."""
 
     warmup: list[int] = []
-    # The first `lead_in` samples of each turn refill the caches, and count for nothing.
+    # The first `lead_in` samples of each turn refill the caches, and are no latency.
     lead_in: int = 0
     turns: list[list[int]] = []
     peak_memory_bytes: int = 0

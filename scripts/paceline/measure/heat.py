@@ -17,9 +17,9 @@ from paceline.store import SAMPLES, Artifact
 SOLO_PROCESSES = 5
 # Shares of the budget: for each contender's first warm-up, and for one pair.
 WARMUP_SHARE = 0.08
-PAIR_SHARE = 1 / 8
+PAIR_SHARE = 1 / 12
 # A pair takes turns for this long, or for a multiple of what it cost to start.
-USUAL_SAMPLING_S = 0.4
+USUAL_SAMPLING_S = 0.55
 SAMPLING_PER_SETUP = (0.3, 1.5)
 
 

@@ -104,7 +104,7 @@ class CpuUse:
         self._start = self._seconds()
 
     def shares(self) -> dict[str, float]:
-        """Call it once the workers have been waited for: only then does their time count as ours."""
+        """Call it after the workers have ended: only then does their time count as ours."""
         end = self._seconds()
         total, idle, steal, own = (b - a for a, b in zip(self._start, end, strict=True))
         if total <= 0:

@@ -17,8 +17,9 @@ Pair = dict[int, Stint]
 # the look at the end of the budget has the other half.
 LOOKS = (3, 5, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
 # A heat stops as if the run had this many times its comparisons, so its verdict survives growth.
-STOP_HEADROOM = 10
-ROUND_TRIM = 0.25
+STOP_HEADROOM = 4
+WARM_LEAD_IN = 1.05
+ROUND_TRIM = 0.3
 PAIR_TRIM = 0.2
 FEWEST_PAIRS_TO_TRIM = 8
 SAMPLES_FOR_P99 = 200
@@ -52,6 +53,10 @@ def trimmed_mean(values: np.ndarray, share: float = ROUND_TRIM) -> np.ndarray:
 
 
 def round_log_ratios(pair: Pair) -> np.ndarray:
+    """Each turn's median against its rival's or, where the lead-in is usable, run against run."""
+    baseline, branch = (np.array(pair[seat].turns, dtype=float) for seat in (0, 1))
+    if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
+        return np.log(branch / baseline).ravel()
     baseline, branch = (np.median(pair[seat].kept(), axis=1) for seat in (0, 1))
     return np.log(branch / baseline)
 
@@ -118,6 +123,12 @@ def round_scatter(pairs: Sequence[Pair]) -> float:
     """A robust standard deviation of the rounds' log ratios."""
     log_ratios = np.concatenate([round_log_ratios(pair) for pair in pairs])
     return float(1.4826 * np.median(np.abs(log_ratios - np.median(log_ratios))))
+
+
+def _lead_in_is_warm(stint: Stint) -> bool:
+    """A lone lead-in is half of the samples. If it is hardly slower, a ratio can use it."""
+    turns = np.array(stint.turns, dtype=float)
+    return stint.lead_in == 1 and bool(np.median(turns[:, 0] / turns[:, -1]) < WARM_LEAD_IN)
 
 
 def _trimmed_count(count: int) -> int:

@@ -88,7 +88,7 @@ def _run_exporter(artifact: Artifact[Export], graph: Path) -> Exported:
     )
     has_own = "exporter" in artifact.job.needs
     python = interpreter(artifact.need("exporter")) if has_own else sys.executable
-    command = [python, "-P", "-c", RUN_EXPORTER, PACKAGE.parent, request.model_dump_json()]
+    command = [python, "-P", "-c", RUN_EXPORTER, str(PACKAGE.parent), request.model_dump_json()]
     run_logged("the exporter", *command)
     exported = Exported.model_validate_json(request.reply.read_bytes())
     if exported.error:

@@ -130,7 +130,8 @@ class _Planner:
         key = digest([stage, code_digest(stage), spec, upstream])
         name = f"{slug(*words)}-{key}"
         weights = max((job.weights_bytes for job in needs.values()), default=0)
-        job = Job(stage, name, key, spec, needs, **({"weights_bytes": weights} | details))
+        details.setdefault("weights_bytes", weights)
+        job = Job(stage, name, key, spec, needs, **details)
         return self.jobs.setdefault((stage, name), job)
 
     def add_pinned(self, stage: str, request: str, make: Callable[[], Job[Any]]) -> Job[Any]:

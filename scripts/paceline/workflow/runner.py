@@ -42,8 +42,8 @@ def run_job(artifact: Artifact[Any], threads: int, afresh: bool) -> None:
     child.start()
     child.join()
     if child.exitcode:
-        failure = artifact.failure(f"the job {describe_exit(child.exitcode)}")
-        write_whole(artifact.outcome_path, Outcome(failure=failure).model_dump_json())
+        crash = Outcome(failure=artifact.failure(f"the job {describe_exit(child.exitcode)}"))
+        write_whole(artifact.outcome_path, crash.model_dump_json())
     failure = artifact.outcome.failure
     if failure and failure.log == str(artifact.log):
         print(f"{failure.stage} failed: {failure.reason}\n  log: {failure.log}", file=sys.stderr)
