@@ -1,4 +1,4 @@
-"""Paceline. The config is described in config/README.md, and the graph in docs/architecture.md."""
+# The config is described in config/README.md, and the graph in docs/architecture.md.
 
 import sys
 

@@ -1,5 +1,7 @@
 rule download:
     """Fetch or copy a model's pinned files."""
+    input:
+        unpack(graph.needs("download")),
     output:
         outcome="results/jobs/download/{job}.json",
     log:

@@ -1,5 +1,7 @@
 rule build:
     """Build a wheel from a git commit."""
+    input:
+        unpack(graph.needs("build")),
     output:
         outcome="results/jobs/build/{job}.json",
     log:

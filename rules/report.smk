@@ -1,7 +1,7 @@
 rule compare:
     """Derive every statistic from the raw samples, into tables."""
     input:
-        outcomes=graph.outcomes,
+        outcomes=graph.outcomes_to_compare,
     output:
         result=files.RESULT,
         summary=files.SUMMARY,

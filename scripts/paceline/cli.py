@@ -10,6 +10,9 @@ import typer
 from paceline.errors import PacelineError
 from paceline.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
 
+ConfigFiles = Annotated[list[Path] | None, typer.Option(help="Default: config/config.yaml.")]
+ResultsFolder = Annotated[Path, typer.Option(help="The results folder.")]
+
 app = typer.Typer(
     help="Did this branch make my models slower or wrong, and which operator did it?",
     add_completion=False,
@@ -49,7 +52,7 @@ def run(
 
 @app.command()
 def check(
-    results: Annotated[Path, typer.Option(help="The results folder.")] = Path("results"),
+    results: ResultsFolder = Path("results"),
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
 ) -> None:
     """Exit 1 if a cell of the last run is slower, inaccurate or failed."""
@@ -57,6 +60,87 @@ def check(
     from paceline.report import files
 
     raise typer.Exit(gate.check(results / files.RESULT.name, strict))
+
+
+@app.command()
+def bisect(
+    specs: Annotated[
+        list[str] | None, typer.Argument(help="With --pip: requirements, oldest first.")
+    ] = None,
+    configfile: ConfigFiles = None,
+    model: Annotated[str | None, typer.Option(help="Needed if the config has several.")] = None,
+    device: Annotated[str | None, typer.Option(help="Needed if the config has several.")] = None,
+    pip: Annotated[
+        bool, typer.Option("--pip", help="Bisect the requirements that follow.")
+    ] = False,
+    git: Annotated[str | None, typer.Option(help="Bisect this repository's commits.")] = None,
+    good: Annotated[str | None, typer.Option(help="A ref that is fast.")] = None,
+    bad: Annotated[str | None, typer.Option(help="A later ref that is slow.")] = None,
+    branch: Annotated[
+        str | None,
+        typer.Option(help="Take its pins, overrides and build. Default: one with that git URL."),
+    ] = None,
+    build: Annotated[str | None, typer.Option(help="A command that builds a wheel.")] = None,
+    wheel: Annotated[str | None, typer.Option(help="Where the build leaves it.")] = None,
+) -> None:
+    """Find the first slow release or commit."""
+    from paceline.plan.config import Branch, Git
+    from paceline.workflow import bisection
+    from paceline.workflow.loading import load_config
+
+    config = load_config(configfile or [], {})
+    same_url = (b for b in config.branches if b.git and b.git.url == git)
+    like = next(same_url, Branch(name="stock"))
+    if branch:
+        like = bisection.choose(config.branches, branch, "--branch")
+    if pip and specs and len(set(specs)) == len(specs) > 1 and not (git or good or bad):
+        versions = bisection.release_versions(specs, like)
+    elif git and good and bad and not (pip or specs):
+        given = {"url": git, "ref": bad, "build": build, "wheel": wheel}
+        recipe = like.git.model_dump() if like.git else {}
+        source = Git(**recipe | {key: value for key, value in given.items() if value})
+        versions = bisection.commit_versions(source, good, like, config)
+    else:
+        raise PacelineError(
+            "give --pip and two or more different requirements, or --git URL --good REF --bad REF"
+        )
+    chosen_model = bisection.choose(config.models_of(like), model, "--model")
+    chosen_device = bisection.choose(config.devices, device, "--device")
+    bisection.Bisection(config, chosen_model, chosen_device, versions).run()
+
+
+@app.command()
+def history(
+    model: str | None = None,
+    shape: str | None = None,
+    branch: str | None = None,
+    device: str | None = None,
+    results: ResultsFolder = Path("results"),
+) -> None:
+    """Show cells over time, one series for each kind of hardware."""
+    from paceline.report import files
+    from paceline.report.history import describe, series
+
+    given = {"model": model, "shape": shape, "branch": branch, "device": device}
+    labels = {key: name for key, name in given.items() if name}
+    folder = results / files.HISTORY.name
+    if not (found := series(folder, labels)):
+        raise PacelineError(f"{folder} holds no measurement" + " of such a cell" * bool(labels))
+    print(*map(describe, found), sep="\n")
+
+
+@app.command()
+def clean(
+    configfile: ConfigFiles = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only show sizes.")] = False,
+) -> None:
+    """Show the artifacts' sizes, and remove those that the config no longer needs."""
+    from paceline.workflow.clean import clean as clean_project
+    from paceline.workflow.loading import load_config, plan_project
+    from paceline.workflow.lock import Lock
+
+    project = plan_project(load_config(configfile or [], {}), Lock(), save=False)
+    print(clean_project(project, dry_run))
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from paceline.plan.planner import Plan
 from paceline.records import Facts, Failure, Outcome
 
 RESULTS = Path("results")
+BISECT = RESULTS / "bisect"
 # These say something of one machine at one time, so they are never shared through the cache.
 MEASURED_STAGES = ("verify", "time", "profile")
 MANIFEST = "manifest.json"

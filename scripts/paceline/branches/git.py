@@ -17,7 +17,7 @@ class Repository:
     def __init__(self, url: str, cache: Path) -> None:
         self.is_local = "://" not in url and not re.match(r"[^/]+:", url)
         self.url = str(Path(url).expanduser().absolute()) if self.is_local else redact(url)
-        self._mirror = cache.absolute() / "git" / f"{slug(Path(self.url).stem)}-{digest(self.url)}"
+        self.mirror = cache.absolute() / "git" / f"{slug(Path(self.url).stem)}-{digest(self.url)}"
         # Through variables, so that they reach no command line and no .git/config.
         settings = [
             (f"url.{written}/.insteadOf", f"{site}/")
@@ -43,20 +43,17 @@ class Repository:
             command = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
             return self._git(what, "-C", folder, *command).strip()
 
-    def commits_between(self, good: str, bad: str) -> list[str]:
-        """From good to bad along first parents, so that a merged branch counts as one step."""
+    def commits_between(self, good: str, bad: str) -> list[tuple[str, str]]:
+        """With their subjects, along first parents, so that a merged branch is one step."""
         with self._history(needing=[good, bad]) as folder:
-            command = ("rev-list", "--first-parent", "--ancestry-path", "--reverse")
-            between = self._git("cannot list commits", "-C", folder, *command, f"{good}..{bad}")
-        if not between:
+            log = ("cannot list commits", "-C", str(folder), "log", "--format=%H %s")
+            ancestors = self._git(*log, "-1", good, f"^{bad}")
+            first = self._git(*log, "-1", good)
+            rest = self._git(*log, "--first-parent", "--reverse", f"{good}..{bad}")
+        if ancestors or not rest:
             raise PacelineError(f"the good commit {good[:10]} is no ancestor of {bad[:10]}")
-        return [good, *between.split()]
-
-    def subject(self, commit: str) -> str:
-        with self._history(needing=[commit]) as folder:
-            return self._git(
-                "no such commit", "-C", folder, "log", "-1", "--format=%s", commit
-            ).strip()
+        lines = (line.partition(" ") for line in (first + rest).strip().split("\n"))
+        return [(commit, subject) for commit, _, subject in lines]
 
     def check_out(self, commit: str, target: Path) -> None:
         with self._history(needing=[commit]) as folder:
@@ -74,23 +71,23 @@ class Repository:
             return
         from filelock import FileLock
 
-        self._mirror.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{self._mirror}.lock"):
-            self._git("cannot make a mirror", "init", "--quiet", "--bare", self._mirror)
+        self.mirror.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.mirror}.lock"):
+            self._git("cannot make a mirror", "init", "--quiet", "--bare", self.mirror)
             if not needing or not all(map(self._has, needing)):
                 self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             # Such as the head of a pull request, which no branch holds.
             for commit in (commit for commit in needing or [] if not self._has(commit)):
                 self._fetch(f"{commit}:refs/pinned/{commit}")
-            yield self._mirror
+            yield self.mirror
 
     def _has(self, commit: str) -> bool:
         command = ("rev-list", "--ignore-missing", "--max-count=1", commit)
-        return bool(self._git("cannot read the mirror", "-C", self._mirror, *command))
+        return bool(self._git("cannot read the mirror", "-C", self.mirror, *command))
 
     def _fetch(self, *refspecs: str) -> None:
         command = ("fetch", "--quiet", "--no-write-fetch-head", "--", self.url, *refspecs)
-        self._git(f"cannot fetch {self.url}", "-C", self._mirror, *command)
+        self._git(f"cannot fetch {self.url}", "-C", self.mirror, *command)
 
     def _git(self, what: str, *arguments: str | Path) -> str:
         return output_of(

@@ -24,7 +24,7 @@ FIRST_ORT_FOR_NUMPY_2 = Version("1.19")
 
 def stock_pins(purpose: str) -> list[str]:
     if purpose == EXPORTER:
-        return [pin for pin in host_pins() if package_name(pin) != "torch"]
+        return list(host_pins())
     lines = (WORKFLOW_ROOT / "envs" / f"{purpose}.txt").read_text(encoding="utf-8").splitlines()
     return [line for line in lines if line and not line.startswith("#")]
 
@@ -37,9 +37,8 @@ def host_pins() -> tuple[str, ...]:
     )
 
 
-def resolve(purpose: str, requirements: list[str]) -> list[str]:
+def resolve(stock: list[str], requirements: list[str]) -> list[str]:
     """For every platform, with markers. A stock pin gives way only where it has to."""
-    stock = stock_pins(purpose)
     asked = [package_name(requirement) for requirement in requirements]
     kept = [name for name in map(package_name, stock) if not any(replaces(a, name) for a in asked)]
     pins = _compile([*kept, *requirements], stock)

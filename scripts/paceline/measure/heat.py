@@ -60,6 +60,13 @@ def time_contenders(artifact: Artifact[Heat], folder: Path) -> HeatFacts:
     )
 
 
+def full_pair_seconds(pairs: list[Pair], heat_s: float) -> float:
+    """What a pair would take on an ample budget. A small one cuts its turns short."""
+    sampled_s = sum(sum(map(sum, stint.turns)) for pair in pairs for stint in pair.values()) / 1e9
+    setup_s = (heat_s - sampled_s) / len(pairs)
+    return setup_s + max(sampled_s / len(pairs), USUAL_SAMPLING_S, SAMPLING_PER_SETUP[1] * setup_s)
+
+
 def race(track: Track, spec: Heat) -> Raced:
     """The first pair always runs, even where one round is over the budget."""
     began = track.clock()

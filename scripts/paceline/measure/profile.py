@@ -50,9 +50,14 @@ def capture(track: Track) -> dict[int, list[list[Turn]]]:
 def kept_turns(traced: list[Inference], stint: Stint) -> list[Turn]:
     """The trace holds every run in order, so warm-up and lead-in are dropped by position."""
     ran = len(stint.warmup) + sum(map(len, stint.turns))
-    if len(traced) != ran:
-        raise PacelineError(f"the profiler kept only {len(traced)} of {ran} inferences")
-    rest = iter(traced[len(stint.warmup) :])
+    # A branch's wrapper may run the graph several times in one call.
+    each, stray = divmod(len(traced), ran)
+    if stray:
+        raise PacelineError(f"the trace holds {len(traced)} inferences for {ran} calls")
+    calls = [
+        sum(traced[start : start + each], Inference(0)) for start in range(0, len(traced), each)
+    ]
+    rest = iter(calls[len(stint.warmup) :])
     return [[(next(rest), ns) for ns in turn][stint.lead_in :] for turn in stint.turns]
 
 

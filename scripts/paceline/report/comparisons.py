@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from paceline.measure import statistics
+from paceline.measure.heat import full_pair_seconds
 from paceline.plan.config import Timing
 from paceline.records import HeatFacts, Samples
 from paceline.report.cells import latencies_ms
@@ -45,7 +46,7 @@ def comparison_row(
     )
     row.memory_verdict = {"slower": "larger", "faster": "smaller"}.get(verdict, verdict)
     if row.verdict == "inconclusive":
-        row.budget_needed_s, row.note = _advice(log_ratios, heat, timing, comparisons)
+        row.budget_needed_s, row.note = _advice(pairs, heat, timing, comparisons)
     return row
 
 
@@ -82,13 +83,14 @@ def _side_verdict(
 
 
 def _advice(
-    log_ratios: Sequence[float], heat: HeatFacts, timing: Timing, comparisons: int
+    pairs: list[statistics.Pair], heat: HeatFacts, timing: Timing, comparisons: int
 ) -> tuple[int | None, str]:
     if heat.ended == "decided":
         return math.ceil(timing.budget_s), "it was timed for a far smaller run: use --remeasure"
     alpha = statistics.look_alpha(timing.confidence, comparisons, is_final=True)
+    log_ratios = [statistics.pair_log_ratio(pair) for pair in pairs]
     needed = statistics.pairs_to_settle(log_ratios, timing.threshold, alpha)
     if needed is None:
         return None, "no practical budget would settle it: the change is too near `threshold`"
-    seconds = max(needed * heat.seconds / len(log_ratios), 1.5 * timing.budget_s)
+    seconds = max(needed * full_pair_seconds(pairs, heat.seconds), 1.5 * timing.budget_s)
     return math.ceil(seconds), f"`budget_s: {math.ceil(seconds)}` should settle it"

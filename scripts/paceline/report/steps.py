@@ -8,10 +8,12 @@ from paceline.store import Project, write_whole
 
 
 def compare(project: Project) -> None:
+    from paceline.report import history
     from paceline.report.collect import collect
     from paceline.report.tables import write_tables
 
     result = collect(project.plan, project.store)
+    history.append(result, files.HISTORY)
     write_tables(result)
     write_whole(files.RESULT, result.model_dump_json())
 

@@ -15,6 +15,9 @@ class Inference:
     duration_us: float
     events: list[Event] = field(default_factory=list)
 
+    def __add__(self, other: "Inference") -> "Inference":
+        return Inference(self.duration_us + other.duration_us, self.events + other.events)
+
     def self_times(self) -> list[tuple[tuple[str, str, str], float]]:
         """Each node's name, operator and provider, with its time less that of nodes inside it."""
         nodes = [event for event in self.events if event["name"].endswith(NODE_SUFFIX)]

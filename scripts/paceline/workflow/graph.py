@@ -17,6 +17,7 @@ from paceline.store import Artifact
 from paceline.workflow.launch import REMEASURE_VARIABLE, UPDATE_VARIABLE
 from paceline.workflow.loading import load_config, plan_project
 from paceline.workflow.lock import Lock
+from paceline.workflow.pinning import lock_wheel_needs
 
 # Megabytes for a job, as a base and a multiple of the model's weights.
 MEMORY = {
@@ -43,28 +44,29 @@ class Graph:
             lock = Lock(update=workflow.is_main_process and UPDATE_VARIABLE in os.environ)
             writes = workflow.is_main_process and not workflow.output_settings.dryrun
             self.project = plan_project(config, lock, save=writes)
-        except PacelineError as error:
+        except (PacelineError, OSError) as error:
             sys.exit(f"paceline: {error}")
-        for move in lock.moves:
-            print(f"updated {move}", file=sys.stderr)
+        for note in lock.notes:
+            print(note, file=sys.stderr)
         plan, store = self.project.plan, self.project.store
         self._artifacts = {key: store.artifact(job) for key, job in plan.jobs.items()}
         self.outcomes = [str(artifact.outcome_path) for artifact in self._artifacts.values()]
-        dag = workflow.dag_settings
-        self._forced = set(MEMORY if dag.forceall else dag.forcerun) if dag else set()
-        if REMEASURE_VARIABLE in os.environ:
-            self._forced |= {"time", "profile"}
-        if dag and workflow.is_main_process:
-            dag.forcerun = {*dag.forcerun, *self._stale()}
-            atexit.register(self._show_unchanged_results)
+        atexit.register(self._show_unchanged_results)
 
     def needs(self, stage: str) -> Callable[[Any], dict[str, str]]:
         def paths(wildcards: Any) -> dict[str, str]:
             artifact = self._artifact(stage, wildcards)
+            if self._workflow.is_main_process and self._is_stale(artifact):
+                self._force(artifact.outcome_path)
             needs = {role: artifact.need(role) for role in artifact.job.needs}
             return {f"{n.job.stage}_{role}": str(n.outcome_path) for role, n in needs.items()}
 
         return paths
+
+    def outcomes_to_compare(self, wildcards: Any) -> list[str]:
+        if files.RESULT.exists() and files.plan_digest() != self.project.plan.digest:
+            self._force(files.RESULT)
+        return self.outcomes
 
     def threads(self, stage: str) -> Callable[[Any], int]:
         return lambda wildcards: self._artifact(stage, wildcards).job.threads
@@ -84,7 +86,9 @@ class Graph:
     def job(self, stage: str) -> Callable[[Any, int], tuple[str, bytes]]:
         def call(wildcards: Any, threads: int) -> tuple[str, bytes]:
             artifact = self._artifact(stage, wildcards)
-            afresh = not self._forced.isdisjoint([stage, str(artifact.outcome_path)])
+            asked = self._workflow.dag_settings
+            is_named = stage in asked.forcerun or str(artifact.outcome_path) in asked.forcerun
+            afresh = asked.forceall or is_named or self._is_remeasured(artifact)
             return _call("workflow.runner:run_job", artifact, threads, afresh)
 
         return call
@@ -102,6 +106,7 @@ class Graph:
             files.remove_all()
 
     def finish(self) -> None:
+        lock_wheel_needs(self.project)
         if self._wants_report():
             print(files.TERMINAL.read_text(encoding="utf-8"), flush=True)
         failed = [a for a in self._fresh_artifacts() if not (a.ok and a.outcome.complete)]
@@ -127,18 +132,19 @@ class Graph:
         known = (a for a in self._artifacts.values() if str(a.outcome_path) in wanted)
         return [self.project.store.artifact(artifact.job) for artifact in known]
 
-    def _stale(self) -> list[str]:
-        """Outputs that exist, but stand for a failure, a damaged product or another config."""
-        made = [artifact for artifact in self._artifacts.values() if artifact.outcome_path.exists()]
-        stale = [
-            str(artifact.outcome_path)
-            for artifact in made
-            if artifact.job.stage in self._forced
+    def _is_stale(self, artifact: Artifact[Any]) -> bool:
+        """Whether its outcome exists, but stands for a failure or a damaged product."""
+        return artifact.outcome_path.exists() and (
+            self._is_remeasured(artifact)
             or not (artifact.ok and artifact.outcome.complete and artifact.looks_whole())
-        ]
-        if files.RESULT.exists() and files.plan_digest() != self.project.plan.digest:
-            stale.append(str(files.RESULT))
-        return stale
+        )
+
+    def _is_remeasured(self, artifact: Artifact[Any]) -> bool:
+        return REMEASURE_VARIABLE in os.environ and artifact.job.stage in ("time", "profile")
+
+    def _force(self, output: Path) -> None:
+        """As --forcerun would. It works from an input function: those run before any job is judged."""
+        self._workflow.dag.forcefiles.add(str(output))
 
     def _wants_report(self) -> bool:
         return any(str(files.TERMINAL) in job.output for job in self._workflow.dag.jobs)

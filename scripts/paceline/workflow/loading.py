@@ -10,6 +10,7 @@ from paceline.plan.config import Config
 from paceline.plan.planner import make_plan
 from paceline.plan.validation import validate
 from paceline.store import RESULTS, Project, Store
+from paceline.workflow.claims import claim
 from paceline.workflow.config_files import read_config
 from paceline.workflow.lock import Lock
 from paceline.workflow.pinning import Pinning
@@ -35,8 +36,9 @@ def store_of(config: Config) -> Store:
 def plan_project(config: Config, lock: Lock, save: bool) -> Project:
     store = store_of(config)
     pinning = Pinning(lock, store.cache)
-    plan = make_plan(config, pinning)
+    project = Project(make_plan(config, pinning), store)
     if save:
         lock.save()
         pinning.fingerprints.save()
-    return Project(plan, store)
+        claim(project)
+    return project

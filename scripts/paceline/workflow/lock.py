@@ -22,22 +22,25 @@ class LockFile(Record):
     format: Literal[1] = 1
     models: dict[str, HubPin] = {}
     commits: dict[str, str] = {}
+    # The files in envs/ and the host's exporter, which a new Paceline may change.
+    stock: dict[str, list[str]] = {}
     packages: dict[str, list[str]] = {}
     wheel_needs: dict[str, list[str]] = {}
 
 
 class Lock:
-    def __init__(self, update: bool = False) -> None:
+    def __init__(self, update: bool = False, path: Path = LOCK) -> None:
+        self.path = path
         self.update = update
-        self.moves: list[str] = []
+        self.notes: list[str] = []
         self._fresh: set[str] = set()
         self.pins = LockFile()
-        if LOCK.exists():
+        if path.exists():
             try:
-                self.pins = LockFile.model_validate_json(LOCK.read_text(encoding="utf-8-sig"))
+                self.pins = LockFile.model_validate_json(path.read_text(encoding="utf-8-sig"))
             except (ValidationError, UnicodeError):
                 raise PacelineError(
-                    f"{LOCK} is damaged, or from a newer Paceline: mend it (a merge conflict?), "
+                    f"{path} is damaged, or from a newer Paceline: mend it (a merge conflict?), "
                     "or delete it to pin everything afresh"
                 ) from None
         self._saved = self._text()
@@ -46,14 +49,19 @@ class Lock:
         if key not in section or (self.update and key not in self._fresh):
             pin = resolve()
             if key in section and section[key] != pin:
-                self.moves.append(f"{key}: {_difference(section[key], pin)}")
+                self.notes.append(f"updated {key}: {_difference(section[key], pin)}")
             section[key] = pin
             self._fresh.add(key)
         return section[key]
 
+    def adopt(self, other: "Lock") -> None:
+        for name, section in other.pins:
+            if isinstance(section, dict):
+                getattr(self.pins, name).update(section)
+
     def save(self) -> None:
         if (text := self._text()) != self._saved:
-            write_whole(LOCK, text)
+            write_whole(self.path, text)
             self._saved = text
 
     def _text(self) -> str:

@@ -19,6 +19,8 @@ from paceline.plan.config import Branch, Device, Git, Model
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source
 from paceline.plan.packages import EXPORTER, local_path, package_name, requirements_for
+from paceline.records import EnvironmentFacts
+from paceline.store import Project
 from paceline.workflow.lock import Lock
 
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
@@ -29,7 +31,12 @@ class Pinning:
         self.lock = lock
         self.cache = cache
         self.fingerprints = Fingerprints()
-        self.host_packages = functools.cache(resolve.host_pins)
+        self._stock = functools.cache(self._locked_stock)
+        self._host_packages = functools.cache(resolve.host_pins)
+
+    def host_packages(self) -> tuple[str, ...]:
+        self._stock(EXPORTER)
+        return self._host_packages()
 
     def hardware(self, device: Device) -> str:
         return hardware_id()
@@ -66,7 +73,7 @@ class Pinning:
         wheel_needs = []
         packages = self._packages(purpose, requirements, local_digests)
         if branch.git and purpose != EXPORTER:
-            key = wheel_needs_key(self.build(branch.git), packages)
+            key = _wheel_needs_key(self.build(branch.git), packages)
             wheel_needs = self.lock.pins.wheel_needs.get(key, [])
         return Environment(
             purpose=purpose,
@@ -82,14 +89,27 @@ class Pinning:
     def _packages(
         self, purpose: str, requirements: list[str], local_digests: tuple[str, ...]
     ) -> tuple[str, ...]:
+        # The exporter borrows the host's torch, unless the branch asks for another.
+        stock = [pin for pin in self._stock(purpose) if package_name(pin) != "torch"]
         # A local package goes by its content, since a new build may need other packages.
         asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
         pins = self.lock.pinned(
             self.lock.pins.packages,
             f"{purpose}: {', '.join(asked) or 'stock'}",
-            lambda: resolve.resolve(purpose, requirements),
+            lambda: resolve.resolve(stock, requirements),
         )
         return resolve.for_this_platform(pins)
+
+    def _locked_stock(self, purpose: str) -> list[str]:
+        present = resolve.stock_pins(purpose)
+        locked = self.lock.pinned(self.lock.pins.stock, purpose, lambda: present)
+        if changed := ", ".join(pin for pin in present if pin not in locked):
+            effect = "exports use it" if purpose == EXPORTER else "the lock's versions hold"
+            self.lock.notes.append(
+                f"warning: this Paceline has {changed}, unlike the lock; {effect}, "
+                "and --update takes it into the lock"
+            )
+        return locked
 
     def _own_environment(self, python: str, runtime: str) -> Environment:
         # Not resolved: following a venv's link would leave the venv.
@@ -108,5 +128,17 @@ class Pinning:
         )
 
 
-def wheel_needs_key(build: Build, packages: tuple[str, ...]) -> str:
+def lock_wheel_needs(project: Project) -> None:
+    """What a git branch's wheel needs is known only once it has been built and installed."""
+    lock = Lock()
+    for job in project.plan.jobs.values():
+        artifact = project.store.artifact(job)
+        if job.stage == "environment" and "build" in job.needs and artifact.ok:
+            key = _wheel_needs_key(job.needs["build"].spec, job.spec.packages)
+            if needs := artifact.facts(EnvironmentFacts).wheel_needs:
+                lock.pins.wheel_needs.setdefault(key, needs)
+    lock.save()
+
+
+def _wheel_needs_key(build: Build, packages: tuple[str, ...]) -> str:
     return f"{build.commit} {digest([build.command, build.wheel, packages])}"

@@ -1,0 +1,168 @@
+"""`paceline bisect`: each step is a run of the workflow, in a folder of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+
+from paceline.branches.bisect import Found, Unusable, bisect
+from paceline.branches.git import Repository
+from paceline.credentials import redact
+from paceline.errors import PacelineError
+from paceline.measure.statistics import Interval
+from paceline.plan.config import Branch, Config, Device, Git, Model, shape_label
+from paceline.plan.packages import local_path, package_name, replaces
+from paceline.plan.validation import suggest
+from paceline.report import files, wording
+from paceline.report.check import read_result
+from paceline.report.result import CellResult
+from paceline.store import BISECT
+from paceline.worker.lifetime import die_with
+from paceline.workflow.loading import store_of
+from paceline.workflow.lock import LOCK, Lock
+
+Named = TypeVar("Named", Model, Device, Branch)
+
+
+@dataclass(frozen=True)
+class Version:
+    label: str
+    pip: list[str]
+    git: Git | None = None
+    subject: str = ""
+
+
+def choose(entries: list[Named], name: str | None, flag: str) -> Named:
+    names = [entry.name for entry in entries]
+    if name is None and len(entries) == 1:
+        return entries[0]
+    if name is None:
+        raise PacelineError(f"{flag} is needed; choose from: {', '.join(names)}")
+    if name not in names:
+        raise PacelineError(f"{flag}: the config has no `{name}`; {suggest(name, names)}")
+    return entries[names.index(name)]
+
+
+def release_versions(specs: list[str], like: Branch) -> list[Version]:
+    def beside(spec: str) -> list[str]:
+        return [r for r in like.pip if not replaces(package_name(spec), package_name(r))]
+
+    return [Version(redact(spec), [*beside(spec), spec]) for spec in specs]
+
+
+def commit_versions(git: Git, good: str, like: Branch, config: Config) -> list[Version]:
+    """From `good` to the git section's own ref."""
+    repository = Repository(git.url, store_of(config).cache)
+    url = repository.url if repository.is_local else git.url
+    ends = (repository.commit_of(ref) for ref in (good, git.ref))
+    return [
+        Version(commit, like.pip, git.model_copy(update={"url": url, "ref": commit}), subject)
+        for commit, subject in repository.commits_between(*ends)
+    ]
+
+
+@dataclass
+class Bisection:
+    config: Config
+    model: Model
+    device: Device
+    versions: list[Version]
+
+    def run(self) -> None:
+        BISECT.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(f"{BISECT}.lock", blocking=False):
+                # The project's pins hold here too; the bisect's own stay, for resuming it.
+                lock = Lock(path=BISECT / LOCK)
+                lock.adopt(Lock())
+                lock.save()
+                found = bisect(len(self.versions), self._measure, self.config.timing.threshold)
+                self._conclude(found)
+        except Timeout:
+            raise PacelineError("another bisect is going on in this folder") from None
+
+    def _conclude(self, found: Found) -> None:
+        cell = self._step(found.last_good, found.first_slow, self.config.timing.threshold, 1)
+        assert cell.comparison
+        good, slow = self.versions[found.last_good], self.versions[found.first_slow]
+        print(f"\nlast good: {good.label} {good.subject}".rstrip())
+        print(f"ratio: {wording.ratio_with_interval(cell.comparison)}, {cell.comparison.verdict}")
+        print(f"ratio from end to end: {found.whole_ratio:.3f}")
+        print(f"operator: {cell.comparison.top_operator or 'none found'}")
+        print(f"report: {BISECT / files.MARKDOWN}")
+        if slow.subject:
+            print(f"subject: {slow.subject}")
+        skipped = ", ".join(self.versions[index].label for index in found.skipped)
+        if skipped:
+            print(f"range: {good.label}..{slow.label}")
+        print(f"first slow: {slow.label}" + f" (or a skipped one: {skipped})" * bool(skipped))
+
+    def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Interval:
+        row = self._step(baseline, index, threshold, factor).comparison
+        assert row
+        if row.verdict == "slower":
+            # From here on, only the shape that shows it most.
+            shapes = [s for s in self.model.shape_list() if s and shape_label(s) == row.shape]
+            self.model = self.model.model_copy(update={"shapes": shapes or None})
+        return Interval(row.ratio, row.ci_low, row.ci_high)
+
+    def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
+        first, second = (self.versions[i].label[:40] for i in (baseline, index))
+        longer = f", with {factor} times the budget" * (factor > 1)
+        print(f"{second} against {first}{longer}: ", end="", flush=True)
+        cells = _run_workflow(self._step_config([baseline, index], threshold, factor))
+        compared = [(cell.comparison, cell) for cell in cells if cell.comparison]
+        if not compared:
+            failed = next(cell.summary for cell in cells if cell.summary.status == "failed")
+            print(f"skipped, {failed.reason.splitlines()[0]} ({BISECT / failed.log})")
+            raise Unusable(f"{failed.branch} cannot be measured: {failed.reason}")
+        row, cell = max(compared, key=lambda pair: (pair[0].verdict == "slower", pair[0].ratio))
+        print(f"{wording.ratio_with_interval(row)} at {row.shape}")
+        return cell
+
+    def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, object]:
+        """With absolute paths, since it runs elsewhere. No digest holds them."""
+        model, timing = self.model.model_dump(exclude_defaults=True), self.config.timing
+        if (path := Path(self.model.id).expanduser()).exists():
+            model["id"] = str(path.absolute())
+        branches = [
+            {
+                "name": version.label,
+                "pip": [str(p.absolute()) if (p := local_path(r)) else r for r in version.pip],
+                "git": version.git.model_dump() if version.git else None,
+            }
+            for version in map(self.versions.__getitem__, indices)
+        ]
+        return {
+            "models": [model],
+            "branches": branches,
+            "devices": [self.device.model_dump(exclude_defaults=True)],
+            "timing": timing.model_dump()
+            | {"threshold": threshold, "budget_s": factor * timing.budget_s},
+            "cache": str(store_of(self.config).cache.absolute()),
+        }
+
+
+def _run_workflow(config: dict[str, object]) -> list[CellResult]:
+    (BISECT / files.RESULT).unlink(missing_ok=True)
+    log = BISECT / "step.log"
+    # Outside the project, because a URL in it may hold credentials.
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file, log.open("w") as output:
+        json.dump(config, file, ensure_ascii=False)
+        file.flush()
+        # Our own lock keeps others out, and unlike Snakemake's it ends when we are killed.
+        command = [sys.executable, "-m", "paceline", "run", "--nolock", "--configfile", file.name]
+        parent = os.getpid()
+        subprocess.run(
+            command, cwd=BISECT, stdout=output, stderr=output, preexec_fn=lambda: die_with(parent)
+        )
+    if not (BISECT / files.RESULT).exists():
+        tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+        raise PacelineError(f"the step did not finish ({log}):\n{tail}")
+    return read_result(BISECT / files.RESULT).cells

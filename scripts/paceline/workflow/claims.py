@@ -1,0 +1,44 @@
+"""Which artifacts of a cache each project needs, so that one's clean-up spares another's."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from paceline.branches.git import Repository
+from paceline.plan.digests import digest
+from paceline.store import Project, write_whole
+
+CLAIMS = "projects"
+
+
+@contextlib.contextmanager
+def claims_lock(cache: Path) -> Iterator[None]:
+    from filelock import FileLock
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / f"{CLAIMS}.lock"):
+        yield
+
+
+def needed_by(project: Project) -> set[str]:
+    """As `stage/name`."""
+    gits = (branch.git for branch in project.plan.config.branches if branch.git)
+    mirrors = (Repository(git.url, project.store.cache).mirror.name for git in gits)
+    return {"/".join(key) for key in project.plan.jobs} | {f"git/{name}" for name in mirrors}
+
+
+def claim(project: Project) -> None:
+    folder = str(Path.cwd())
+    path = project.store.cache / CLAIMS / f"{digest(folder)}.json"
+    text = json.dumps({"format": 1, "folder": folder, "needs": sorted(needed_by(project))})
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        with claims_lock(project.store.cache):
+            write_whole(path, text)
+
+
+def claimed_by_others(cache: Path, own_folders: list[Path]) -> set[str]:
+    """A claim stands until its file is deleted: the folder may be on another machine."""
+    own = {f"{digest(str(folder))}.json" for folder in own_folders}
+    claims = (path for path in (cache / CLAIMS).glob("*.json") if path.name not in own)
+    return {name for path in claims for name in json.loads(path.read_bytes())["needs"]}

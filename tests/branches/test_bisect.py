@@ -1,0 +1,54 @@
+"""The search itself, on made-up measurements."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from paceline.branches.bisect import Unusable, bisect
+from paceline.errors import PacelineError
+from paceline.measure.statistics import Interval
+
+
+class Line:
+    def __init__(self, times, widths=None):
+        self.times, self.widths, self.steps = times, widths or {}, []
+
+    def measure(self, baseline, index, threshold, factor):
+        self.steps.append((index, factor))
+        if self.times[index] is None:
+            raise Unusable("does not build")
+        ratio = self.times[index] / self.times[baseline]
+        half = self.widths.get(index, 0.001) / factor
+        return Interval(ratio, ratio - half, ratio + half)
+
+    def bisect(self):
+        return bisect(len(self.times), self.measure, 0.02)
+
+
+@given(slow=st.integers(1, 15), broken=st.integers(1, 14))
+def test_sixteen_versions_take_at_most_eight_builds_wherever_the_faults_are(slow, broken):
+    line = Line([None if i == broken else 1.2 if i >= slow else 1 for i in range(16)])
+    found = line.bisect()
+    assert slow in [*found.skipped, found.first_slow]
+    assert list(found.skipped) == ([broken] if broken in (slow - 1, slow) else [])
+    assert line.steps[0] == (15, 1)
+    assert 1 + len(line.steps) <= 8
+
+
+def test_an_unclear_step_is_measured_longer_and_skipped_if_it_stays_so():
+    line = Line([1, 1, 1.2, 1.2, 1.2], widths={2: 0.3})
+    assert line.bisect().first_slow == 2
+    assert [factor for index, factor in line.steps if index == 2] == [1, 2, 4]
+    assert list(Line([1, 1, 1.2, 1.2, 1.2], widths={2: 9}).bisect().skipped) == [2]
+
+
+def test_a_small_step_on_the_way_is_not_the_answer():
+    assert Line([1, 1.05, 1.05, 5, 5, 5]).bisect().first_slow == 3
+
+
+@pytest.mark.parametrize(("times", "message"), [([1, 2, 1], "`same`"), ([1, 1, None], "not build")])
+def test_the_ends_are_confirmed_first(times, message):
+    line = Line(times)
+    with pytest.raises(PacelineError, match=message):
+        line.bisect()
+    assert len(line.steps) == 1

@@ -1,0 +1,116 @@
+"""The heat's schedule, on a fake clock."""
+
+import numpy as np
+import pytest
+
+from paceline.measure import contender, warmup
+from paceline.measure.heat import race
+from paceline.measure.statistics import Interval
+from paceline.plan.jobs import Heat
+from paceline.records import HeatFacts, Samples
+from paceline.report.comparisons import noise_warnings
+from tests.measure.simulation import MACHINE, World, heat, track
+
+
+@pytest.mark.parametrize(
+    ("interval", "verdict"),
+    [
+        ((1.03, 1.001, 1.06), "slower"),
+        ((0.97, 0.94, 0.999), "faster"),
+        ((1.01, 1.005, 1.015), "same"),
+        ((1.015, 1.005, 1.025), "inconclusive"),
+        ((1.05, 0.99, 1.11), "inconclusive"),
+    ],
+)
+def test_verdicts_at_a_threshold_of_two_percent(interval, verdict):
+    assert Interval(*interval).verdict(0.02) == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(2, "slower"), (0.5, "faster"), (1, "same")])
+def test_a_clear_case_stops_early(factor, verdict):
+    row, raced = heat(World(run_s=0.01), threshold=0.02, budget_s=60, factor=factor)
+    assert (row.verdict, raced.ended) == (verdict, "decided")
+    assert row.ratio == pytest.approx(factor, rel=0.01)
+    assert raced.seconds < 10
+
+
+@pytest.mark.parametrize("run_s", [20e-6, 1e-3, 0.1, 3])
+def test_models_of_any_speed_get_several_pairs_within_the_budget(run_s):
+    budget_s = 60 if run_s > 1 else 5
+    row, raced = heat(World(run_s=run_s, process_bias=0.1), budget_s=budget_s)
+    assert raced.ended == "budget"
+    assert 0.6 * budget_s < raced.seconds <= budget_s
+    assert row.pairs >= 3
+    assert sum(raced.pairs[0][0].turns[0]) / 1e9 < max(0.005, 2 * run_s)
+
+
+def test_a_model_too_slow_for_the_budget_is_measured_once_and_inconclusive():
+    row, _ = heat(World(run_s=10), budget_s=5, factor=2)
+    assert (row.pairs, row.verdict) == (1, "inconclusive")
+    assert row.budget_needed_s > 200
+
+
+@pytest.mark.parametrize("slow_runs", [1, 3, 25])
+def test_warm_up_is_found_and_dropped_in_every_process(slow_runs):
+    _, raced = heat(World(run_s=0.001, slow_first_runs=slow_runs))
+    for stint in (stint for pair in raced.pairs for stint in pair.values()):
+        assert len(stint.warmup) >= slow_runs
+        assert np.max(stint.turns) < 1.5e6
+
+
+def test_a_process_that_keeps_speeding_up_has_not_settled():
+    assert not warmup.has_settled([100, 80, 64, 51, 41, 33, 26, 21])
+    assert warmup.has_settled([100, 50, 51, 90, 49, 50, 52, 50])
+
+
+def test_turns_come_in_random_order():
+    world = World()
+    heat(world, threshold=1e-6)
+    repeats = np.mean(np.diff(world.order) == 0)
+    assert 0.15 < repeats < 0.45
+
+
+def test_contenders_that_do_not_fit_together_alternate_as_whole_processes(monkeypatch):
+    world = World()
+    monkeypatch.setattr(contender, "free_memory", lambda: 150)
+    assert not contender.fit_together(track(world).contenders)
+    monkeypatch.setattr(contender, "free_memory", lambda: 300)
+    assert contender.fit_together(track(world).contenders)
+    row, _ = heat(world, together=False, factor=2)
+    assert (row.verdict, world.most_alive) == ("slower", 1)
+
+
+def test_a_rival_that_dies_midway_leaves_the_other_timed_alone():
+    world = World(process_bias=0.1)
+    lanes = track(world, dies_at=2.5)
+    raced = race(lanes, Heat(0.01, 20, 0.95))
+    assert lanes.failures == {1: "the worker was killed by SIGSEGV"}
+    assert [list(pair) for pair in raced.pairs] == [[0]] * 5
+    assert not world.alive
+
+
+def test_changes_in_the_tail_and_in_memory_are_reported_beside_the_median():
+    row, _ = heat(World(run_s=0.0001), threshold=0.05, hiccups=0.05, memory=200)
+    assert (row.verdict, row.p99_verdict, row.memory_verdict) == ("same", "slower", "larger")
+    assert row.memory_ratio == pytest.approx(2)
+
+
+def test_too_few_samples_say_nothing_of_the_tail():
+    row, _ = heat(World(run_s=0.2), hiccups=0.05)
+    assert (row.p99_ratio, row.p99_verdict) == (None, "")
+
+
+@pytest.mark.parametrize(
+    ("machine", "jitter", "advice"),
+    [
+        ({}, 0.01, None),
+        ({"steal": 0.2}, 0.01, "dedicated host"),
+        ({"foreign": 0.5}, 0.01, "other programs used 50%"),
+        ({"governor": "powersave"}, 0.3, "try `performance`"),
+    ],
+)
+def test_a_noisy_machine_gets_a_warning_with_what_to_try(machine, jitter, advice):
+    _, raced = heat(World(jitter=jitter))
+    facts = HeatFacts.model_construct(machine=MACHINE.model_copy(update=machine), seats=[0, 1])
+    warnings = noise_warnings(Samples(pairs=raced.pairs), facts)
+    assert [advice in warning for warning in warnings] == ([True] if advice else [])

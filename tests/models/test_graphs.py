@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from paceline.errors import PacelineError
+from paceline.models import graphs
+from paceline.models.graph_inputs import concrete_shapes
+from paceline.models.sources import needed_files
+from paceline.plan.config import Model
+from paceline.records import TensorInfo
+from tests.graphs import model, tensor
+
+
+@pytest.mark.parametrize(
+    ("opset", "dtype", "ir_version", "lowered"),
+    [
+        (18, TensorProto.FLOAT, 13, 8),
+        (21, TensorProto.FLOAT, 13, 10),
+        (18, TensorProto.INT4, 13, 10),
+        (11, TensorProto.FLOAT, 6, 6),
+    ],
+)
+def test_the_ir_goes_down_only_as_far_as_is_lossless(opset, dtype, ir_version, lowered):
+    nodes = [helper.make_node("Identity", ["x"], ["y"])]
+    values = [[tensor(name, [1], dtype)] for name in "xy"]
+    assert (
+        graphs.lowest_lossless_ir(model(nodes, *values, opset=opset, ir_version=ir_version))
+        == lowered
+    )
+
+
+@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_a_file_that_is_no_graph_is_named(tmp_path, content):
+    (tmp_path / "g.onnx").write_bytes(content)
+    with pytest.raises(PacelineError, match="is not an ONNX model"):
+        graphs.read_graph(tmp_path / "g.onnx")
+
+
+def sizes(dims, shape):
+    return concrete_shapes([TensorInfo(name="x", dtype="float32", dims=dims)], shape)["x"]
+
+
+@pytest.mark.parametrize(
+    ("dims", "shape", "expected"),
+    [
+        (["batch_size", "sequence_length"], {"batch": 2, "sequence": 9}, [2, 9]),
+        (["seq", "batch"], {"batch": 2, "sequence": 9}, [9, 2]),
+        (["N", 3, "height", ""], {"batch": 2, "height": 5, "x:3": 7}, [2, 3, 5, 7]),
+        ([1, 8], {"batch": 1}, [1, 8]),
+    ],
+)
+def test_sizes_land_on_the_right_axes(dims, shape, expected):
+    assert sizes(dims, shape) == expected
+
+
+@pytest.mark.parametrize(
+    ("dims", "shape", "message"),
+    [
+        ([1, 8], {"batch": 4}, "no axis of the graph can take batch = 4"),
+        (["N", 8], {}, "a size for `batch`"),
+        (["N", 3, "height"], {"batch": 1}, "a size for `height`"),
+    ],
+)
+def test_a_shape_that_the_graph_cannot_take_is_never_a_label(dims, shape, message):
+    with pytest.raises(PacelineError, match=message):
+        sizes(dims, shape)
+
+
+def test_only_needed_files_are_taken_safetensors_first_and_code_only_if_trusted():
+    names = ["config.json", "vocab.txt", "model.safetensors", "pytorch_model.bin", "tf_model.h5"]
+    names += ["modeling.py", "onnx/config.json"]
+    plain = ["config.json", "model.safetensors", "vocab.txt"]
+    assert needed_files(Model(id="a/b"), names) == plain
+    assert set(needed_files(Model(id="a/b", trust_remote_code=True), names)) == {
+        *plain,
+        "modeling.py",
+    }
+    names.remove("model.safetensors")
+    assert "pytorch_model.bin" in needed_files(Model(id="a/b"), names)
+
+
+def test_inputs_are_seeded_real_text_with_padding(tiny_bert):
+    from paceline.models.tasks import load_task
+
+    task = load_task(tiny_bert, None, "eager", trust_remote_code=False)
+    first, second = (task.inputs({"batch": 3, "sequence": 16}) for _ in range(2))
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+    assert first["attention_mask"].sum(axis=1).tolist() == [16, 14, 12]
+    text = task.tokenizer.decode(first["input_ids"][2])
+    assert text.startswith("[CLS]")
+    assert text.endswith("[SEP] [PAD] [PAD] [PAD] [PAD]")

@@ -1,0 +1,79 @@
+import pytest
+import yaml
+
+from paceline.plan.config import Config
+from paceline.plan.schema import schema_text
+from paceline.plan.validation import ConfigError, validate
+from tests.projects import ROOT
+
+MODEL = "models: [{id: org/bert}]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("modles: []", "modles: unknown key; did you mean `models`?"),
+        ("timing: {}", "models: this key is required"),
+        (MODEL + "timing: {budget: 3}", "timing.budget: unknown key; did you mean `budget_s`?"),
+        (MODEL + "timing: {threshold: 2%}", "must be a fraction, such as 0.02"),
+        (MODEL + "timing: {threshold: 2}", "must be a fraction, such as 0.02"),
+        (
+            "models: [{id: a/bert}, {id: b/bert}]",
+            "two entries are named `bert`; give each a `name`",
+        ),
+        (MODEL + "branches: [{name: a}, {name: a}]", "branches: two entries are named `a`"),
+        (MODEL + "branches: [{name: a, models: {brt: {}}}]", "did you mean `bert`?"),
+        (MODEL + "branches: [{name: a, models: {bert: {opst: 1}}}]", "did you mean `opset`?"),
+        (MODEL + "branches: [{name: a, devices: [cpus]}]", "did you mean `cpu`?"),
+        (
+            MODEL + "branches: [{name: a, git: {url: u, ref: 1.20}}]",
+            "branches[0].git.ref: YAML read this as 1.2, not as text; put it in quotes",
+        ),
+        (MODEL + "branches: [{name: a, git: {uri: u, ref: r}}]", "did you mean `url`?"),
+        (MODEL + "branches: [{name: a, pip: onnxruntime}]", "branches[0].pip: must be a list"),
+        (MODEL + "branches: [{name: a, pip: [onnxruntime=1.2]}]", "write name==version"),
+        (MODEL + "branches: [{name: a, pip: ['-r x']}]", "is not a requirement"),
+        (MODEL + "branches: [{name: a, python: /no/python}]", "is not a program"),
+        (MODEL + "branches: [{name: a, python: sh, pip: [x]}]", "cannot go with `pip`"),
+        (MODEL + "devices: [{name: a, runtime: onnxrunime}]", "did you mean `onnxruntime`?"),
+        (MODEL + "devices: [{name: a, threads: true}]", "devices[0].threads"),
+        (
+            "models: [{id: a/b, shapes: [{batch: 0}]}]",
+            "models[0].shapes[0].batch: input should be greater than 0",
+        ),
+        ("models: [{id: a/b, shapes: [{seqence: 8}]}]", "did you mean `sequence`?"),
+        ("models: [{id: a/b, shapes: [{batch: 1}, {sequence: 128}]}]", "b1_s128 is listed twice"),
+        ("models: [{id: grph.onnx}]", "grph.onnx does not exist; did you mean `graph.onnx`?"),
+        ("models: [{id: graph.onnx, attention: sdpa}]", "does not apply to a ready .onnx"),
+        (MODEL + "branches: [{name: a, models: {bert: {id: ./gone}}}]", "gone does not exist"),
+        ("models: [org/bert]", "models[0]: must be a mapping"),
+    ],
+)
+def test_an_error_names_the_key_and_the_fix(tmp_path, monkeypatch, text, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "graph.onnx").touch()
+    with pytest.raises(ConfigError) as error:
+        validate(yaml.safe_load(text))
+    assert message in str(error.value)
+
+
+def test_what_yaml_makes_of_ordinary_typing_is_understood():
+    config = validate(yaml.safe_load(MODEL + "branches:\ndevices: [{name: a, tolerance: 1e-3}]"))
+    assert [branch.name for branch in config.branches] == ["stock"]
+    assert config.devices[0].tolerance == 0.001
+
+
+def test_an_override_can_name_a_family_and_a_name_wins():
+    models = [{"id": f"org/{name}", "family": "bert"} for name in ("base", "large")]
+    overrides = {"large": {"opset": 17}, "bert": {"opset": 16}}
+    config = validate(
+        {"models": [*models, {"id": "org/vit"}], "branches": [{"name": "a", "models": overrides}]}
+    )
+    assert [model.opset for model in config.models_of(config.branches[0])] == [16, 17, None]
+
+
+def test_the_stored_schema_is_current_and_the_readme_names_every_key():
+    assert (ROOT / "config/schema.json").read_text() == schema_text() + "\n", "run `make schema`"
+    schema, readme = Config.model_json_schema(), (ROOT / "config/README.md").read_text()
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    assert not [key for key in keys if f"{key}`" not in readme]

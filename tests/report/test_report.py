@@ -1,0 +1,120 @@
+import csv
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+
+from paceline.plan.validation import validate
+from paceline.records import Samples
+from paceline.report import history, tables
+from paceline.report.check import objections
+from paceline.report.markdown import escape
+from paceline.report.recipes import drift_warnings
+from paceline.report.result import CellResult, ComparisonRow, Provenance, RunResult, SummaryRow
+from tests.measure.simulation import LABELS, MACHINE
+from tests.projects import ROOT
+
+
+def result(status="ok", verdict="same", model="m", **provenance):
+    summary = SummaryRow(model=model, shape="s", branch="b", device="d", status=status, p50_ms=1)
+    numbers = dict.fromkeys(["ratio", "ci_low", "ci_high", "baseline_p50_ms", "branch_p50_ms"], 1)
+    row = ComparisonRow(**LABELS, **numbers, verdict=verdict, pairs=5, heat_s=1)
+    cell = CellResult(summary=summary, comparison=row, provenance=Provenance(**provenance))
+    return RunResult(plan="", paceline_version="", config={}, warnings=[], cells=[cell])
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict", "blocks", "blocks_if_strict"),
+    [
+        ("ok", "same", False, False),
+        ("ok", "faster", False, False),
+        ("ok", "inconclusive", False, True),
+        ("ok", "slower", True, True),
+        ("inaccurate", "faster", True, True),
+        ("failed", "same", True, True),
+    ],
+)
+def test_what_blocks_a_merge(status, verdict, blocks, blocks_if_strict):
+    assert bool(objections(result(status, verdict))) == blocks
+    assert bool(objections(result(status, verdict), strict=True)) == blocks_if_strict
+
+
+@pytest.mark.parametrize("text", ["a|b", "<b>x</b>", "*a* _b_ `c`", "[a](b)", "# x", "a\\|b &amp;"])
+def test_text_stays_text_in_a_markdown_table(text):
+    tokens = MarkdownIt("commonmark").enable("table").parse(f"| {escape(text)} |\n|---|")
+    [cell] = (token for token in tokens if token.type == "inline")
+    assert [(child.type, child.content) for child in cell.children] == [("text", text)]
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"), [("=1+1", "'=1+1"), ('a,"b"', 'a,"b"'), ("模型", "模型")]
+)
+def test_text_stays_text_in_a_spreadsheet(tmp_path, monkeypatch, name, stored):
+    monkeypatch.chdir(tmp_path)
+    tables.write_tables(result(model=name))
+    lines = (tmp_path / "results/summary.csv").read_text(encoding="utf-8").splitlines()
+    assert next(csv.DictReader(lines))["model"] == stored
+
+
+def warnings_for(overrides, large_opset=16):
+    models = [
+        {"id": "org/bert-base-cased", "family": "bert", "opset": 16},
+        {"id": "org/bert-large-cased", "family": "bert", "opset": large_opset},
+        {"id": "org/gpt2", "opset": 16},
+    ]
+    branches = [{"name": "main"}, {"name": "rocm", "models": overrides}]
+    return list(drift_warnings(validate({"models": models, "branches": branches})))
+
+
+def test_case_20_a_sibling_left_behind_is_named():
+    raised = {"opset": 18}
+    [warning] = warnings_for({"bert-base-cased": raised})
+    assert "`rocm` sets `opset` for bert-base-cased but leaves bert-large-cased behind" in warning
+    assert not warnings_for({"bert": raised})
+    assert not warnings_for({"bert-base-cased": raised, "bert-large-cased": raised})
+    assert not warnings_for({"bert-base-cased": raised}, large_opset=18)
+
+
+def test_history_records_each_heat_once_and_keeps_hardware_apart(tmp_path, capsys):
+    samples, folder = tmp_path / "samples.json", tmp_path / "history"
+    samples.write_text(Samples(pairs=[]).model_dump_json())
+
+    def append(heat_id, day, hardware):
+        machine = MACHINE.model_copy(update={"hardware": hardware})
+        run = result(heat_id=heat_id, measured=f"2020-01-0{day}T00:00:00+00:00", machine=machine)
+        run.cells[0].summary.samples_path = str(samples)
+        return history.append(run, folder)
+
+    assert all([append("c", 3, "epyc"), append("b", 2, "xeon"), append("a", 1, "epyc")])
+    assert append("a", 1, "epyc") is None
+    (folder / "cut-short.json").write_text("{")
+    found = history.series(folder, {"model": "m"})
+    assert sorted([cell.provenance.heat_id for cell in cells] for cells in found) == [
+        ["a", "c"],
+        ["b"],
+    ]
+    assert "cut-short.json" in capsys.readouterr().err
+    assert not history.series(folder, {"model": "other"})
+
+
+def test_stored_files_of_format_1_open_whole():
+    from paceline.workflow.lock import Lock
+
+    stored = ROOT / "tests/stored/format-1"
+    [record] = history.read(stored / "history")
+    [path] = (stored / "history").iterdir()
+    assert_holds(json.loads(record.model_dump_json()), json.loads(path.read_text()))
+    lock = stored / "paceline.lock"
+    assert_holds(Lock(path=lock).pins.model_dump(), json.loads(lock.read_text()))
+
+
+def assert_holds(opened, stored):
+    """Later releases may add keys, and nothing else."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(opened[key], value)
+    elif isinstance(stored, list):
+        for opened_item, stored_item in zip(opened, stored, strict=True):
+            assert_holds(opened_item, stored_item)
+    else:
+        assert opened == stored

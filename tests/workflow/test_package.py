@@ -1,0 +1,37 @@
+"""The wheel, used outside the checkout."""
+
+import sys
+import zipfile
+
+import pytest
+
+from tests import graphs
+from tests.projects import ROOT
+
+
+def test_the_wheel_holds_the_workflow(tmp_path, folder):
+    folder.call(sys.executable, "-m", "uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
+    [wheel] = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    assert "run `paceline init`" in folder.run(status=1, **installed).err
+    folder.paceline("init", **installed)
+    assert folder.read("config/config.yaml") == (ROOT / "config/config.yaml").read_text()
+    assert "exists already" in folder.paceline("init", status=2, **installed).err
+
+    done = folder.configure([graphs.unary(folder.path / "g.onnx")]).run(**installed)
+    assert str(tmp_path / "site/paceline/bundled/Snakefile") in done.err
+    assert folder.table("summary")[0]["status"] == "ok"
+
+
+def test_check_with_no_results_is_not_a_pass(folder):
+    assert "finish `paceline run` first" in folder.paceline("check", status=2).err
+
+
+@pytest.mark.parametrize(
+    "example", sorted(ROOT.glob("config/examples/*.yaml")), ids=lambda p: p.stem
+)
+def test_the_examples_are_valid(example):
+    from paceline.workflow.loading import load_config
+
+    assert len(load_config([example], {}).branches) > 1
