@@ -24,6 +24,7 @@ include: "rules/export.smk"
 include: "rules/environment.smk"
 include: "rules/compile.smk"
 include: "rules/verify.smk"
+include: "rules/quality.smk"
 include: "rules/time.smk"
 include: "rules/profile.smk"
 include: "rules/report.smk"
@@ -38,12 +39,12 @@ rule all:
 
 
 onstart:
-    graph.start()
+    graph.hooks.start()
 
 
 onsuccess:
-    graph.finish()
+    graph.hooks.finish()
 
 
 onerror:
-    graph.salvage()
+    graph.hooks.salvage()

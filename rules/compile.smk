@@ -1,16 +1,18 @@
 rule compile:
-    """Optimise a graph with the branch's own runtime."""
+    """Optimise a model for a device, with the branch's own runtime."""
     input:
-        unpack(graph.needs("compile")),
+        graph.needs("compile"),
     output:
         outcome="results/jobs/compile/{job}.json",
     log:
         "results/logs/compile/{job}.log",
+    group:
+        graph.group("compile")
     conda:
         "../envs/host.yaml"
     threads: graph.threads("compile")
     resources:
-        mem_mb=graph.memory("compile"),
+        **graph.resources("compile"),
     params:
         call=graph.job("compile"),
     script:

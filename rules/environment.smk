@@ -1,15 +1,16 @@
 rule build:
     """Build a wheel from a git commit."""
     input:
-        unpack(graph.needs("build")),
+        graph.needs("build"),
     output:
         outcome="results/jobs/build/{job}.json",
     log:
         "results/logs/build/{job}.log",
+    localrule: True
     conda:
         "../envs/host.yaml"
     resources:
-        mem_mb=graph.memory("build"),
+        **graph.resources("build"),
     params:
         call=graph.job("build"),
     script:
@@ -19,15 +20,16 @@ rule build:
 rule environment:
     """Install a branch's packages for one runtime."""
     input:
-        unpack(graph.needs("environment")),
+        graph.needs("environment"),
     output:
         outcome="results/jobs/environment/{job}.json",
     log:
         "results/logs/environment/{job}.log",
+    localrule: True
     conda:
         "../envs/host.yaml"
     resources:
-        mem_mb=graph.memory("environment"),
+        **graph.resources("environment"),
     params:
         call=graph.job("environment"),
     script:

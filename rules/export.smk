@@ -1,7 +1,7 @@
 rule export:
-    """Write one checked ONNX file for a model and a recipe."""
+    """Write one checked ONNX file, or a torch program, for a model and a recipe."""
     input:
-        unpack(graph.needs("export")),
+        graph.needs("export"),
     output:
         outcome="results/jobs/export/{job}.json",
     log:
@@ -9,7 +9,7 @@ rule export:
     conda:
         "../envs/host.yaml"
     resources:
-        mem_mb=graph.memory("export"),
+        **graph.resources("export"),
     params:
         call=graph.job("export"),
     script:

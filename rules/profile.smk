@@ -1,16 +1,18 @@
 rule profile:
     """Run the same contenders again, with the profiler on."""
     input:
-        unpack(graph.needs("profile")),
+        graph.needs("profile"),
     output:
         outcome="results/jobs/profile/{job}.json",
     log:
         "results/logs/profile/{job}.log",
+    group:
+        graph.group("profile")
     conda:
         "../envs/host.yaml"
-    threads: graph.whole_machine("profile")
+    threads: graph.threads("profile")
     resources:
-        mem_mb=graph.memory("profile"),
+        **graph.resources("profile"),
     params:
         call=graph.job("profile"),
     script:

@@ -4,10 +4,12 @@ rule compare:
         outcomes=graph.outcomes_to_compare,
     output:
         result=files.RESULT,
-        summary=files.SUMMARY,
-        comparison=files.COMPARISON,
-        operators=files.OPERATORS,
-        changes=files.CHANGES,
+        summary=report(files.SUMMARY, caption="captions/summary.rst", category="Tables"),
+        comparison=report(files.COMPARISON, caption="captions/comparison.rst", category="Tables"),
+        operators=report(files.OPERATORS, caption="captions/operators.rst", category="Tables"),
+        changes=report(files.CHANGES, caption="captions/changes.rst", category="Tables"),
+        quality=report(files.QUALITY, caption="captions/quality.rst", category="Tables"),
+        ranking=report(files.RANKING, caption="captions/ranking.rst", category="Tables"),
     log:
         "results/logs/compare.log",
     localrule: True
@@ -26,7 +28,8 @@ rule report:
     input:
         result=files.RESULT,
     output:
-        markdown=files.MARKDOWN,
+        html=report(files.HTML, caption="captions/html.rst", category="Reports"),
+        markdown=report(files.MARKDOWN, caption="captions/markdown.rst", category="Reports"),
         terminal=files.TERMINAL,
     log:
         "results/logs/report.log",

@@ -1,16 +1,18 @@
 rule time:
     """Run a heat, with nothing beside it."""
     input:
-        unpack(graph.needs("time")),
+        graph.needs("time"),
     output:
         outcome="results/jobs/time/{job}.json",
     log:
         "results/logs/time/{job}.log",
+    group:
+        graph.group("time")
     conda:
         "../envs/host.yaml"
-    threads: graph.whole_machine("time")
+    threads: graph.threads("time")
     resources:
-        mem_mb=graph.memory("time"),
+        **graph.resources("time"),
     params:
         call=graph.job("time"),
     script:

@@ -1,7 +1,7 @@
 rule inputs:
     """Make a shape's seeded inputs and, for a PyTorch model, its outputs."""
     input:
-        unpack(graph.needs("inputs")),
+        graph.needs("inputs"),
     output:
         outcome="results/jobs/inputs/{job}.json",
     log:
@@ -9,7 +9,7 @@ rule inputs:
     conda:
         "../envs/host.yaml"
     resources:
-        mem_mb=graph.memory("inputs"),
+        **graph.resources("inputs"),
     params:
         call=graph.job("inputs"),
     script:
@@ -19,7 +19,7 @@ rule inputs:
 rule reference:
     """Run a ready graph on the baseline, with optimisation off."""
     input:
-        unpack(graph.needs("reference")),
+        graph.needs("reference"),
     output:
         outcome="results/jobs/reference/{job}.json",
     log:
@@ -27,7 +27,7 @@ rule reference:
     conda:
         "../envs/host.yaml"
     resources:
-        mem_mb=graph.memory("reference"),
+        **graph.resources("reference"),
     params:
         call=graph.job("reference"),
     script:
@@ -37,16 +37,18 @@ rule reference:
 rule verify:
     """Compare a cell's outputs with the reference."""
     input:
-        unpack(graph.needs("verify")),
+        graph.needs("verify"),
     output:
         outcome="results/jobs/verify/{job}.json",
     log:
         "results/logs/verify/{job}.log",
+    group:
+        graph.group("verify")
     conda:
         "../envs/host.yaml"
     threads: graph.threads("verify")
     resources:
-        mem_mb=graph.memory("verify"),
+        **graph.resources("verify"),
     params:
         call=graph.job("verify"),
     script:

@@ -3,11 +3,11 @@
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, describe_os_error
 from paceline.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
 
 ConfigFiles = Annotated[list[Path] | None, typer.Option(help="Default: config/config.yaml.")]
@@ -44,7 +44,13 @@ def run(
         bool, typer.Option("--update", help="Move the pins in paceline.lock.")
     ] = False,
 ) -> None:
-    """Run the workflow. Other arguments go to Snakemake: --configfile FILE, -n, --cores N."""
+    """Run the workflow.
+
+    With no config file: -m MODEL... [-b BATCH...] [-s SEQUENCE...] [--engines NAME...]
+    [--precision P] [--provider TARGET] [--num_threads N...].
+
+    Other arguments go to Snakemake: --configfile FILE, -n, --cores N, --profile slurm, prefetch.
+    """
     from paceline.workflow.launch import run_snakemake
 
     run_snakemake(context.args, update=update, remeasure=remeasure)
@@ -54,12 +60,13 @@ def run(
 def check(
     results: ResultsFolder = Path("results"),
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
+    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file too.")] = None,
 ) -> None:
     """Exit 1 if a cell of the last run is slower, inaccurate or failed."""
     from paceline.report import check as gate
     from paceline.report import files
 
-    raise typer.Exit(gate.check(results / files.RESULT.name, strict))
+    raise typer.Exit(gate.check(results / files.RESULT.name, strict, junit))
 
 
 @app.command()
@@ -106,7 +113,7 @@ def bisect(
         )
     chosen_model = bisection.choose(config.models_of(like), model, "--model")
     chosen_device = bisection.choose(config.devices, device, "--device")
-    bisection.Bisection(config, chosen_model, chosen_device, versions).run()
+    bisection.Bisection(config, chosen_model, chosen_device, versions, like.setup).run()
 
 
 @app.command()
@@ -143,9 +150,66 @@ def clean(
     print(clean_project(project, dry_run))
 
 
+@app.command()
+def devices() -> None:
+    """List what this machine can run, and why not the rest."""
+    from tabulate import tabulate
+
+    from paceline.measure.hardware import describe_devices
+
+    print(tabulate(describe_devices(), ("runtime", "target", "here", "precisions", "")))
+
+
+@app.command()
+def trace(
+    file: Path,
+    other: Annotated[Path | None, typer.Argument(help="A second trace, to diff against.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    perfetto: Annotated[Path | None, typer.Option(help="Write FILE's timeline here.")] = None,
+) -> None:
+    """Time by operator, on host and device, in a trace of any of the four runtimes."""
+    from paceline.store import write_whole
+    from paceline.traces import summary
+    from paceline.traces.loading import load_trace
+    from paceline.traces.timeline import timeline
+
+    loaded = load_trace(file)
+    if perfetto:
+        if perfetto.resolve() in (file.resolve(), other and other.resolve()):
+            raise PacelineError(f"--perfetto would overwrite the trace {perfetto}")
+        write_whole(perfetto, timeline(loaded.events))
+    first = summary.summarize(loaded)
+    found = summary.difference(first, summary.summarize(load_trace(other))) if other else first
+    print(found.model_dump_json(indent=2) if as_json else summary.describe(found))
+
+
+@app.command()
+def export(
+    layout: Annotated[
+        Literal["ort-csv"],
+        typer.Option("--format", help="The columns of ONNX Runtime's benchmark."),
+    ] = "ort-csv",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: print.")] = None,
+    branch: Annotated[str | None, typer.Option(help="Needed if the run has several.")] = None,
+    results: ResultsFolder = Path("results"),
+) -> None:
+    """Write the last run's timings in another tool's format."""
+    from paceline.report import files
+    from paceline.report.check import read_result
+    from paceline.report.ort_csv import ort_csv
+    from paceline.store import write_whole
+
+    text = ort_csv(read_result(results / files.RESULT.name), results, branch)
+    if output:
+        write_whole(output, text)
+    else:
+        print(text, end="")
+
+
 def main() -> None:
     try:
         app()
     except (PacelineError, OSError) as error:
-        print(f"paceline: {error}", file=sys.stderr)
+        cause = describe_os_error(error) if isinstance(error, OSError) else error
+        print(f"paceline: {cause}", file=sys.stderr)
         sys.exit(2)

@@ -1,6 +1,8 @@
 """Run other programs, and turn their failures into messages."""
 
+import functools
 import os
+import signal
 import subprocess
 import sys
 from collections import deque
@@ -9,15 +11,34 @@ from pathlib import Path
 
 from paceline.credentials import redact
 from paceline.errors import PacelineError
+from paceline.worker.lifetime import die_with
 
 TAIL_LINES = 15
 # These would let the host's Python set-up into a branch's.
 HOST_PYTHON_VARIABLES = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_CONSTRAINT", "UV_OVERRIDE")
+# Told of its parent's death, this shell takes all of a build's processes with it.
+GUARDED = ("bash", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "paceline")
+SHELLS_OWN_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
 
 
 def tool_variables() -> dict[str, str]:
     """The host's variables, for tools that need its proxies, indexes and compilers."""
     return {k: v for k, v in os.environ.items() if not k.startswith(HOST_PYTHON_VARIABLES)}
+
+
+@functools.cache
+def variables_set_by(setup: tuple[str, ...]) -> dict[str, str]:
+    """What commands such as `module load` add to the host's variables, or change in them."""
+    if not setup:
+        return {}
+    script = "{\n" + "\n".join(setup) + "\n} >&2\nenv -0"
+    listing = output_of("the `setup` commands failed", "bash", "-e", "-c", script)
+    before, after = tool_variables(), (entry.partition("=") for entry in listing.split("\0")[:-1])
+    return {
+        name: value
+        for name, _, value in after
+        if before.get(name) != value and name not in SHELLS_OWN_VARIABLES
+    }
 
 
 def output_of(
@@ -54,7 +75,9 @@ def run_logged(
     """Copy the command's output to the job's log as it comes; a failure shows the end of it."""
     tail: deque[str] = deque(maxlen=TAIL_LINES)
     with subprocess.Popen(
-        command,
+        (*GUARDED, *command),
+        process_group=0,
+        preexec_fn=functools.partial(die_with, os.getpid(), signal.SIGTERM),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

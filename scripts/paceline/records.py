@@ -24,6 +24,8 @@ class Failure(Record):
     stage: str
     reason: str
     log: str
+    # The device is not there, which is no fault if it is optional.
+    absent: bool = False
 
 
 class Outcome(Record):
@@ -34,6 +36,8 @@ class Outcome(Record):
     # False if it worked around a failure, which the next run should try again.
     complete: bool = True
     facts: dict[str, Any] = {}
+    # Where it ran, if its product depends on that.
+    hardware: str = ""
 
 
 class TensorInfo(Record):
@@ -43,14 +47,36 @@ class TensorInfo(Record):
 
 
 class ExportFacts(Facts):
-    opset: int
-    ir_version: int
+    file: str
+    opset: int | None = None
+    ir_version: int | None = None
     precision: str
     operators: dict[str, int]
     inputs: list[TensorInfo]
     # Attention heads and hidden size, if it is an encoder that fusion applies to.
     encoder: tuple[int, int] | None = None
     recipe: dict[str, str] = {}
+
+
+class InputFacts(Facts):
+    shapes: dict[str, list[int]]
+    decode_steps: int = 0
+
+
+class LossTotals(Record):
+    """All that the loss modes need, kept apart so that batches add up exactly."""
+
+    loss: float = 0.0
+    tokens: float = 0.0
+    # Over the sequences that have a token: the sum of their mean losses, and their number.
+    sequence_means: float = 0.0
+    sequences: int = 0
+    rows: int = 0
+    width: int = 0
+
+
+class LossFacts(Facts):
+    totals: LossTotals
 
 
 class BuildFacts(Facts):
@@ -77,7 +103,11 @@ class VerifyFacts(Facts):
     runtime_path: str
     provider: str
     threads: int
+    precision: str
+    card: dict[str, str] | None = None
     peak_memory_bytes: int
+    device_memory_bytes: int | None = None
+    token_agreement: float | None = None
 
 
 class Machine(Record):
@@ -110,6 +140,9 @@ class HeatFacts(MeetingFacts):
     ended: Literal["decided", "budget"]
     schedule: Literal["turns", "processes"]
     machine: Machine
+    # By seat, for one call, where a meter could be read.
+    joules: dict[int, float] = {}
+    card_ids: dict[int, str] = {}
 
 
 class Stint(Record):
@@ -147,3 +180,7 @@ class Profile(Record):
     self_us: list[list[list[float]]]
     # By pair and round: time in the call but outside the runtime's executor.
     outside_us: list[list[float]]
+    # Of one inference on an accelerator. None where no kernel was captured.
+    device_busy_us: float | None = None
+    device_idle_us: float | None = None
+    copy_us: float | None = None

@@ -14,18 +14,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from paceline.plan.cells import Plan
 from paceline.plan.jobs import Job, Spec
-from paceline.plan.planner import Plan
 from paceline.records import Facts, Failure, Outcome
 
 RESULTS = Path("results")
 BISECT = RESULTS / "bisect"
 # These say something of one machine at one time, so they are never shared through the cache.
-MEASURED_STAGES = ("verify", "time", "profile")
+MEASURED_STAGES = ("verify", "quality", "time", "profile")
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 INPUTS = "inputs.npz"
 EXPECTED = "expected.npz"
+TEXTS = "texts.npz"
+MASKS = "masks.npz"
 SAMPLES = "samples.json"
 
 SomeFacts = TypeVar("SomeFacts", bound=Facts)
@@ -39,12 +41,12 @@ def trace_file(seat: int) -> str:
     return f"trace-{seat}.json"
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str | bytes) -> None:
     """Write a file so that readers see all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
         partial = Path(scratch, path.name)
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(text.encode() if isinstance(text, str) else text)
         partial.replace(path)
 
 
@@ -82,6 +84,23 @@ def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:
     write_whole(folder / MANIFEST, json.dumps(manifest))
 
 
+def reusable_outcome(folder: Path, made_from: list[str]) -> Outcome | None:
+    """The outcome of an earlier making from the same needs, if its files are undamaged."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        outcome = Outcome.model_validate(manifest["outcome"])
+        if manifest["made_from"] != made_from or not outcome.complete:
+            return None
+        for name, known in manifest["files"].items():
+            if file_digest(folder / name) != known[0]:
+                return None
+            known[1:] = file_stamp(folder / name)
+    except (OSError, ValueError):
+        return None
+    write_whole(folder / MANIFEST, json.dumps(manifest))
+    return outcome
+
+
 @dataclass(frozen=True)
 class Store:
     cache: Path
@@ -109,12 +128,22 @@ class Artifact(Generic[Spec]):
 
     @property
     def folder(self) -> Path:
+        return self.home / self.outcome.hardware if self.job.device else self.home
+
+    @property
+    def home(self) -> Path:
+        """If the product depends on the hardware, this has a folder for each kind."""
         root = RESULTS / "measured" if self.job.stage in MEASURED_STAGES else self.store.cache
         return root / self.job.stage / self.job.name
 
     @property
     def outcome_path(self) -> Path:
         return RESULTS / "jobs" / self.job.stage / f"{self.job.name}.json"
+
+    @property
+    def outdated_mark(self) -> Path:
+        """Left by a later job that landed on other hardware, to have this one run again."""
+        return self.outcome_path.with_suffix(".outdated")
 
     @property
     def log(self) -> Path:
@@ -136,8 +165,8 @@ class Artifact(Generic[Spec]):
     def ok(self) -> bool:
         return self.outcome.failure is None
 
-    def failure(self, reason: str) -> Failure:
-        return Failure(stage=self.job.stage, reason=reason, log=str(self.log))
+    def failure(self, reason: str, absent: bool = False) -> Failure:
+        return Failure(stage=self.job.stage, reason=reason, log=str(self.log), absent=absent)
 
     def facts(self, kind: type[SomeFacts]) -> SomeFacts:
         return kind.model_validate(self.outcome.facts)
@@ -150,19 +179,3 @@ class Artifact(Generic[Spec]):
             return all(file_stamp(f"{folder}/{name}") == known[1:] for name, known in files.items())
         except (OSError, ValueError):
             return False
-
-    def reusable_outcome(self, made_from: list[str]) -> Outcome | None:
-        """The outcome of an earlier making from the same needs, if its files are undamaged."""
-        try:
-            manifest = json.loads((self.folder / MANIFEST).read_bytes())
-            outcome = Outcome.model_validate(manifest["outcome"])
-            if manifest["made_from"] != made_from or not outcome.complete:
-                return None
-            for name, known in manifest["files"].items():
-                if file_digest(self.folder / name) != known[0]:
-                    return None
-                known[1:] = file_stamp(self.folder / name)
-        except (OSError, ValueError):
-            return None
-        write_whole(self.folder / MANIFEST, json.dumps(manifest))
-        return outcome

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paceline.branches.environment import install, make_venv
 from paceline.branches.git import Repository
-from paceline.commands import run_logged, tool_variables
+from paceline.commands import run_logged, tool_variables, variables_set_by
 from paceline.errors import PacelineError
 from paceline.plan.jobs import Build
 from paceline.records import BuildFacts
@@ -22,7 +22,7 @@ def build(artifact: Artifact[Build], folder: Path) -> BuildFacts:
         source, tools = Path(scratch, "source"), Path(scratch, "tools")
         Repository(spec.url, artifact.store.cache).check_out(spec.commit, source)
         install(make_venv(tools), spec.tools, "--no-deps")
-        variables = tool_variables()
+        variables = tool_variables() | variables_set_by(spec.setup)
         variables["PATH"] = f"{tools / 'bin'}{os.pathsep}{variables['PATH']}"
         run_logged(
             f"the build of {spec.commit[:10]}",

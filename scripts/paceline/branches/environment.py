@@ -26,7 +26,7 @@ def interpreter(artifact: Artifact[Environment]) -> str:
 def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFacts:
     spec = artifact.spec
     if spec.is_own:
-        found = probe(spec.python, spec.purpose)
+        found = probe(spec.python, spec.purpose, spec.setup)
         return EnvironmentFacts(python_version=found.python_version, packages=found.packages)
     python = make_venv(folder / VENV)
     packages = [restore(pin, spec.as_written) for pin in spec.packages]
@@ -38,9 +38,10 @@ def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFac
         wheel_needs = _install_wheel_over(python, wheel, packages, spec)
     else:
         install(python, packages, "--no-deps")
+    found = probe(python, spec.purpose)
     if spec.borrowed:
         _lend_host_packages(folder / VENV)
-    found = probe(python, spec.purpose)
+        found.packages = dict(pin.split("==") for pin in spec.borrowed) | found.packages
     return EnvironmentFacts(
         python_version=found.python_version, packages=found.packages, wheel_needs=wheel_needs
     )

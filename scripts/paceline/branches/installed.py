@@ -4,7 +4,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from paceline.commands import output_of
+from paceline.commands import output_of, variables_set_by
 from paceline.measure.process import worker_variables
 from paceline.records import Record
 
@@ -17,9 +17,10 @@ class Installed(Record):
     module_file: Path | None
 
 
-def probe(python: str, module: str) -> Installed:
+def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
     command = (python, "-I", PROBE, module)
-    output = output_of(f"cannot run {python}", *command, variables=worker_variables())
+    variables = worker_variables() | variables_set_by(setup)
+    output = output_of(f"cannot run {python}", *command, variables=variables)
     # The last line, because start-up hooks may print.
     found = Installed.model_validate_json(output.splitlines()[-1])
     found.packages = dict(sorted((str(canonicalize_name(n)), v) for n, v in found.packages.items()))

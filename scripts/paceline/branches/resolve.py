@@ -37,6 +37,11 @@ def host_pins() -> tuple[str, ...]:
     )
 
 
+def host_torch() -> str:
+    """With its local tag: as a runtime, each build is another."""
+    return f"torch=={importlib.metadata.version('torch')}"
+
+
 def resolve(stock: list[str], requirements: list[str]) -> list[str]:
     """For every platform, with markers. A stock pin gives way only where it has to."""
     asked = [package_name(requirement) for requirement in requirements]

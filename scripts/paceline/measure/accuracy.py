@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# These have a value for each token, though no axis past it.
+FLAT_TOKEN_OUTPUTS = ("start_logits", "end_logits")
+
 
 @dataclass(frozen=True)
 class Accuracy:
@@ -25,6 +28,11 @@ def accuracy(
     return max(results, key=lambda result: (bool(result.mismatch), result.rel_error))
 
 
+def token_agreement(logits: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
+    """The share of steps and rows at which greedy decoding picks the reference's token."""
+    return float(np.mean([logits[n].argmax(-1) == expected[n].argmax(-1) for n in expected]))
+
+
 def _compare(
     name: str, output: np.ndarray | None, reference: np.ndarray, mask: np.ndarray | None
 ) -> Accuracy:
@@ -35,7 +43,8 @@ def _compare(
         return Accuracy(math.inf, name, f"output `{name}` has shape {shapes}")
     if reference.dtype.kind == "U":
         return Accuracy(float(np.mean(output != reference)), name)
-    if mask is not None and reference.ndim > 2 and reference.shape[:2] == mask.shape:
+    is_by_token = reference.ndim > 2 or name in FLAT_TOKEN_OUTPUTS
+    if mask is not None and is_by_token and reference.shape[:2] == mask.shape:
         output, reference = output[mask != 0], reference[mask != 0]
     output, reference = output.astype(np.float64), reference.astype(np.float64)
     for values, whose in ((output, "output"), (reference, "the reference for")):

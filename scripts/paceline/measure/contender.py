@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from paceline.branches.environment import interpreter
 from paceline.measure.affinity import pin_threads
 from paceline.measure.machine import free_memory
 from paceline.measure.process import Worker, WorkerError
-from paceline.records import CompileFacts, VerifyFacts
+from paceline.measure.stack import Stack, compiled_file, stack_of
+from paceline.records import InputFacts, VerifyFacts
 from paceline.store import INPUTS, Artifact
-from paceline.worker.protocol import DeviceSettings
+from paceline.worker.protocol import DeviceSettings, Identity
 
 MEMORY_MARGIN = 1.1
 
@@ -25,18 +25,24 @@ class ContenderError(Exception):
 @dataclass(frozen=True)
 class Contender:
     seat: int
-    python: str
+    stack: Stack
     device: DeviceSettings
     model: str
     inputs: str
     peak_memory_bytes: int
     timeout_s: float
+    phase: str = field(default="", kw_only=True)
+    # After this many calls it does the same work again: a decode's steps differ.
+    period: int = field(default=1, kw_only=True)
 
     def start(self) -> Worker:
-        return Worker(self.python, self.timeout_s)
+        return self.stack.start(self.timeout_s)
+
+    def load(self, worker: Worker, trace_folder: str | None = None) -> Identity:
+        return worker.load(self.device, self.model, self.inputs, trace_folder, self.phase)
 
     def pin(self, worker: Worker, cpus: list[int]) -> None:
-        pin_threads(worker.pid, cpus)
+        pin_threads(worker.pid, cpus[: self.device["threads"]])
 
     @contextmanager
     def at_fault(self) -> Iterator[None]:
@@ -51,15 +57,18 @@ def contenders_of(meeting: Artifact[Any]) -> list[Contender]:
     contenders = []
     for seat in meeting.job.needs:
         if (verified := meeting.need(seat)).ok:
-            compiled = verified.need("compile")
+            compiled, inputs = verified.need("compile"), verified.need("inputs")
+            phase = verified.spec.phase
             contender = Contender(
                 seat=int(seat),
-                python=interpreter(compiled.need("environment")),
+                stack=stack_of(compiled),
                 device=verified.spec.device,
-                model=str(compiled.folder / compiled.facts(CompileFacts).file),
-                inputs=str(verified.need("inputs").folder / INPUTS),
+                model=compiled_file(compiled),
+                inputs=str(inputs.folder / INPUTS),
                 peak_memory_bytes=verified.facts(VerifyFacts).peak_memory_bytes,
                 timeout_s=meeting.spec.timeout_s,
+                phase=phase,
+                period=inputs.facts(InputFacts).decode_steps if phase == "decode" else 1,
             )
             contenders.append(contender)
     return contenders

@@ -1,5 +1,6 @@
 """The time stage: fresh pairs of processes, until the verdict is clear or the budget is spent."""
 
+import itertools
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,8 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from paceline.measure.contender import contenders_of, fit_together
+from paceline.measure.energy import joules_by_seat
+from paceline.measure.hardware import hardware_of
 from paceline.measure.machine import CpuUse, describe_machine
-from paceline.measure.statistics import Pair, may_stop, pair_log_ratio
+from paceline.measure.statistics import Pair, between, may_stop, pair_log_ratio
 from paceline.measure.turns import Track
 from paceline.plan.jobs import Heat
 from paceline.records import HeatFacts, Samples
@@ -35,6 +38,10 @@ def time_contenders(artifact: Artifact[Heat], folder: Path) -> HeatFacts:
     track = Track(contenders, fit_together(contenders), WARMUP_SHARE * artifact.spec.budget_s)
     started, machine, use = datetime.now(UTC), describe_machine(), CpuUse()
     raced = race(track, artifact.spec)
+    assert artifact.job.device
+    machine = machine.model_copy(
+        update=use.shares() | {"hardware": hardware_of(artifact.job.device)}
+    )
     (folder / SAMPLES).write_text(Samples(pairs=raced.pairs).model_dump_json())
     print(f"{len(raced.pairs)} pairs in {raced.seconds:.1f} s, ended by: {raced.ended}")
     for seat, reason in track.failures.items():
@@ -42,7 +49,7 @@ def time_contenders(artifact: Artifact[Heat], folder: Path) -> HeatFacts:
     warnings = []
     if not track.together:
         warnings.append(
-            "the two do not fit in memory together, so whole processes alternated and the "
+            "they do not fit in memory together, so whole processes alternated and the "
             "interval is wider: free some memory, or raise `budget_s`"
         )
     if track.unsettled:
@@ -53,7 +60,9 @@ def time_contenders(artifact: Artifact[Heat], folder: Path) -> HeatFacts:
         seconds=raced.seconds,
         ended=raced.ended,
         schedule="turns" if track.together else "processes",
-        machine=machine.model_copy(update=use.shares()),
+        machine=machine,
+        joules=joules_by_seat(track.contenders, artifact.job.device),
+        card_ids=track.card_ids,
         seats=track.seats,
         failures=track.failures,
         warnings=warnings,
@@ -72,7 +81,7 @@ def race(track: Track, spec: Heat) -> Raced:
     began = track.clock()
     deadline = began + spec.budget_s
     pairs: list[Pair] = []
-    log_ratios: list[float] = []
+    log_ratios: dict[tuple[int, int], list[float]] = {}
     shortest_pair_s = 0.0
 
     def go_on(setup_s: float, rounds: int, sampled_s: float) -> bool:
@@ -86,14 +95,16 @@ def race(track: Track, spec: Heat) -> Raced:
     while not pairs or track.clock() + shortest_pair_s < deadline:
         if not (pair := track.pair(go_on)):
             return Raced([], track.clock() - began, "decided")
-        if len(pair) == 1:
-            # A rival that failed part of the way leaves no samples.
-            pairs = [{seat: stints[seat] for seat in pair} for stints in [*pairs, pair]]
+        # A rival that failed part of the way leaves no samples.
+        pairs = [{seat: stints[seat] for seat in pair} for stints in [*pairs, pair]]
+        print(f"pair {len(pairs)}, {track.clock() - began:.0f} s of at most {spec.budget_s:g}")
+        rivals = list(itertools.combinations(sorted(pair), 2))
+        for seats in rivals:
+            log_ratios.setdefault(seats, []).append(pair_log_ratio(between(pair, *seats)))
+        rule = (spec.threshold, spec.confidence, spec.comparisons)
+        is_over = all(may_stop(log_ratios[seats], *rule) for seats in rivals)
+        if not rivals:
             is_over = len(pairs) >= SOLO_PROCESSES
-        else:
-            pairs.append(pair)
-            log_ratios.append(pair_log_ratio(pair))
-            is_over = may_stop(log_ratios, spec.threshold, spec.confidence, spec.comparisons)
         if is_over:
             return Raced(pairs, track.clock() - began, "decided")
     return Raced(pairs, track.clock() - began, "budget")

@@ -46,12 +46,19 @@ def _cpu_info() -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in fields}
 
 
+def cpu_name() -> str:
+    return _cpu_info().get("model name", platform.machine())
+
+
+def cpu_features() -> list[str]:
+    flags = " ".join(_cpu_info().get(key, "") for key in FEATURE_KEYS).split()
+    return sorted(flag for flag in flags if flag.startswith(KERNEL_FEATURES))
+
+
+@functools.cache
 def hardware_id() -> str:
-    """Equal for machines on which a runtime picks the same kernels."""
-    info = _cpu_info()
-    flags = " ".join(info.get(key, "") for key in FEATURE_KEYS).split()
-    features = sorted(flag for flag in flags if flag.startswith(KERNEL_FEATURES))
-    return digest([platform.machine(), [info.get(key) for key in CPU_KEYS], features])
+    """Equal for machines on which a runtime picks the same CPU kernels."""
+    return digest([platform.machine(), [_cpu_info().get(key) for key in CPU_KEYS], cpu_features()])
 
 
 def allowed_cpus() -> list[int]:
@@ -63,7 +70,7 @@ def allowed_cpus() -> list[int]:
 def describe_machine() -> Machine:
     cpus = allowed_cpus()
     return Machine(
-        cpu=_cpu_info().get("model name", platform.machine()),
+        cpu=cpu_name(),
         hardware=hardware_id(),
         system=f"{platform.system()} {platform.release()}",
         affinity=cpus,

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,11 +27,17 @@ INHERITED_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
+    "XPU_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
 )
 
 
 class WorkerError(PacelineError):
     """A worker refused, crashed or hung."""
+
+
+class DeviceAbsent(WorkerError):
+    """The machine, or the branch's build of the runtime, lacks the device."""
 
 
 def worker_variables() -> dict[str, str]:
@@ -49,7 +56,9 @@ def describe_exit(returncode: int) -> str:
 class Worker(Calls):
     """Each call blocks, so the host uses no CPU while the worker runs."""
 
-    def __init__(self, python: str, timeout_s: float) -> None:
+    def __init__(
+        self, python: str, timeout_s: float, variables: Mapping[str, str] | None = None
+    ) -> None:
         self.timeout_s = timeout_s
         self._replies, reply_fd = os.pipe()
         try:
@@ -58,7 +67,7 @@ class Worker(Calls):
                 stdin=subprocess.PIPE,
                 bufsize=0,
                 pass_fds=[reply_fd],
-                env=worker_variables(),
+                env=worker_variables() | dict(variables or {}),
                 process_group=0,
             )
         except OSError as error:
@@ -94,12 +103,20 @@ class Worker(Calls):
         return self._call("compile", device, graph, folder)
 
     def load(
-        self, device: DeviceSettings, model: str, inputs: str, trace_folder: str | None
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: str,
+        trace_folder: str | None,
+        phase: str = "",
     ) -> Identity:
-        return self._call("load", device, model, inputs, trace_folder)
+        return self._call("load", device, model, inputs, trace_folder, phase)
 
     def save_outputs(self, path: str) -> None:
         self._call("save_outputs", path)
+
+    def save_losses(self, texts: str, path: str) -> None:
+        self._call("save_losses", texts, path)
 
     def run(self, count: int) -> list[int]:
         return self._call("run", count)
@@ -109,6 +126,9 @@ class Worker(Calls):
 
     def peak_memory(self) -> int:
         return self._call("peak_memory")
+
+    def device_memory(self) -> int | None:
+        return self._call("device_memory")
 
     def _signal(self, number: int) -> None:
         # The group, because a branch's `python` may be a script that starts the real one.
@@ -129,5 +149,5 @@ class Worker(Calls):
             line += chunk
         reply = json.loads(line)
         if "error" in reply:
-            raise WorkerError(reply["error"])
+            raise (DeviceAbsent if reply.get("absent") else WorkerError)(reply["error"])
         return reply["result"]

@@ -1,6 +1,6 @@
 """The profile stage: the heat's contenders again, taking turns with the profiler on."""
 
-import json
+import statistics
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -11,7 +11,10 @@ from paceline.measure.turns import Track
 from paceline.plan.jobs import Run
 from paceline.records import MeetingFacts, Node, Profile, Stint
 from paceline.store import Artifact, profile_file, trace_file
-from paceline.traces.onnxruntime import Inference, inferences
+from paceline.traces.attribution import DEVICE_KINDS, busy_us, inferences
+from paceline.traces.events import Event
+from paceline.traces.loading import load_trace
+from paceline.traces.timeline import timeline
 
 PAIRS = 3
 MOST_ROUNDS = 20
@@ -19,69 +22,87 @@ SAMPLING_S = 1.0
 WARMUP_LIMIT_S = 0.01
 INFERENCES_IN_TRACE = 5
 
-# The kept inferences of one turn, each with the nanoseconds that the whole call took.
-Turn = list[tuple[Inference, int]]
+# The kept calls of one turn: each one's events, and the nanoseconds that it took in all.
+Turn = list[tuple[list[Event], int]]
+NodeKey = tuple[str, str, str]
 
 
 def profile_contenders(artifact: Artifact[Run], folder: Path) -> MeetingFacts:
     contenders = contenders_of(artifact)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         track = Track(contenders, fit_together(contenders), WARMUP_LIMIT_S, trace_folder=scratch)
-        captured = capture(track)
+        # Only a baseline against its branch is blamed, and needs the scatter between processes.
+        is_comparison = len(contenders) == 2 and contenders[0].device == contenders[1].device
+        captured = capture(track, PAIRS if is_comparison else 1)
     for seat, pairs in captured.items():
         (folder / profile_file(seat)).write_text(summarize(pairs).model_dump_json())
-        shown = [inference for turn in pairs[0] for inference, _ in turn][-INFERENCES_IN_TRACE:]
-        events = [event for inference in shown for event in inference.events]
-        (folder / trace_file(seat)).write_text(json.dumps({"traceEvents": events}))
+        shown = [events for turn in pairs[0] for events, _ in turn][-INFERENCES_IN_TRACE:]
+        (folder / trace_file(seat)).write_text(timeline([e for events in shown for e in events]))
     return MeetingFacts(seats=track.seats, failures=track.failures)
 
 
-def capture(track: Track) -> dict[int, list[list[Turn]]]:
+def capture(track: Track, pairs: int) -> dict[int, list[list[Turn]]]:
     """By seat, pair and round."""
     captured: dict[int, list[list[Turn]]] = {seat: [] for seat in track.seats}
-    for _ in range(PAIRS):
-        pair = track.pair(lambda _, rounds, seconds: rounds < MOST_ROUNDS and seconds < SAMPLING_S)
+    # A decode begins with one prefill.
+    preludes = {contender.seat: int(contender.phase == "decode") for contender in track.contenders}
+    sampling_s = SAMPLING_S * max(1, len(captured) / 2)
+    for _ in range(pairs):
+        pair = track.pair(lambda _, rounds, seconds: rounds < MOST_ROUNDS and seconds < sampling_s)
         for seat, stint in pair.items():
-            events = json.loads(Path(track.traces[seat]).read_bytes())
-            captured[seat].append(kept_turns(inferences(events), stint))
+            traced = inferences(load_trace(Path(track.traces[seat])))
+            captured[seat].append(kept_turns(traced, stint, preludes[seat]))
     return {seat: captured[seat] for seat in track.seats}
 
 
-def kept_turns(traced: list[Inference], stint: Stint) -> list[Turn]:
+def kept_turns(traced: list[list[Event]], stint: Stint, prelude: int = 0) -> list[Turn]:
     """The trace holds every run in order, so warm-up and lead-in are dropped by position."""
-    ran = len(stint.warmup) + sum(map(len, stint.turns))
+    dropped = prelude + len(stint.warmup)
+    ran = dropped + sum(map(len, stint.turns))
     # A branch's wrapper may run the graph several times in one call.
     each, stray = divmod(len(traced), ran)
-    if stray:
-        raise PacelineError(f"the trace holds {len(traced)} inferences for {ran} calls")
-    calls = [
-        sum(traced[start : start + each], Inference(0)) for start in range(0, len(traced), each)
-    ]
-    rest = iter(calls[len(stint.warmup) :])
-    return [[(next(rest), ns) for ns in turn][stint.lead_in :] for turn in stint.turns]
+    if stray or not each:
+        raise PacelineError(f"the trace is cut off: {len(traced)} inferences for {ran} calls")
+    calls = (
+        [event for events in traced[call * each : (call + 1) * each] for event in events]
+        for call in range(dropped, ran)
+    )
+    return [[(next(calls), ns) for ns in turn][stint.lead_in :] for turn in stint.turns]
 
 
 def summarize(pairs: list[list[Turn]]) -> Profile:
-    calls: Counter[tuple[str, str, str]] = Counter()
+    calls: Counter[NodeKey] = Counter()
 
-    def node_times(turn: Turn) -> dict[tuple[str, str, str], float]:
-        times: dict[tuple[str, str, str], float] = {}
-        for inference, _ in turn:
-            for node, self_us in inference.self_times():
-                times[node] = times.get(node, 0.0) + self_us / len(turn)
-                calls[node] += 1
+    def node_times(turn: Turn) -> dict[NodeKey, float]:
+        times: dict[NodeKey, float] = {}
+        for event in (event for events, _ in turn for event in events if event.kind == "operator"):
+            node = (event.name, event.operator, event.provider)
+            # The host and the device work side by side, and the slower one sets the pace.
+            times[node] = times.get(node, 0.0) + max(event.self_us, event.device_us) / len(turn)
+            calls[node] += 1
         return times
 
     def outside_us(turn: Turn) -> float:
-        return sum(ns / 1000 - inference.duration_us for inference, ns in turn) / len(turn)
+        return statistics.fmean(ns / 1000 - _total(events, "call") for events, ns in turn)
 
     times = [[node_times(turn) for turn in pair] for pair in pairs]
-    runs = sum(len(turn) for pair in pairs for turn in pair)
-    return Profile(
+    runs = [events for pair in pairs for turn in pair for events, _ in turn]
+    profile = Profile(
         nodes=[
-            Node(name=name, operator=operator, provider=provider, calls=count / runs)
+            Node(name=name, operator=operator, provider=provider, calls=count / len(runs))
             for (name, operator, provider), count in calls.items()
         ],
         self_us=[[[round(t.get(node, 0.0), 2) for node in calls] for t in pair] for pair in times],
         outside_us=[[outside_us(turn) for turn in pair] for pair in pairs],
     )
+    if any(event.kind == "kernel" for events in runs for event in events):
+        busy = [busy_us([e for e in events if e.kind in DEVICE_KINDS]) for events in runs]
+        idle = [_total(events, "call") - us for events, us in zip(runs, busy, strict=True)]
+        profile.device_busy_us = statistics.median(busy)
+        profile.device_idle_us = max(0.0, statistics.median(idle))
+        profile.copy_us = statistics.median(_total(events, "copy") for events in runs)
+    return profile
+
+
+def _total(events: list[Event], kind: str) -> float:
+    return sum(event.duration for event in events if event.kind == kind)

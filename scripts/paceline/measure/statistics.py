@@ -52,6 +52,11 @@ def trimmed_mean(values: np.ndarray, share: float = ROUND_TRIM) -> np.ndarray:
     return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
 
 
+def between(pair: Pair, baseline: int, branch: int) -> Pair:
+    """Two of a heat's contenders, seated as the functions below expect."""
+    return {0: pair[baseline], 1: pair[branch]}
+
+
 def round_log_ratios(pair: Pair) -> np.ndarray:
     """Each turn's median against its rival's or, where the lead-in is usable, run against run."""
     baseline, branch = (np.array(pair[seat].turns, dtype=float) for seat in (0, 1))

@@ -1,6 +1,7 @@
 """Run fresh processes of the contenders, taking turns."""
 
 import random
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ SAME_TURNS_WITHIN = 8
 # A turn has hung once it takes this long, and this many times as long as it should.
 HUNG_AFTER_S = 20
 HUNG_AFTER_FACTOR = 100
+OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
 
 # Given the seconds spent starting, the rounds done and the seconds spent on them: go on?
 GoOn = Callable[[float, int, float], bool]
@@ -54,6 +56,7 @@ class Track:
     # Where traces go, if the profiler is on; and the latest pair's, by seat.
     trace_folder: str | None = None
     traces: dict[int, str] = field(default_factory=dict)
+    card_ids: dict[int, str] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
     unsettled: set[int] = field(default_factory=set)
     _warmup_runs: dict[int, int] = field(default_factory=dict)
@@ -69,13 +72,17 @@ class Track:
             try:
                 return self._pair(go_on)
             except ContenderError as error:
+                # On a card, which has no swap, it may be the rival's memory that it lacks.
+                if self.together and len(self.contenders) > 1 and OUT_OF_MEMORY.search(str(error)):
+                    self.together = False
+                    continue
                 self.failures[error.seat] = str(error)
                 self.contenders = [c for c in self.contenders if c.seat != error.seat]
         return {}
 
     def _pair(self, go_on: GoOn) -> dict[int, Stint]:
         order = self.rng.sample(self.contenders, len(self.contenders))
-        cpus = choose_cpus(order[0].device["threads"], self.rng)
+        cpus = choose_cpus(max(contender.device["threads"] for contender in order), self.rng)
         if self.together:
             return self._stints(order, cpus, go_on)
         # The first stands for all of them when it asks, and the rest do as many rounds.
@@ -100,6 +107,7 @@ class Track:
             list(pool.map(self._load, riders))
             for rider in riders:
                 self._warm_up(rider, cpus)
+            self._line_up(riders)
             counts = {rider.contender.seat: self._size_turns(rider) for rider in riders}
             ready, rounds = self.clock(), 0
             while not rounds or go_on(ready - began, rounds, self.clock() - ready):
@@ -113,9 +121,8 @@ class Track:
     def _load(self, rider: _Rider) -> None:
         contender = rider.contender
         with contender.at_fault():
-            rider.worker.load(
-                contender.device, contender.model, contender.inputs, self.trace_folder
-            )
+            if card := contender.load(rider.worker, self.trace_folder)["card"]:
+                self.card_ids[contender.seat] = card["id"]
             rider.worker.pause()
 
     def _warm_up(self, rider: _Rider, cpus: list[int]) -> None:
@@ -138,6 +145,15 @@ class Track:
         run_ns = self._run_ns[seat] = warmup.settled_time(samples)
         least = min(len(samples), int(LATER_WARMUP_NS / run_ns) + 1)
         self._warmup_runs[seat] = max(warmup.warmup_length(samples), least)
+
+    def _line_up(self, riders: list[_Rider]) -> None:
+        """Decoders meet each step's shapes once, and then start at the same step, drawn afresh."""
+        if (period := riders[0].contender.period) > 1:
+            step = self.rng.randrange(period)
+            for rider in riders:
+                ahead = max(0, period - len(rider.stint.warmup))
+                ahead += (step - len(rider.stint.warmup) - ahead) % period
+                rider.stint.warmup += rider.run(ahead)
 
     def _size_turns(self, rider: _Rider) -> int:
         own_ns = self._run_ns[rider.contender.seat]

@@ -1,5 +1,6 @@
 """The download stage: a model's pinned files, in one folder."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -18,6 +19,8 @@ def download(artifact: Artifact[Source], folder: Path) -> Facts:
     source, target = artifact.spec, folder / FILES
     target.mkdir()
     if source.kind == "hub":
+        # The Hub's client shows progress only on a terminal, unless this is set.
+        os.environ |= {"TQDM_POSITION": "-1", "TQDM_MININTERVAL": "5"}
         for name in source.files:
             (target / name).symlink_to(_fetch(source, name))
     else:

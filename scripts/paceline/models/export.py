@@ -1,4 +1,4 @@
-"""The export stage: one checked ONNX file, with its weights beside it."""
+"""The export stage: one checked ONNX file with its weights beside it, or a torch program."""
 
 import sys
 import tempfile
@@ -12,10 +12,11 @@ from paceline.errors import PacelineError
 from paceline.models import graphs
 from paceline.models.download import FILES, GRAPH
 from paceline.plan.digests import PACKAGE
-from paceline.plan.jobs import Export
-from paceline.records import ExportFacts, Record
+from paceline.plan.jobs import Export, Source
+from paceline.records import ExportFacts, Record, TensorInfo
 from paceline.store import MODEL, Artifact
 
+PROGRAM = "model.pt2"
 # Appended, so that the exporter's own packages come before the host's.
 RUN_EXPORTER = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
@@ -26,7 +27,7 @@ RUN_EXPORTER = (
 class ExportRequest(Record):
     spec: Export
     folder: Path
-    trust_remote_code: bool
+    source: Source
     graph: Path
     reply: Path
 
@@ -34,11 +35,29 @@ class ExportRequest(Record):
 class Exported(Record):
     encoder: tuple[int, int] | None = None
     versions: dict[str, str] = {}
+    inputs: list[str] = []
     warnings: list[str] = []
     error: str = ""
 
 
 def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
+    write = _export_program if artifact.spec.exporter == "torch" else _export_graph
+    return write(artifact, folder)
+
+
+def _export_program(artifact: Artifact[Export], folder: Path) -> ExportFacts:
+    exported = _run_exporter(artifact, folder / PROGRAM)
+    return ExportFacts(
+        file=PROGRAM,
+        precision=artifact.spec.precision,
+        operators={},
+        inputs=[TensorInfo(name=name, dtype="", dims=None) for name in exported.inputs],
+        recipe=_recipe(artifact.spec, exported),
+        warnings=exported.warnings,
+    )
+
+
+def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
     spec, download = artifact.spec, artifact.need("download")
     is_ready = download.spec.kind == "graph"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -53,15 +72,15 @@ def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
     model.ir_version = graphs.lowest_lossless_ir(model)
     onnx.save(model, folder / MODEL, save_as_external_data=True, location=f"{MODEL}.data")
     model = graphs.read_graph(folder / MODEL)
-    recipe = {"exporter": spec.exporter, "attention": spec.attention, **exported.versions}
     facts = ExportFacts(
+        file=MODEL,
         opset=graphs.opset_of(model),
         ir_version=model.ir_version,
         precision=graphs.precision_of(model),
         operators=graphs.operator_counts(model),
         inputs=graphs.input_infos(model),
         encoder=exported.encoder,
-        recipe={key: value for key, value in recipe.items() if value},
+        recipe=_recipe(spec, exported),
         warnings=exported.warnings,
     )
     if is_ready and _looks_like_encoder(facts):
@@ -77,12 +96,23 @@ def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
     return facts
 
 
+def _recipe(spec: Export, exported: Exported) -> dict[str, str]:
+    recipe = {
+        "task": spec.task,
+        "exporter": spec.exporter,
+        "attention": spec.attention,
+        "dynamic axes": ", ".join(spec.dynamic_axes),
+        **exported.versions,
+    }
+    return {key: value for key, value in recipe.items() if value}
+
+
 def _run_exporter(artifact: Artifact[Export], graph: Path) -> Exported:
     download = artifact.need("download")
     request = ExportRequest(
         spec=artifact.spec,
         folder=download.folder / FILES,
-        trust_remote_code=download.spec.trust_remote_code,
+        source=download.spec,
         graph=graph,
         reply=graph.with_name("reply.json"),
     )

@@ -1,5 +1,6 @@
 """Seeded inputs for a ready graph, from its own signature."""
 
+import math
 import zlib
 from collections.abc import Mapping
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from paceline.errors import PacelineError
 from paceline.models.padding import padded_mask
+from paceline.plan.shapes import size_problem
 from paceline.records import TensorInfo
 
 AXIS_OF = {"batch": 0, "sequence": 1}
@@ -34,6 +36,8 @@ def concrete_shapes(inputs: list[TensorInfo], shape: Mapping[str, int]) -> dict[
                 )
             used.add(key)
             sizes.append(shape[key])
+        if problem := size_problem(f"input `{tensor.name}`", math.prod(sizes)):
+            raise PacelineError(problem)
     if unused := sorted(shape.keys() - used):
         signature = ", ".join(f"{tensor.name} {tensor.dims}" for tensor in inputs)
         raise PacelineError(

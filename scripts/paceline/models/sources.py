@@ -1,22 +1,26 @@
 """Find which files a model needs, and pin them."""
 
+import json
 import os
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from paceline.errors import PacelineError
 from paceline.fingerprints import Fingerprints
 from paceline.plan.config import Model
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Source
+from paceline.plan.tasks import estimate_weights_bytes, infer_task
 from paceline.records import Record
 
 HUB_TIMEOUT_S = 30
 TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "merges.txt", "*.model", "*.codes")
+PREPROCESSOR = "preprocessor_config.json"
 SUPPORT_FILES = (
     "config.json",
+    PREPROCESSOR,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -34,6 +38,8 @@ WEIGHT_FILES = (
 class HubPin(Record):
     commit: str
     files: dict[str, int]  # with their sizes
+    task: str
+    weights_bytes: int
 
 
 def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
@@ -43,15 +49,20 @@ def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
 def needed_files(model: Model, names: list[str]) -> list[str]:
     if "config.json" not in names:
         raise PacelineError(f"{model.id} has no config.json, so it is not a transformers model")
+    weights: tuple[str, ...] | None
     weights = next((patterns for patterns in WEIGHT_FILES if patterns[0] in names), None)
+    if model.weights == "random":
+        weights = ()
     if weights is None:
-        raise PacelineError(f"{model.id} has no weights: no model.safetensors or pytorch_model.bin")
+        raise PacelineError(
+            f"{model.id} has no model.safetensors or pytorch_model.bin; try `weights: random`"
+        )
     code = ["*.py"] if model.trust_remote_code else []
     return matching(names, [*SUPPORT_FILES, *weights, *code])
 
 
 def pin_hub_model(model: Model) -> HubPin:
-    from huggingface_hub import HfApi, constants, snapshot_download
+    from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
 
     try:
         if constants.HF_HUB_OFFLINE:
@@ -64,17 +75,22 @@ def pin_hub_model(model: Model) -> HubPin:
                 model.id, revision=model.revision, files_metadata=True, timeout=HUB_TIMEOUT_S
             )
             commit, sizes = str(info.sha), {f.rfilename: f.size or 0 for f in info.siblings or []}
+        files = {name: sizes[name] for name in needed_files(model, list(sizes))}
+        config = _read_config(Path(hf_hub_download(model.id, "config.json", revision=commit)))
+    except PacelineError:
+        raise
     except Exception as error:  # The Hub's client has no one base class for its errors.
         raise PacelineError(
             f"{model.id} is not a local folder, and the Hub did not give it: "
             + " ".join(str(error).split())[:300]
         ) from None
-    return HubPin(commit=commit, files={n: sizes[n] for n in needed_files(model, list(sizes))})
+    size = max(sum(files.values()), estimate_weights_bytes(config))
+    return HubPin(commit=commit, files=files, task=infer_task(config), weights_bytes=size)
 
 
 def hub_source(model: Model, pin: HubPin) -> Source:
-    size = sum(pin.files.values())
-    return Source("hub", pin.commit, tuple(pin.files), model.id, size, model.trust_remote_code)
+    files, size = tuple(pin.files), pin.weights_bytes
+    return Source("hub", pin.commit, files, model.id, size, *_choices(model), pin.task)
 
 
 def local_source(model: Model, fingerprints: Fingerprints) -> Source:
@@ -88,17 +104,31 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
         else:
             folder, files = path, needed_files(model, os.listdir(path))
         contents = fingerprints.of_files(folder / name for name in files)
+        config = {} if model.is_graph else _read_config(folder / "config.json")
     except OSError as error:
         raise PacelineError(f"cannot read {error.filename}: {error.strerror}") from None
     kind: Literal["graph", "folder"] = "graph" if model.is_graph else "folder"
-    size = sum((folder / name).stat().st_size for name in files)
+    size = max(sum((folder / n).stat().st_size for n in files), estimate_weights_bytes(config))
     version = local_version(kind, files, contents)
-    return Source(kind, version, tuple(files), str(folder), size, model.trust_remote_code)
+    return Source(
+        kind, version, tuple(files), str(folder), size, *_choices(model), infer_task(config)
+    )
 
 
 def local_version(kind: str, files: Iterable[str], contents: list[str]) -> str:
     # A graph's own name means nothing, and it holds the names of its weight files.
     return digest(contents if kind == "graph" else [list(files), contents])
+
+
+def _choices(model: Model) -> tuple[bool, bool]:
+    return model.trust_remote_code, model.weights == "random"
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise PacelineError(f"{path} is not a model's config: {error}") from None
 
 
 def _weight_files(path: Path) -> list[str]:

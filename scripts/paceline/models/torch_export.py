@@ -1,6 +1,7 @@
 """Export a transformers model with torch. It runs as a program, in the exporter's environment."""
 
 import importlib.metadata
+import json
 import sys
 from typing import Any
 
@@ -9,42 +10,99 @@ import torch
 from paceline.errors import PacelineError
 from paceline.models.export import Exported, ExportRequest
 from paceline.models.tasks import load_task
+from paceline.models.tasks.base import Axes, Flat, Task
+from paceline.plan.jobs import Export
+from paceline.plan.tasks import ALL_AXES
+from paceline.worker.protocol import SIGNATURE
+from paceline.worker.runtimes.torch import DTYPES
 
 RECORDED = ("torch", "transformers", "onnxscript")
-# A size of 1, or a mask with no padding, would be baked into the graph.
-TRACE_SHAPE = {"batch": 3, "sequence": 8}
 
 
 def export(request: ExportRequest) -> Exported:
     spec = request.spec
-    task = load_task(request.folder, spec.inputs, str(spec.attention), request.trust_remote_code)
-    inputs = task.inputs(TRACE_SHAPE)
-    outputs = task.run(inputs)
-    axes = {0: "batch", 1: "sequence"}
-    options: dict[str, Any]
-    if spec.exporter == "dynamo":
-        options = {"dynamo": True, "dynamic_shapes": (tuple(axes for _ in inputs),)}
-    else:
-        output_axes = {n: axes if value.ndim > 2 else {0: "batch"} for n, value in outputs.items()}
-        options = {"dynamo": False, "dynamic_axes": dict.fromkeys(inputs, axes) | output_axes}
+    task = load_task(str(spec.task), request.folder, request.source, spec.inputs, spec.attention)
+    traced = {a: size for a, size in task.trace_sizes().items() if a in spec.dynamic_axes}
+    shape = traced | spec.fixed_sizes
+    example = task.example(shape)
+    outputs = task.run(example)
+    tensors = tuple(map(torch.from_numpy, example.values()))
+    # Sizes that no shape names, such as a cache's length, are always dynamic.
+    axes = {
+        name: {
+            i: a
+            for i, a in task.axes()[name].items()
+            if a in spec.dynamic_axes or a not in ALL_AXES
+        }
+        for name in task.names
+    }
+    automatic = (tuple(dict.fromkeys(axes[name], torch.export.Dim.AUTO) for name in task.names),)
+    module = Flat(task).eval()
     with torch.no_grad():
-        torch.onnx.export(
-            task.module,
-            tuple(map(torch.from_numpy, inputs.values())),
-            str(request.graph),
-            input_names=list(inputs),
-            output_names=list(outputs),
-            opset_version=spec.opset,
-            **options,
-        )
-    heads, hidden_size = (
-        getattr(task.config, k, 0) for k in ("num_attention_heads", "hidden_size")
-    )
+        if spec.exporter == "torch":
+            _save_program(module, tensors, automatic, list(outputs), request)
+        else:
+            options: dict[str, Any] = {"dynamo": True, "dynamic_shapes": automatic}
+            if spec.exporter == "torchscript":
+                options = {
+                    "dynamo": False,
+                    "dynamic_axes": axes | _output_axes(task, spec, outputs),
+                }
+            torch.onnx.export(
+                module,
+                tensors,
+                str(request.graph),
+                input_names=task.names,
+                output_names=list(outputs),
+                opset_version=spec.opset,
+                **options,
+            )
     return Exported(
-        encoder=(heads, hidden_size) if heads else None,
+        encoder=task.fusion_hints(),
         versions={f"{name} (export)": importlib.metadata.version(name) for name in RECORDED},
+        inputs=task.names,
         warnings=task.warnings,
     )
+
+
+def _output_axes(task: Task, spec: Export, outputs: dict[str, torch.Tensor]) -> Axes:
+    """Those that move when the inputs' sizes do."""
+    if {"height", "width"} & set(spec.dynamic_axes):
+        return {n: {i: f"{n}_{i}" for i in range(value.ndim)} for n, value in outputs.items()}
+    sizes = task.trace_sizes().items()
+    larger = {a: size + 1 + size // 4 for a, size in sizes if a in spec.dynamic_axes}
+    others = task.run(task.example(larger | spec.fixed_sizes))
+    return {
+        name: {
+            axis: f"{name}_{axis}" if axis else "batch"
+            for axis, size in enumerate(value.shape)
+            if size != others[name].shape[axis]
+        }
+        for name, value in outputs.items()
+    }
+
+
+def _save_program(
+    module: Flat,
+    tensors: tuple[torch.Tensor, ...],
+    dynamic_shapes: object,
+    outputs: list[str],
+    request: ExportRequest,
+) -> None:
+    """In its precision already, because a program has its tensors' types written into it."""
+    precision = request.spec.precision
+    if dtype := DTYPES.get(precision):
+        for parameter in module.parameters():
+            parameter.data = parameter.data.to(dtype)
+        # Batch norm's statistics follow the weights; rotary frequencies must stay exact.
+        for name, buffer in module.named_buffers():
+            if buffer.is_floating_point() and "freq" not in name:
+                buffer.data = buffer.data.to(dtype)
+        tensors = tuple(t.to(dtype) if t.is_floating_point() else t for t in tensors)
+    program = torch.export.export(module, tensors, dynamic_shapes=dynamic_shapes)
+    torch.export.save(program, request.graph)
+    signature = {"inputs": module.task.names, "outputs": outputs, "precision": precision}
+    request.graph.with_name(SIGNATURE).write_text(json.dumps(signature))
 
 
 def main() -> None:
@@ -57,7 +115,3 @@ def main() -> None:
         if not plain:
             sys.excepthook(type(error), error, error.__traceback__)
     request.reply.write_text(exported.model_dump_json(), encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()

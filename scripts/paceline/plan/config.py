@@ -3,77 +3,73 @@
 import os
 from collections.abc import Container
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
-from paceline.worker.protocol import DeviceSettings
+from paceline.plan.devices import Device
+from paceline.plan.sections import Commands, Count, Fraction, Positive, Section, Text
+from paceline.plan.shapes import expand_grids
+from paceline.plan.tasks import TaskName
 
-Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
-Count = Annotated[int, Field(strict=True, gt=0)]
-# Not strict: YAML reads 1e-4 as text.
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Fraction = Annotated[float, Field(gt=0, lt=1)]
 Shape = Annotated[dict[Text, Count], Field(min_length=1)]
-
-DEFAULT_OPSET = 18
-DEFAULT_SHAPE = {"batch": 1, "sequence": 128}
-TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 2e-2, "int8": 5e-2}
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty_keys(cls, data: Any) -> Any:
-        """A key whose lines are all commented out means its default."""
-        if not isinstance(data, dict):
-            return data
-        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+Grid = dict[str, int | list[int]]
+Shapes = Annotated[
+    list[Shape],
+    Field(min_length=1),
+    BeforeValidator(expand_grids, json_schema_input_type=Grid | list[Grid]),
+]
+LossMode = Literal[
+    "token-mean",
+    "sequence-mean-token-mean",
+    "seq-mean-token-sum",
+    "sequence-mean-token-scale",
+    "sequence-mean-token-sum-norm",
+]
+ID_HELP = "A catalog name, a Hub id, a Hugging Face folder or an .onnx file."
 
 
 class ModelOverride(Section):
-    id: Text | None = Field(None, description="A Hub id, a Hugging Face folder or an .onnx file.")
+    id: Text | None = Field(None, description=ID_HELP)
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     opset: Annotated[int, Field(strict=True, ge=7)] | None = Field(
         None, description="The opset to export at; a ready graph must already have it."
     )
-    task: Literal["feature-extraction"] | None = Field(None, description="What the model computes.")
+    task: TaskName | None = Field(None, description="Default: from the model's config.")
     inputs: Annotated[list[Text], Field(min_length=1)] | None = Field(
         None, description="The names of the inputs to export."
     )
-    shapes: Annotated[list[Shape], Field(min_length=1)] | None = Field(
-        None, description="The sizes to run at."
+    input_file: Text | None = Field(None, description="Your own inputs: an .npz or a text file.")
+    shapes: Shapes | None = Field(None, description="The sizes to run at; lists make a grid.")
+    dynamic_axes: list[Text] | None = Field(
+        None, description="The sizes that one export serves all of; the rest are fixed in it."
+    )
+    weights: Literal["pretrained", "random"] = Field(
+        "pretrained", description="`random` needs only the model's config."
     )
     exporter: Literal["torchscript", "dynamo"] | None = Field(
         None, description="Default: torchscript up to opset 20, dynamo past it."
     )
-    attention: Literal["eager", "sdpa"] = Field(
-        "eager", description="The attention code that is exported."
+    attention: Literal["eager", "sdpa"] | None = Field(
+        None, description="The attention code. Default: eager for ONNX, the model's own for torch."
     )
     trust_remote_code: StrictBool = Field(False, description="Run the model repository's code.")
 
 
 class Model(ModelOverride):
-    id: Text = Field(description="A Hub id, a Hugging Face folder or an .onnx file.")
+    id: Text = Field(description=f"{ID_HELP} Or `suite:NAME`.")
     name: Text = Field("", description="Default: the last part of `id`, without .onnx.")
     family: Text | None = Field(None, description="Models that overrides should treat alike.")
 
     @model_validator(mode="after")
     def _name_after_id(self) -> "Model":
         if not self.name:
-            object.__setattr__(self, "name", short_name(self.id))
+            self.__dict__["name"] = short_name(self.id)
         return self
 
     @property
     def is_graph(self) -> bool:
         return self.id.lower().endswith(".onnx")
-
-    def shape_list(self) -> list[dict[str, int]]:
-        if self.is_graph:
-            return self.shapes or [{}]
-        return [DEFAULT_SHAPE | shape for shape in self.shapes or [{}]]
 
 
 class Git(Section):
@@ -94,6 +90,7 @@ class Branch(Section):
     devices: Annotated[list[Text], Field(min_length=1)] | None = Field(
         None, description="The devices that it runs on. Default: all."
     )
+    setup: Commands = Field([], description="Shell commands that set variables for its jobs.")
 
     def overrides_of(self, model: Model, model_names: Container[str]) -> list[ModelOverride]:
         """Its family's, then its own. A key that is both a name and a family means the name."""
@@ -106,33 +103,6 @@ class Branch(Section):
         return model
 
 
-class OnnxRuntimeOptions(Section):
-    fusion: StrictBool = Field(True, description="Run the transformer optimiser on encoders.")
-    optimization: Literal["none", "basic", "extended", "all"] = Field(
-        "all", description="The graph optimisation level of the compile."
-    )
-    session: dict[Text, str] = Field({}, description="Session config entries.")
-
-
-class Device(Section):
-    name: Text
-    runtime: Literal["onnxruntime"] = "onnxruntime"
-    target: Literal["cpu"] = "cpu"
-    precision: Literal["fp32"] = "fp32"
-    threads: Count = 1
-    options: OnnxRuntimeOptions = OnnxRuntimeOptions()
-    tolerance: Positive | None = Field(None, description="The largest rel_error that is `ok`.")
-
-    def settings(self) -> DeviceSettings:
-        return DeviceSettings(
-            runtime=self.runtime,
-            target=self.target,
-            precision=self.precision,
-            threads=self.threads,
-            options=self.options.model_dump(),
-        )
-
-
 class Timing(Section):
     threshold: Fraction = Field(0.02, description="The smallest change that matters.")
     budget_s: Positive = Field(60.0, description="The most seconds for a heat.")
@@ -141,6 +111,16 @@ class Timing(Section):
     )
     timeout_s: Positive = Field(120.0, description="The most seconds for a load or an inference.")
     compile_timeout_s: Positive = Field(1800.0, description="The most seconds for a compile.")
+
+
+class Quality(Section):
+    data: Text | None = Field(None, description="A JSONL or CSV file. Default: a bundled text.")
+    mode: LossMode = Field("token-mean", description="The loss that the gate looks at.")
+    tolerance: Positive = Field(0.01, description="The most that it may drift, as a fraction.")
+    norm: Positive | None = Field(None, description="For the two modes that divide by one.")
+    max_length: Annotated[int, Field(strict=True, ge=2)] = Field(
+        512, description="Texts are cut to this many tokens."
+    )
 
 
 class Config(Section):
@@ -152,6 +132,7 @@ class Config(Section):
     )
     devices: list[Device] = Field([Device(name="cpu")], min_length=1)
     timing: Timing = Timing()
+    quality: Quality = Field(Quality(), description="The loss of language models.")
     cache: Text | None = Field(
         None, description="A folder for artifacts. Default: $PACELINE_CACHE, else results/cache."
     )
@@ -167,9 +148,3 @@ class Config(Section):
 def short_name(model_id: str) -> str:
     name = PurePath(os.path.abspath(model_id)).name
     return name[: -len(".onnx")] if name.lower().endswith(".onnx") else name
-
-
-def shape_label(shape: dict[str, int]) -> str:
-    known = [f"{key[0]}{shape[key]}" for key in ("batch", "sequence") if key in shape]
-    others = [f"{key}={shape[key]}" for key in sorted(shape) if key not in ("batch", "sequence")]
-    return "_".join(known + others) or "fixed"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).parent.parent
-WORKER = ("worker/*.py", "worker/runtimes/*.py", "measure/process.py")
-TASKS = ("models/tasks.py", "models/padding.py", "models/sample_text.txt")
+WORKER = ("worker/**/*.py", "measure/process.py", "measure/stack.py")
+TASKS = ("models/tasks/*.py", "plan/tasks.py", "models/padding.py", "models/sample_text.txt")
 HEAT = (
     "measure/contender.py",
     "measure/turns.py",
@@ -22,14 +22,22 @@ HEAT = (
 STAGE_CODE = {
     "download": ("models/download.py",),
     "export": ("models/export.py", "models/torch_export.py", "models/graphs.py", *TASKS),
-    "inputs": ("models/inputs.py", "models/graph_inputs.py", *TASKS),
+    "inputs": ("models/inputs.py", "models/graph_inputs.py", "models/user_files.py", *TASKS),
+    "corpus": ("models/corpus.py", "models/texts.py", *TASKS),
     "build": ("branches/build.py",),
     "environment": ("branches/environment.py",),
     "compile": ("measure/compile.py", *WORKER),
     "reference": ("measure/verify.py", *WORKER),
     "verify": ("measure/verify.py", "measure/accuracy.py", *WORKER),
-    "time": ("measure/heat.py", *HEAT),
-    "profile": ("measure/profile.py", "traces/onnxruntime.py", *HEAT),
+    "quality": ("measure/quality.py", "measure/loss.py", *WORKER),
+    "time": ("measure/heat.py", "measure/energy.py", *HEAT),
+    "profile": (
+        "measure/profile.py",
+        "traces/readers.py",
+        "traces/attribution.py",
+        "traces/timeline.py",
+        *HEAT,
+    ),
     "report": ("report/*.py", "report/templates/*", "measure/*.py", "traces/*.py"),
 }
 

@@ -7,6 +7,7 @@ are or how long to wait, and do not change the product.
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
+from paceline.plan.devices import Device
 from paceline.worker.protocol import DeviceSettings
 
 Spec = TypeVar("Spec")
@@ -26,6 +27,14 @@ class Source:
     location: str = incidental("")
     size_bytes: int = incidental(0)
     trust_remote_code: bool = False
+    has_random_weights: bool = False
+    task: str = incidental("")  # as its config.json suggests
+
+
+@dataclass(frozen=True)
+class UserFile:
+    digest: str
+    path: str = incidental("")
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Build:
     wheel: str
     tools: tuple[str, ...]
     platform: str
+    setup: tuple[str, ...] = ()
     url: str = incidental("")
 
 
@@ -46,6 +56,7 @@ class Environment:
     local_digests: tuple[str, ...] = ()  # of local packages, or of an own interpreter's runtime
     borrowed: tuple[str, ...] = ()  # taken from the host, being too large to install twice
     is_own: bool = False
+    setup: tuple[str, ...] = ()
     python: str = incidental("")
     local_packages: tuple[str, ...] = incidental(())
     as_written: str = incidental("")  # the branch's requirements, with their credentials
@@ -57,9 +68,13 @@ class Export:
     opset: int | None
     task: str | None = None
     inputs: tuple[str, ...] | None = None
+    # `torchscript` and `dynamo` write ONNX; `torch` writes a program, in the given precision.
     exporter: str | None = None
     attention: str | None = None
     packages: tuple[str, ...] = ()
+    dynamic_axes: tuple[str, ...] = ()
+    fixed_sizes: dict[str, int] = field(default_factory=dict)
+    precision: str = "fp32"
 
 
 @dataclass(frozen=True)
@@ -68,14 +83,26 @@ class Inputs:
     task: str | None = None
     names: tuple[str, ...] | None = None
     packages: tuple[str, ...] = ()
+    file: UserFile | None = None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Texts to tokenise, and to find the PyTorch model's loss on."""
+
+    max_length: int
+    packages: tuple[str, ...]
+    file: UserFile | None = None
 
 
 @dataclass(frozen=True)
 class Run:
-    """Work for a worker: a compile, a reference run, a verification or a profile."""
+    """Work for a worker. The hardware shows only where it runs, and names the product's folder."""
 
     device: DeviceSettings
-    hardware: str
+    site: tuple[str | None, ...] = ()
+    setup: tuple[str, ...] = ()
+    phase: str = ""
     timeout_s: float = incidental(0.0)
 
 
@@ -100,5 +127,14 @@ class Job(Generic[Spec]):
     tolerates: frozenset[str] = frozenset()
     # Why it cannot be made, where that showed before any job ran.
     problem: str = ""
-    threads: int = 1
     weights_bytes: int = 0
+    # Where it must run, if its product depends on the hardware.
+    device: Device | None = None
+
+    @property
+    def threads(self) -> int:
+        return self.device.threads if self.device else 1
+
+    @property
+    def stem(self) -> str:
+        return self.name.removesuffix(f"-{self.digest}")

@@ -13,6 +13,9 @@ RUNTIME_BUILDS = {
     "onnxruntime": re.compile(
         r"onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"
     ),
+    "openvino": re.compile("openvino(-nightly)?"),
+    "torch": re.compile("torch"),
+    "paddle": re.compile(r"paddlepaddle(-\w+)?"),
 }
 
 
@@ -53,7 +56,7 @@ def requirements_for(purpose: str, requirements: list[str]) -> list[str]:
 
     def belongs(package: str) -> bool:
         if package in EXPORTER_PACKAGES:
-            return purpose == EXPORTER
+            return purpose in (EXPORTER, runtime_of(package))
         return purpose != EXPORTER and runtime_of(package) in (None, purpose)
 
     return sorted({entry for entry in requirements if belongs(package_name(entry))})

@@ -1,6 +1,7 @@
 """Turn a raw config into a Config, or into messages that name each key and its fix."""
 
 import difflib
+import math
 import os
 import shutil
 from collections import Counter
@@ -13,10 +14,15 @@ from pydantic_core import ErrorDetails
 
 from paceline.credentials import redact
 from paceline.errors import PacelineError
-from paceline.plan.config import Branch, Config, Model, shape_label
+from paceline.plan import catalog
+from paceline.plan.config import Branch, Config, Model
+from paceline.plan.devices import Device
 from paceline.plan.packages import local_path, requirement_problem
+from paceline.plan.shapes import MOST_CELLS, shape_label, size_problem
+from paceline.plan.tasks import ALL_AXES, TEXT_AXES
+from paceline.worker.settings import OPTIONS, PRECISIONS
 
-EXPORT_ONLY_KEYS = ("revision", "task", "inputs", "exporter", "attention", "trust_remote_code")
+READY_GRAPH_KEYS = ("id", "name", "family", "shapes", "opset", "input_file")
 
 
 class ConfigError(PacelineError):
@@ -30,9 +36,10 @@ def validate(raw: Mapping[str, Any]) -> Config:
         config = Config.model_validate(raw)
     except ValidationError as error:
         raise ConfigError(map(_explain, error.errors())) from None
-    if problems := list(_problems(config)):
+    expanded = catalog.expand(config)
+    if problems := list(_problems(config, expanded)):
         raise ConfigError(problems)
-    return config
+    return expanded
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
@@ -54,6 +61,10 @@ def _explain(error: ErrorDetails) -> str:
         case "literal_error":
             choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             fix = f"`{value}` is not supported; {suggest(value, choices)}"
+        case "value_error":
+            fix = str(error["ctx"]["error"])
+        case "list_type" if location[-1] == "inputs":
+            fix = "must be a list of names; for a file of your own inputs, use `input_file`"
         case "list_type":
             fix = "must be a list: put it in [brackets], or start each entry with `- `"
         case "model_type" | "dict_type":
@@ -82,22 +93,37 @@ def _keys_at(location: Sequence[str | int]) -> list[str]:
     return list(getattr(annotation, "model_fields", []))
 
 
-def _problems(config: Config) -> Iterator[str]:
+def _problems(written: Config, config: Config) -> Iterator[str]:
+    """`config` has the catalog's models filled in, and `written` the user's own numbering."""
+    cells = sum(
+        len(config.devices_of(branch)) * sum(len(m.shapes or [0]) for m in config.models_of(branch))
+        for branch in config.branches
+    )
+    if cells > MOST_CELLS:
+        yield f"it has {cells:,} cells, past the limit of {MOST_CELLS:,}; split it into several"
+        return
     for section in ("models", "branches", "devices"):
         for name in _repeated(entry.name for entry in getattr(config, section)):
             yield f"{section}: two entries are named `{name}`; give each a `name` of its own"
-    for index, model in enumerate(config.models):
-        yield from _model_problems(model, f"models[{index}]")
-        if model.is_graph:
-            for key in (key for key in EXPORT_ONLY_KEYS if key in model.model_fields_set):
-                yield f"models[{index}].{key}: does not apply to a ready .onnx file; remove it"
+    for index, entry in enumerate(written.models):
+        for model in catalog.members(entry):
+            yield from _model_problems(model, f"models[{index}]")
+        for key in entry.model_fields_set - set(READY_GRAPH_KEYS) if entry.is_graph else []:
+            yield f"models[{index}].{key}: does not apply to a ready .onnx file; remove it"
     for index, branch in enumerate(config.branches):
         yield from _branch_problems(config, branch, f"branches[{index}]")
+    for index, device in enumerate(config.devices):
+        yield from _device_problems(device, f"devices[{index}]")
+    if config.quality.data:
+        yield from _file_problems(config.quality.data, "quality.data", (".jsonl", ".csv"))
 
 
 def _model_problems(model: Model, key: str) -> Iterator[str]:
     path = Path(model.id).expanduser()
-    if model.is_graph and not path.is_file():
+    if model.id.startswith(catalog.SUITE):
+        suites = [catalog.SUITE + name for name in catalog.catalog()["suites"]]
+        yield f"{key}.id: there is no `{model.id}`; {suggest(model.id, suites)}"
+    elif model.is_graph and not path.is_file():
         yield f"{key}.id: {_missing(path)}"
     elif not model.is_graph and path.is_file():
         yield f"{key}.id: {path} is a file; give an .onnx file, a model's folder or a Hub id"
@@ -105,11 +131,56 @@ def _model_problems(model: Model, key: str) -> Iterator[str]:
         yield f"{key}.id: {_missing(path)}"
     if model.revision and path.is_dir():
         yield f"{key}.revision: {path} is a local folder, which has no revisions; remove it"
-    for label in _repeated(map(shape_label, model.shape_list())):
+    if model.input_file:
+        kinds = (".npz",) if model.is_graph else (".npz", ".txt")
+        yield from _file_problems(model.input_file, f"{key}.input_file", kinds)
+        if model.shapes and model.input_file.lower().endswith(".npz"):
+            yield f"{key}.shapes: the arrays of `input_file` have their own sizes; remove it"
+    yield from _shape_problems(model, key)
+
+
+def _shape_problems(model: Model, key: str) -> Iterator[str]:
+    shapes = model.shapes or []
+    defaults: dict[str, Any] = {} if model.is_graph else TEXT_AXES
+    for label in _repeated(shape_label(defaults | shape) for shape in shapes):
         yield f"{key}.shapes: {label} is listed twice"
-    for shape in [] if model.is_graph else model.shape_list():
-        for axis in shape.keys() - {"batch", "sequence"}:
-            yield f"{key}.shapes: unknown size `{axis}`; {suggest(axis, ['batch', 'sequence'])}"
+    for shape in shapes:
+        # A ready graph's axes may belong to different inputs, so its tensors are checked later.
+        elements = max(shape.values()) if model.is_graph else math.prod(shape.values())
+        if problem := size_problem(shape_label(shape), elements):
+            yield f"{key}.shapes: {problem}"
+    if not model.is_graph:
+        named = {
+            "shapes": [a for shape in shapes for a in shape],
+            "dynamic_axes": model.dynamic_axes,
+        }
+        for field, axes in named.items():
+            for axis in (axis for axis in axes or [] if axis not in ALL_AXES):
+                yield f"{key}.{field}: unknown size `{axis}`; {suggest(axis, ALL_AXES)}"
+
+
+def _device_problems(device: Device, key: str) -> Iterator[str]:
+    runtime, target = device.runtime, device.target
+    if (runtime, target) not in PRECISIONS:
+        targets = ", ".join(t for r, t in PRECISIONS if r == runtime)
+        yield f"{key}.target: {runtime} has no `{target}`; choose from: {targets}"
+    elif device.precision not in (precisions := PRECISIONS[runtime, target]):
+        yield (
+            f"{key}.precision: {runtime} has no `{device.precision}` on {target}; "
+            f"choose from: {', '.join(precisions)}"
+        )
+    for option in sorted(device.options.model_fields_set - OPTIONS[runtime].keys()):
+        yield f"{key}.options.{option}: {runtime}'s options are: {', '.join(OPTIONS[runtime])}"
+    if device.resources.exclusive == "gpu" and device.hardware == "cpu":
+        yield f"{key}.resources.exclusive: a CPU device needs its whole node; remove it"
+
+
+def _file_problems(name: str, key: str, suffixes: Sequence[str]) -> Iterator[str]:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        yield f"{key}: {_missing(path)}"
+    elif path.suffix.lower() not in suffixes:
+        yield f"{key}: {path} must end in {' or '.join(suffixes)}"
 
 
 def _branch_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:

@@ -1,123 +1,81 @@
 """One cell's row of the summary, from its jobs' records."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 
-from paceline.plan.config import TOLERANCES
-from paceline.plan.planner import Cell
+from paceline.plan.cells import Cell
 from paceline.records import (
     CompileFacts,
     ExportFacts,
     Facts,
-    Failure,
     HeatFacts,
     MeetingFacts,
     Profile,
-    Samples,
     VerifyFacts,
 )
+from paceline.report.records import CellRecords, latencies_ms
 from paceline.report.result import SummaryRow
-from paceline.store import MODEL, SAMPLES, Artifact, Store, profile_file, trace_file
+from paceline.store import MODEL, SAMPLES, trace_file
+from paceline.traces.blame import provider_shares
+from paceline.worker.settings import TOLERANCES
+
+# Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
+FLAGGED_FALLBACK_SHARE = 0.1
+# Verification has made sure that these were applied; a graph may have a coarser one built in.
+COARSENESS = ("fp32", "tf32", "fp16", "bf16", "int8")
 
 
-@dataclass
-class CellRecords:
-    cell: Cell
-    store: Store
-
-    @cached_property
-    def verified(self) -> Artifact[Any]:
-        return self.store.artifact(self.cell.verify)
-
-    @cached_property
-    def compiled(self) -> Artifact[Any]:
-        return self.verified.need("compile")
-
-    @cached_property
-    def exported(self) -> Artifact[Any]:
-        return self.compiled.need("export")
-
-    @cached_property
-    def heats(self) -> list[Artifact[Any]]:
-        return [self.store.artifact(meeting.time) for meeting in self.cell.meetings]
-
-    @cached_property
-    def heat(self) -> Artifact[Any] | None:
-        """The first of its heats that ran, unless it failed in any."""
-        ran = [heat for heat in self.heats if heat.ok]
-        return ran[0] if ran and not self.failure else None
-
-    @cached_property
-    def failure(self) -> Failure | None:
-        if self.verified.outcome.failure:
-            return self.verified.outcome.failure
-        ran = [heat for heat in self.heats if heat.ok]
-        for heat in ran:
-            facts = heat.facts(HeatFacts)
-            if self.cell.seat not in facts.seats:
-                return heat.failure(facts.failures.get(self.cell.seat, "did not finish"))
-        return None if ran else self.heats[0].outcome.failure
-
-    @cached_property
-    def samples(self) -> Samples:
-        assert self.heat
-        return Samples.model_validate_json((self.heat.folder / SAMPLES).read_bytes())
-
-    @cached_property
-    def profiled(self) -> Artifact[Any]:
-        return self.store.artifact(self.cell.meetings[0].profile)
-
-    def profile(self, seat: int) -> Profile | None:
-        if not self.profiled.ok or seat not in self.profiled.facts(MeetingFacts).seats:
-            return None
-        return Profile.model_validate_json((self.profiled.folder / profile_file(seat)).read_bytes())
-
-
-def latencies_ms(samples: Samples, seat: int) -> np.ndarray:
-    return np.concatenate([np.ravel(pair[seat].kept()) for pair in samples.pairs]) / 1e6
+def skipped_row(cell: Cell) -> SummaryRow:
+    return SummaryRow(**cell.labels, status="skipped", reason=cell.skipped, sizes=cell.shape)
 
 
 def summary_row(records: CellRecords) -> SummaryRow:
-    row = SummaryRow(**records.cell.labels, status="ok")
+    cell = records.cell
+    row = SummaryRow(
+        **cell.labels, status="ok", sizes=cell.shape, phase=cell.phase, runtime=cell.device.runtime
+    )
     if records.exported.ok:
         _add_export(row, records)
     if records.compiled.ok:
         compiled = records.compiled.facts(CompileFacts)
         row.compile_s, row.fusions = compiled.seconds, compiled.fusions
-        row.fused_attention = sum(n for name, n in row.fusions.items() if "Attention" in name)
+        if row.runtime == "onnxruntime" and not cell.device.builds_engines:
+            row.fused_attention = sum(n for name, n in row.fusions.items() if "Attention" in name)
         row.compiled_path = str(records.compiled.folder / compiled.file)
     if records.verified.ok:
-        _add_accuracy(row, records.verified.facts(VerifyFacts))
+        _add_verified(row, records.verified.facts(VerifyFacts))
     for artifact in (records.exported, records.compiled, records.verified, records.heat):
-        if artifact and artifact.ok:
+        if artifact.ok:
             row.warnings += artifact.facts(Facts).warnings
-    if failure := records.failure:
-        row.status, row.reason, row.log = (
-            "failed",
-            f"{failure.stage}: {failure.reason}",
-            failure.log,
-        )
-    else:
+    if not (failure := records.failure):
         _add_timing(row, records)
-        _add_trace(row, records)
+        _add_profile(row, records)
+    elif failure.absent and cell.device.optional:
+        row.status, row.reason, row.warnings = "skipped", failure.reason, []
+    else:
+        row.status, row.reason = "failed", f"{failure.stage}: {failure.reason}"
+        row.log = failure.log
     return row
 
 
 def _add_export(row: SummaryRow, records: CellRecords) -> None:
     exported, device = records.exported.facts(ExportFacts), records.cell.device
-    row.opset, row.onnx_path = exported.opset, str(records.exported.folder / MODEL)
-    row.precision = max(device.precision, exported.precision, key=TOLERANCES.__getitem__)
+    row.opset, row.task = exported.opset, exported.recipe.get("task", "")
+    if exported.file == MODEL:
+        row.onnx_path = str(records.exported.folder / MODEL)
+    row.precision = max(device.precision, exported.precision, key=COARSENESS.index)
     row.tolerance = device.tolerance or TOLERANCES[row.precision]
     if row.precision != device.precision:
         row.warnings.append(f"the graph has {row.precision} built in, and runs as it was saved")
 
 
-def _add_accuracy(row: SummaryRow, verified: VerifyFacts) -> None:
+def _add_verified(row: SummaryRow, verified: VerifyFacts) -> None:
     row.runtime_version, row.provider = verified.runtime_version, verified.provider
     row.threads, row.rel_error = verified.threads, verified.rel_error
+    row.token_agreement = verified.token_agreement
+    if card := verified.card:
+        row.card, row.card_id, row.driver = card["name"], card["id"], card["driver"]
+    if verified.device_memory_bytes:
+        row.device_memory_mb = verified.device_memory_bytes / 2**20
     assert row.tolerance
     # Written so that NaN fails.
     if not verified.rel_error <= row.tolerance:
@@ -129,23 +87,43 @@ def _add_accuracy(row: SummaryRow, verified: VerifyFacts) -> None:
 
 
 def _add_timing(row: SummaryRow, records: CellRecords) -> None:
-    assert records.heat
-    seat, samples = records.cell.seat, records.samples
+    seat, samples, heat = records.seat, records.samples, records.heat.facts(HeatFacts)
     times = latencies_ms(samples, seat)
     row.p50_ms, row.p90_ms, row.p99_ms = np.quantile(times, [0.5, 0.9, 0.99]).tolist()
     row.mean_ms, row.samples = float(times.mean()), len(times)
-    row.throughput = records.cell.shape.get("batch", 1) * 1000 / row.mean_ms
+    row.throughput = row.sizes.get("batch", 1) * 1000 / row.mean_ms
+    if row.phase == "prefill":
+        row.ttft_ms, row.tokens_per_s = row.p50_ms, row.throughput * row.sizes["sequence"]
+    if row.phase == "decode":
+        row.tpot_ms, row.tokens_per_s = row.p50_ms, row.throughput
     row.peak_memory_mb = max(pair[seat].peak_memory_bytes for pair in samples.pairs) / 2**20
+    row.energy_mj = heat.joules[seat] * 1000 if seat in heat.joules else None
+    # On a cluster the heat may have had another card of the kind than the verification did.
+    row.card_id = heat.card_ids.get(seat, row.card_id)
     row.samples_path = str(records.heat.folder / SAMPLES)
 
 
-def _add_trace(row: SummaryRow, records: CellRecords) -> None:
-    profiled, seat = records.profiled, records.cell.seat
-    if profiled.outcome.failure:
-        reason = profiled.outcome.failure.reason
-    elif seat in (facts := profiled.facts(MeetingFacts)).seats:
+def _add_profile(row: SummaryRow, records: CellRecords) -> None:
+    profiled, seat = records.profiled, records.profile_seat
+    if records.own_profile:
         row.trace_path = str(profiled.folder / trace_file(seat))
+        add_placement(row, records.own_profile)
         return
-    else:
-        reason = facts.failures.get(seat, "did not finish")
-    row.warnings.append(f"no profile: {reason} ({profiled.log})")
+    failure = profiled.outcome.failure
+    reason = failure.reason if failure else profiled.facts(MeetingFacts).failures.get(seat)
+    row.warnings.append(f"no profile: {reason or 'did not finish'} ({profiled.log})")
+
+
+def add_placement(row: SummaryRow, profile: Profile) -> None:
+    """Where the time went: on which provider, and on the host or the card."""
+    row.provider_shares = provider_shares(profile, row.provider)
+    elsewhere = {name: s for name, s in row.provider_shares.items() if name != row.provider}
+    if sum(elsewhere.values()) > FLAGGED_FALLBACK_SHARE:
+        shares = ", ".join(f"{share:.0%} on {name}" for name, share in elsewhere.items())
+        row.warnings.append(f"{row.provider} ran only part of the graph: its time was {shares}")
+    row.device_busy_ms, row.device_idle_ms, row.copy_ms = (
+        None if us is None else us / 1000
+        for us in (profile.device_busy_us, profile.device_idle_us, profile.copy_us)
+    )
+    if row.card and row.device_busy_ms is None and row.runtime != "openvino":
+        row.warnings.append("device time was not captured, so operators show the host's time only")

@@ -1,10 +1,17 @@
 """The merge gate."""
 
+import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 from paceline.errors import PacelineError
 from paceline.report import wording
-from paceline.report.result import RunResult
+from paceline.report.result import CellResult, RunResult
+from paceline.store import write_whole
+
+JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+# A build's log may hold colour codes, which XML cannot.
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def read_result(path: Path) -> RunResult:
@@ -16,23 +23,51 @@ def read_result(path: Path) -> RunResult:
         raise PacelineError(f"{path} is damaged, or from a newer Paceline") from None
 
 
+def objections_to(cell: CellResult, strict: bool) -> dict[str, str]:
+    """Each state that blocks a merge, with its detail."""
+    summary, row, found = cell.summary, cell.comparison, dict[str, str]()
+    if summary.status in ("failed", "inaccurate"):
+        found[summary.status] = summary.reason
+    if row and (row.verdict == "slower" or (strict and row.verdict == "inconclusive")):
+        details = [wording.ratio_with_interval(row), row.top_operator, row.note]
+        found[row.verdict] = ", ".join(filter(None, details))
+    return found
+
+
 def objections(result: RunResult, strict: bool = False) -> list[str]:
-    lines = []
-    for cell in wording.worst_first(result):
-        summary, row = cell.summary, cell.comparison
-        if summary.status in ("failed", "inaccurate"):
-            lines.append(f"{summary.status}: {summary.title}: {summary.reason}")
-        if row and (row.verdict == "slower" or (strict and row.verdict == "inconclusive")):
-            detail = ", ".join(
-                filter(None, [wording.ratio_with_interval(row), row.top_operator, row.note])
-            )
-            lines.append(f"{row.verdict}: {summary.title}: {detail}")
-    return lines
+    return [
+        f"{state}: {cell.summary.title}: {detail}"
+        for cell in wording.worst_first(result)
+        for state, detail in objections_to(cell, strict).items()
+    ]
 
 
-def check(path: Path, strict: bool = False) -> int:
+def junit_xml(result: RunResult, strict: bool = False) -> str:
+    """A test case for each cell."""
+    suite = ElementTree.Element("testsuite", name="paceline")
+    for cell in result.cells:
+        summary, blocks = cell.summary, objections_to(cell, strict)
+        name = f"{summary.shape} on {summary.device}, {summary.branch}"
+        case = ElementTree.SubElement(suite, "testcase", classname=summary.model, name=name)
+        if blocks:
+            tag = "error" if "failed" in blocks else "failure"
+            message = "; ".join(f"{state}: {detail}" for state, detail in blocks.items())
+            problem = ElementTree.SubElement(case, tag, message=message, type=next(iter(blocks)))
+            problem.text = "\n".join(f"{label}: {text}" for label, text in wording.notes(cell))
+        elif summary.status == "skipped":
+            ElementTree.SubElement(case, "skipped", message=summary.reason)
+    for key, tag in JUNIT_COUNTS.items():
+        suite.set(key, str(len(suite.findall(f".//{tag}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    return NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
+
+
+def check(path: Path, strict: bool = False, junit: Path | None = None) -> int:
     """Print what blocks the merge; the exit status."""
     result = read_result(path)
     lines = objections(result, strict)
+    if junit:
+        write_whole(junit, junit_xml(result, strict))
     print(*lines, wording.headline(result), sep="\n")
     return 1 if lines else 0

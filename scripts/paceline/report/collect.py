@@ -6,12 +6,15 @@ from typing import Literal
 
 from paceline import __version__
 from paceline.credentials import redact
-from paceline.plan.planner import Cell, Plan
+from paceline.plan.cells import Cell, Plan
 from paceline.records import HeatFacts, Profile
-from paceline.report.cells import CellRecords, summary_row
+from paceline.report.cells import skipped_row, summary_row
 from paceline.report.comparisons import comparison_row, noise_warnings
+from paceline.report.quality import add_quality
+from paceline.report.ranking import rank
 from paceline.report.recipes import differences, drift_warnings, provenance
-from paceline.report.result import CellResult, ChangeRow, OperatorRow, RunResult
+from paceline.report.records import CellRecords
+from paceline.report.result import CellResult, ChangeRow, OperatorRow, Provenance, RunResult
 from paceline.store import Store
 from paceline.traces.blame import Change, blame, operator_times
 
@@ -19,38 +22,49 @@ NODES_KEPT = 10
 
 
 def collect(plan: Plan, store: Store) -> RunResult:
+    config = plan.config
     results: dict[Cell, CellResult] = {}
-    comparisons = sum(1 for cell in plan.cells if cell.baseline)
     for cell in plan.cells:
+        if cell.skipped:
+            results[cell] = CellResult(summary=skipped_row(cell), provenance=Provenance())
+            continue
         records = CellRecords(cell, store)
         result = results[cell] = CellResult(
             summary=summary_row(records), provenance=provenance(records)
         )
+        add_quality(result, records, config.quality)
         if cell.baseline:
             recipe = results[cell.baseline].provenance.recipe
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
-        if not records.heat:
-            continue
-        heat, profile = records.heat.facts(HeatFacts), records.profile(cell.seat)
-        result.summary.warnings += noise_warnings(records.samples, heat)
-        if profile:
-            result.operators = [
-                OperatorRow(**cell.labels, **dataclasses.asdict(time))
-                for time in operator_times(profile)
-            ]
-        if cell.baseline and len(heat.seats) == 2:
-            labels = cell.labels | {"baseline": cell.baseline.branch.name}
-            row = comparison_row(labels, records.samples, heat, plan.config.timing, comparisons)
-            result.comparison = row
-            if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
-                _add_blame(result, cell, baseline, profile)
+        if not records.failure:
+            _add_measured(result, records, plan)
+    ranking = [row for meeting in plan.rankings for row in rank(meeting, results, store)]
     return RunResult(
         plan=plan.digest,
         paceline_version=__version__,
-        config=_redacted(plan.config.model_dump(mode="json", exclude_none=True)),
-        warnings=list(drift_warnings(plan.config)),
+        config=_redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
+        baseline=config.branches[0].name,
+        threshold=config.timing.threshold,
+        confidence=config.timing.confidence,
+        warnings=list(drift_warnings(config)),
         cells=list(results.values()),
+        ranking=ranking,
     )
+
+
+def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
+    cell, heat, profile = records.cell, records.heat.facts(HeatFacts), records.own_profile
+    result.summary.warnings += noise_warnings(records.samples, heat)
+    if profile:
+        labels = cell.labels
+        result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
+    if cell.baseline and len(heat.seats) == 2:
+        labels = cell.labels | {"baseline": cell.baseline.branch.name}
+        comparisons = records.meeting.time.spec.comparisons
+        row = comparison_row(labels, records.samples, heat, plan.config.timing, comparisons)
+        result.comparison = row
+        if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
+            _add_blame(result, cell, baseline, profile)
 
 
 def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:

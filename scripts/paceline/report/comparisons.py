@@ -9,7 +9,7 @@ from paceline.measure import statistics
 from paceline.measure.heat import full_pair_seconds
 from paceline.plan.config import Timing
 from paceline.records import HeatFacts, Samples
-from paceline.report.cells import latencies_ms
+from paceline.report.records import latencies_ms
 from paceline.report.result import ComparisonRow
 
 # Tails and memory move more than medians do, so they need a larger change to count.
@@ -63,7 +63,7 @@ def noise_warnings(samples: Samples, heat: HeatFacts) -> list[str]:
             "stop them, or give the run cores of its own with taskset"
         )
     if (
-        len(heat.seats) == 2
+        heat.seats == [0, 1]
         and (scatter := statistics.round_scatter(samples.pairs)) > NOISY_SCATTER
     ):
         fix = "try fewer `threads`, or a quieter machine"

@@ -8,6 +8,10 @@ SUMMARY = RESULTS / "summary.csv"
 COMPARISON = RESULTS / "comparison.csv"
 OPERATORS = RESULTS / "operators.csv"
 CHANGES = RESULTS / "changes.csv"
+QUALITY = RESULTS / "quality.csv"
+RANKING = RESULTS / "ranking.csv"
+CONFIG = RESULTS / "config.yaml"
+HTML = RESULTS / "report.html"
 RESULT = RESULTS / "result.json"
 MARKDOWN = RESULTS / "report.md"
 TERMINAL = RESULTS / "report.txt"
@@ -15,7 +19,18 @@ HISTORY = RESULTS / "history"
 
 
 def remove_all() -> None:
-    for path in (SUMMARY, COMPARISON, OPERATORS, CHANGES, RESULT, MARKDOWN, TERMINAL):
+    for path in (
+        RESULT,
+        SUMMARY,
+        COMPARISON,
+        OPERATORS,
+        CHANGES,
+        QUALITY,
+        RANKING,
+        HTML,
+        MARKDOWN,
+        TERMINAL,
+    ):
         path.unlink(missing_ok=True)
 
 

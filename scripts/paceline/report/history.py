@@ -1,11 +1,13 @@
 """The append-only record of runs: one file each, which no rule owns."""
 
+import itertools
+import math
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tabulate import tabulate
 
@@ -21,28 +23,38 @@ CLOCK_SKEW = timedelta(days=1)
 COLUMNS = ("measured", "version", "commit", "p50 ms", "ratio [interval]", "result", "operator")
 
 
-class HistoryRecord(Record):
+SomeRecord = TypeVar("SomeRecord", bound=Record)
+
+
+class _WithoutSamples(Record):
     format: Literal[1] = 1
     recorded: str
     result: RunResult
+
+
+class HistoryRecord(_WithoutSamples):
     # Of the heats that this run was the first to record, by heat id.
     samples: dict[str, Samples]
 
 
 def append(result: RunResult, folder: Path) -> Path | None:
     """Record the run, if it holds a heat that no earlier record does."""
-    new = {cell.provenance.heat_id: cell for cell in result.cells if cell.provenance.heat_id}
+    new = {
+        cell.provenance.heat_id: (cell.provenance.measured, cell.summary.samples_path)
+        for cell in result.cells
+        if cell.provenance.heat_id
+    } | {row.heat_id: (row.measured, row.samples_path) for row in result.ranking}
     if not new:
         return None
-    oldest = min(datetime.fromisoformat(cell.provenance.measured) for cell in new.values())
+    oldest = min(datetime.fromisoformat(measured) for measured, _ in new.values())
     for record in read(folder, since=oldest - CLOCK_SKEW):
-        new = {heat: cell for heat, cell in new.items() if heat not in record.samples}
+        new = {heat: where for heat, where in new.items() if heat not in record.samples}
     if not new:
         return None
     now = datetime.now(UTC)
     samples = {
-        heat: Samples.model_validate_json(Path(cell.summary.samples_path).read_bytes())
-        for heat, cell in new.items()
+        heat: Samples.model_validate_json(Path(path).read_bytes())
+        for heat, (_, path) in new.items()
     }
     path = folder / f"{now:{STAMP}}-{uuid.uuid4().hex[:8]}.json"
     write_whole(
@@ -53,26 +65,40 @@ def append(result: RunResult, folder: Path) -> Path | None:
 
 
 def read(folder: Path, since: datetime | None = None) -> Iterator[HistoryRecord]:
-    for path in sorted(folder.glob("*.json")):
-        if since is None or path.name >= f"{since:{STAMP}}":
-            try:
-                yield HistoryRecord.model_validate_json(path.read_bytes())
-            except ValueError:
-                print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
+    paths = sorted(folder.glob("*.json"))
+    return _opened((p for p in paths if not since or p.name >= f"{since:{STAMP}}"), HistoryRecord)
 
 
-def series(folder: Path, labels: Mapping[str, str]) -> list[list[CellResult]]:
-    """Each cell's measurements, oldest first. Other hardware or settings start another series."""
+def series_key(cell: CellResult) -> str:
+    """Other hardware or settings start another series."""
+    row, source = cell.summary, cell.provenance
+    hardware = source.machine.hardware if source.machine else ""
+    return digest([row.model, row.shape, row.branch, row.device, hardware, source.device])
+
+
+def series(
+    folder: Path, labels: Mapping[str, str], most_bytes: float = math.inf
+) -> list[list[CellResult]]:
+    """Each cell's measurements, oldest first, from as many of the latest records as fit."""
+    newest = sorted(folder.glob("*.json"), reverse=True)
+    sizes = itertools.accumulate(path.stat().st_size for path in newest)
+    paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
     found: dict[str, dict[str, CellResult]] = {}
-    for record in read(folder):
+    for record in _opened(reversed(paths), _WithoutSamples):
         for cell in record.result.cells:
             row, source = cell.summary, cell.provenance
             if source.machine and all(getattr(row, key) == name for key, name in labels.items()):
-                names = [row.model, row.shape, row.branch, row.device]
-                key = digest([names, source.machine.hardware, source.device])
-                found.setdefault(key, {}).setdefault(source.heat_id, cell)
+                found.setdefault(series_key(cell), {}).setdefault(source.heat_id, cell)
     ordered = [sorted(s.values(), key=lambda c: c.provenance.measured) for s in found.values()]
     return sorted(ordered, key=lambda cells: cells[0].summary.title)
+
+
+def _opened(paths: Iterable[Path], kind: type[SomeRecord]) -> Iterator[SomeRecord]:
+    for path in paths:
+        try:
+            yield kind.model_validate_json(path.read_bytes())
+        except ValueError:
+            print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
 
 
 def describe(cells: list[CellResult]) -> str:
@@ -90,5 +116,6 @@ def describe(cells: list[CellResult]) -> str:
         ]
         for cell in cells
     ]
-    hardware = f"{machine.cpu} ({machine.hardware}), {first.precision}, threads: {first.threads}"
+    where = f"{first.card or machine.cpu} ({machine.hardware})"
+    hardware = f"{where}, {first.precision}, threads: {first.threads}"
     return f"{first.title}\n{hardware}\n{tabulate(rows, COLUMNS, disable_numparse=True)}\n"

@@ -9,26 +9,37 @@ from paceline.report import wording
 from paceline.report.result import RunResult
 
 MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
+# GitHub takes 65,536 characters in a comment. This leaves room for a line of the poster's own.
+LARGEST_BYTES = 60_000
+LONGEST_TEXT = 1500
+MOST_ROWS = 256
 
 
 def escape(value: object) -> str:
     """Text that stays text, in a table's cell too."""
-    return MARKUP.sub(r"\\\g<0>", str(value)).replace("\n", "<br>")
+    text = str(value)
+    text = text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+    return re.sub(r"\r\n?|\n", "<br>", MARKUP.sub(r"\\\g<0>", text))
 
 
 def markdown_report(result: RunResult) -> str:
-    templates = jinja2.Environment(
+    """With ever fewer rows, the worst kept, until it fits."""
+    template = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=jinja2.StrictUndefined,
         finalize=escape,
         trim_blocks=True,
         lstrip_blocks=True,
-    )
-    machines = {
-        f"{machine.cpu}, {len(machine.affinity)} CPUs, {machine.system}"
-        for cell in result.cells
-        if (machine := cell.provenance.machine)
+    ).get_template("report.md.j2")
+    cells = wording.worst_first(result)
+    parts = {
+        "news": [cell for cell in cells if wording.is_news(cell)],
+        "rest": [cell for cell in cells if not wording.is_news(cell)],
+        "fastest": wording.recommendations(result),
     }
-    return templates.get_template("report.md.j2").render(
-        result=result, cells=wording.worst_first(result), machines=sorted(machines), say=wording
-    )
+    most = MOST_ROWS
+    while True:
+        text = template.render(parts, result=result, most=most, say=wording)
+        if len(text.encode()) <= LARGEST_BYTES or not most:
+            return text
+        most = most * 3 // 4

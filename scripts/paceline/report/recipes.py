@@ -6,8 +6,8 @@ from typing import Any
 from paceline.credentials import redact
 from paceline.plan.config import Config
 from paceline.plan.packages import package_name
-from paceline.records import EnvironmentFacts, ExportFacts, HeatFacts, VerifyFacts
-from paceline.report.cells import CellRecords
+from paceline.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
+from paceline.report.records import CellRecords
 from paceline.report.result import Provenance
 from paceline.store import Artifact
 
@@ -20,9 +20,10 @@ def provenance(records: CellRecords) -> Provenance:
     )
     if records.verified.ok:
         found.runtime_path = records.verified.facts(VerifyFacts).runtime_path
-    if records.heat:
+    if not records.failure:
         heat = records.heat.facts(HeatFacts)
         found.heat_id, found.measured, found.machine = heat.id, heat.started, heat.machine
+        found.seat = records.seat
         found.digests["time"] = records.heat.job.digest
     return found
 
@@ -70,10 +71,18 @@ def _model_recipe(records: CellRecords) -> dict[str, str]:
         recipe[key] = download.spec.version
         if download.spec.trust_remote_code:
             recipe["remote code"] = "trusted"
+        if download.spec.has_random_weights:
+            recipe["weights"] = "random"
     if records.exported.ok:
         exported = records.exported.facts(ExportFacts)
-        recipe |= {"opset": str(exported.opset), "IR": str(exported.ir_version), **exported.recipe}
-        recipe["inputs"] = ", ".join(tensor.name for tensor in exported.inputs)
+        if exported.opset is not None:
+            recipe |= {"opset": str(exported.opset), "IR": str(exported.ir_version)}
+        recipe |= exported.recipe
+    if (inputs := records.verified.need("inputs")).ok:
+        shapes = inputs.facts(InputFacts).shapes.items()
+        recipe["inputs"] = ", ".join(f"{name} {dims}" for name, dims in shapes)
+    if inputs.spec.file:
+        recipe["input file"] = f"{inputs.spec.file.path} ({inputs.spec.file.digest[:12]})"
     return recipe
 
 
@@ -82,6 +91,8 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
     environment = records.compiled.need("environment")
     if branch.python:
         recipe["interpreter"] = branch.python
+    if branch.setup:
+        recipe["setup"] = redact("; ".join(branch.setup))
     if branch.git:
         recipe["git"] = redact(f"{branch.git.url}@{branch.git.ref}")
         if branch.git.build:

@@ -35,7 +35,26 @@ class SummaryRow(CellLabels):
     rel_error: float | None = None
     tolerance: float | None = None
     precision: str = ""
+    task: str = ""
+    sizes: dict[str, int] = {}
+    phase: str = ""
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    tokens_per_s: float | None = None
+    token_agreement: float | None = None
+    loss: float | None = None
+    reference_loss: float | None = None
+    runtime: str = ""
     provider: str = ""
+    provider_shares: dict[str, float] = {}
+    card: str = ""
+    card_id: str = ""
+    driver: str = ""
+    device_memory_mb: float | None = None
+    device_busy_ms: float | None = None
+    device_idle_ms: float | None = None
+    copy_ms: float | None = None
+    energy_mj: float | None = None
     samples: int | None = None
     fused_attention: int | None = None
     fusions: dict[str, int] = {}
@@ -85,6 +104,39 @@ class ChangeRow(CellLabels):
     branch_calls: float
 
 
+class QualityRow(Record):
+    model: str
+    branch: str
+    device: str
+    mode: str
+    loss: float
+    reference_loss: float
+    drift: float
+    # Of the token mean, whatever the row's mode.
+    perplexity: float
+    reference_perplexity: float
+    tokens: int
+    sequences: int
+
+
+class RankRow(CellLabels):
+    hardware: str
+    rank: int
+    recommended: bool
+    status: Status
+    p50_ms: float
+    # Its time over the recommended device's, or the fastest one's if none is within tolerance.
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: str
+    rel_error: float | None
+    compiled_path: str
+    samples_path: str
+    heat_id: str
+    measured: str
+
+
 class Provenance(Record):
     # What made the cell, by name: model commit, exporter, opset, packages and so on.
     recipe: dict[str, str] = {}
@@ -92,6 +144,7 @@ class Provenance(Record):
     device: dict[str, Any] = {}
     runtime_path: str = ""
     heat_id: str = ""
+    seat: int = 0
     measured: str = ""
     machine: Machine | None = None
 
@@ -102,6 +155,7 @@ class CellResult(Record):
     comparison: ComparisonRow | None = None
     operators: list[OperatorRow] = []
     changes: list[ChangeRow] = []
+    quality: list[QualityRow] = []
     # How its recipe and its compiled graph differ from the baseline's.
     differences: list[str] = []
     graph_differences: dict[str, list[str]] = {}
@@ -111,6 +165,11 @@ class RunResult(Record):
     format: Literal[1] = 1
     plan: str
     paceline_version: str
+    # As it was given, with the catalog's models filled in and credentials left out.
     config: dict[str, Any]
+    baseline: str = ""
+    threshold: float = 0.0
+    confidence: float = 0.0
     warnings: list[str]
     cells: list[CellResult]
+    ranking: list[RankRow] = []

@@ -2,6 +2,8 @@
 
 import sys
 
+import yaml
+
 from paceline.report import check as gate
 from paceline.report import files
 from paceline.store import Project, write_whole
@@ -15,14 +17,17 @@ def compare(project: Project) -> None:
     result = collect(project.plan, project.store)
     history.append(result, files.HISTORY)
     write_tables(result)
+    write_whole(files.CONFIG, yaml.safe_dump(result.config, allow_unicode=True, sort_keys=False))
     write_whole(files.RESULT, result.model_dump_json())
 
 
 def report(project: Project) -> None:
+    from paceline.report.html import html_report
     from paceline.report.markdown import markdown_report
     from paceline.report.terminal import terminal_report
 
     result = gate.read_result(files.RESULT)
+    write_whole(files.HTML, html_report(result))
     write_whole(files.MARKDOWN, markdown_report(result))
     write_whole(files.TERMINAL, terminal_report(result))
 

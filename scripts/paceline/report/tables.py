@@ -7,7 +7,15 @@ from pathlib import Path
 
 from paceline.records import Record
 from paceline.report import files
-from paceline.report.result import ChangeRow, ComparisonRow, OperatorRow, RunResult, SummaryRow
+from paceline.report.result import (
+    ChangeRow,
+    ComparisonRow,
+    OperatorRow,
+    QualityRow,
+    RankRow,
+    RunResult,
+    SummaryRow,
+)
 from paceline.store import write_whole
 
 # A spreadsheet would run text that starts with one of these.
@@ -20,20 +28,30 @@ def write_tables(result: RunResult) -> None:
     _write(files.COMPARISON, ComparisonRow, (cell.comparison for cell in cells if cell.comparison))
     _write(files.OPERATORS, OperatorRow, (row for cell in cells for row in cell.operators))
     _write(files.CHANGES, ChangeRow, (row for cell in cells for row in cell.changes))
+    # A decoder's shapes and phases share one loss.
+    losses = {(r.model, r.branch, r.device, r.mode): r for cell in cells for r in cell.quality}
+    _write(files.QUALITY, QualityRow, losses.values())
+    _write(files.RANKING, RankRow, result.ranking)
+
+
+def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(map(_field, row) for row in rows)
+    return text.getvalue()
 
 
 def _write(path: Path, kind: type[Record], rows: Iterable[Record]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(kind.model_fields)
-    writer.writerows([_field(getattr(row, name)) for name in kind.model_fields] for row in rows)
-    write_whole(path, text.getvalue())
+    write_whole(path, csv_text(kind.model_fields, (vars(row).values() for row in rows)))
 
 
 def _field(value: object) -> object:
     match value:
         case float():
             return f"{value:.6g}"
+        case bool():
+            return str(value).lower()
         case dict():
             return _field("; ".join(f"{key}: {count}" for key, count in value.items()))
         case list():

@@ -6,9 +6,13 @@ from paceline.report import files, wording
 from paceline.report.result import RunResult
 
 COLUMNS = ("model", "shape", "device", "branch", "p50 ms", "ratio [interval]", "result", "operator")
+MOST_ROWS = 60
+# In a larger run, only cells with something to say get lines of their own.
+MOST_DETAILED = 8
 
 
 def terminal_report(result: RunResult) -> str:
+    worst, hidden = wording.worst_first(result)[:MOST_ROWS], len(result.cells) - MOST_ROWS
     rows = [
         [
             *(cell.summary.model, cell.summary.shape, cell.summary.device, cell.summary.branch),
@@ -17,14 +21,17 @@ def terminal_report(result: RunResult) -> str:
             ", ".join(wording.states(cell)),
             cell.comparison.top_operator if cell.comparison else "",
         ]
-        for cell in result.cells
+        for cell in (worst if hidden > 0 else result.cells)
     ]
-    lines = ["", tabulate(rows, COLUMNS, disable_numparse=True), ""]
-    for cell in wording.worst_first(result):
+    lines = [""]
+    for cell in worst:
         notes = wording.notes(cell)
-        if cell.operators:
+        if cell.operators and len(result.cells) <= MOST_DETAILED:
             notes.append(("top operators", wording.top_operators(cell)))
-        lines.append(cell.summary.title)
+        lines += [cell.summary.title] * bool(notes)
         lines += [f"  {label}: {text}".replace("\n", "\n    ") for label, text in notes]
+    lines += ["", tabulate(rows, COLUMNS, disable_numparse=True)]
+    lines += [f"and {hidden} more, none worse: see {files.SUMMARY}"] * (hidden > 0) + [""]
+    lines += [f"fastest for {line}" for line in wording.recommendations(result)[:MOST_ROWS]]
     lines += [f"warning: {warning}" for warning in result.warnings]
-    return "\n".join([*lines, "", f"{wording.headline(result)}. Report: {files.MARKDOWN}"])
+    return "\n".join([*lines, f"{wording.headline(result)}. Report: {files.HTML}"])

@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 
-from paceline.report.result import CellResult, ComparisonRow, RunResult
+from paceline.report.result import CellResult, ComparisonRow, RankRow, RunResult
 
 # Worst first.
 STATES = ("failed", "inaccurate", "slower", "inconclusive", "faster", "same", "ok", "skipped")
+NEWS = STATES[:5]
 SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
 SMALLEST_SHOWN_SHARE = 0.05
@@ -41,12 +42,54 @@ def milliseconds(value: float | None) -> str:
     return "" if value is None else f"{value:.0f}" if value >= 1000 else f"{value:#.4g}"
 
 
-def ratio_with_interval(row: ComparisonRow | None) -> str:
+def ratio_with_interval(row: ComparisonRow | RankRow | None) -> str:
     if row is None:
         return ""
     if row.ci_high > 1000 * row.ratio:
         return f"{row.ratio:.3f} [too few pairs]"
     return f"{row.ratio:.3f} [{row.ci_low:.3f}, {row.ci_high:.3f}]"
+
+
+def is_news(cell: CellResult) -> bool:
+    return states(cell)[0] in NEWS
+
+
+def machines(result: RunResult) -> list[str]:
+    found = {
+        ", ".join(filter(None, [cell.summary.card, m.cpu, f"{len(m.affinity)} CPUs", m.system]))
+        for cell in result.cells
+        if (m := cell.provenance.machine)
+    }
+    return sorted(found)
+
+
+def recommendations(result: RunResult) -> list[str]:
+    """For each ranking, the fastest device within tolerance."""
+    heats: dict[tuple[str, ...], list[RankRow]] = {}
+    for row in result.ranking:
+        heats.setdefault((row.model, row.shape, row.branch, row.heat_id), []).append(row)
+    lines = []
+    for (model, shape, branch, _), rows in heats.items():
+        choice = "no device is within its tolerance"
+        if best := next((row for row in rows if row.recommended), None):
+            close = [r.device for r in rows if r.status == "ok" and r.verdict not in ("", "slower")]
+            tie = f" (not clearly ahead of {', '.join(close)})" * bool(close)
+            figures = f"{milliseconds(best.p50_ms)} ms at rel_error {best.rel_error:.1e}"
+            choice = f"{best.device}{tie}, {figures}: {best.compiled_path}"
+        lines.append(f"{model} {shape}, {branch}, on {rows[0].hardware}: {choice}")
+    return lines
+
+
+def generation(cell: CellResult) -> str:
+    row = cell.summary
+    if row.tokens_per_s is None:
+        return ""
+    what = "to the first token" if row.phase == "prefill" else "a token"
+    return (
+        f"{milliseconds(row.p50_ms)} ms {what}, {row.tokens_per_s:,.0f} tokens/s; "
+        f"{row.token_agreement:.0%} of greedy tokens are PyTorch's; "
+        f"loss {row.loss:.5g} against {row.reference_loss:.5g}"
+    )
 
 
 def top_operators(cell: CellResult) -> str:
@@ -75,6 +118,7 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
     summary, row = cell.summary, cell.comparison
     found = [(summary.status, summary.reason), ("log", summary.log)]
     found += [
+        (summary.phase, generation(cell)),
         ("due to", blamed(cell, "operator")),
         ("offset by", blamed(cell, "operator", -1)),
         ("nodes", blamed(cell, "node")),

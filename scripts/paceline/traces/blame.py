@@ -56,6 +56,17 @@ def operator_times(profile: Profile) -> list[OperatorTime]:
     return sorted(rows, key=lambda row: -row.self_ms)
 
 
+def provider_shares(profile: Profile, usual: str) -> dict[str, float]:
+    """Nodes that name no provider ran on the usual one."""
+
+    def provider(node: Node) -> str:
+        return node.provider or usual
+
+    names = sorted(set(map(provider, profile.nodes)))
+    times = trimmed_mean(_grouped(profile, names, provider))
+    return dict(zip(names, (times / (times.sum() or 1)).round(4).tolist(), strict=True))
+
+
 def blame(baseline: Profile, branch: Profile, ratio: float) -> Blame:
     """`ratio` is the heat's, which is far sharper than any profile's."""
     providers = {node.name: node.provider for node in baseline.nodes}

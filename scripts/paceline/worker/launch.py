@@ -1,4 +1,8 @@
-"""Start the worker from its path: `python -I launch.py PARENT_PID REPLY_FD`."""
+"""Start the worker from its path.
+
+`python -I launch.py PARENT_PID REPLY_FD` serves the host.
+`python launch.py check RUNTIME TARGET [PRECISION]` checks a device, with no host at all.
+"""
 
 import importlib
 import importlib.util
@@ -14,6 +18,8 @@ def main() -> None:
     assert spec and spec.loader
     package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
+    if sys.argv[1:2] == ["check"]:
+        sys.exit(importlib.import_module("paceline_worker.check").main(sys.argv[2:]))
     parent_pid, reply_fd = map(int, sys.argv[1:])
     importlib.import_module("paceline_worker.lifetime").die_with(parent_pid)
     importlib.import_module("paceline_worker.service").serve(reply_fd)

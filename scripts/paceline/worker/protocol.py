@@ -4,9 +4,22 @@ from __future__ import annotations
 
 from typing import Any, Protocol, TypedDict
 
+# What each inference is called in a trace. It is ONNX Runtime's name, and the others are given it.
+CALL_MARK = "model_run"
+# Of a decoder's graph: each `present` output is the next step's `past` input.
+PAST, PRESENT = "past_key_values.", "present."
+# Beside a decoder's inputs: the tokens that its decode steps are fed, one column a step.
+NEXT_TOKENS = "next_tokens"
+# Beside a torch program, whose own inputs and outputs have no names.
+SIGNATURE = "signature.json"
+
 
 class Refusal(Exception):
     """The runtime cannot do what was asked, and the message says why."""
+
+
+class Absent(Refusal):
+    """This machine, or this build of the runtime, lacks the device."""
 
 
 class DeviceSettings(TypedDict):
@@ -26,15 +39,24 @@ class TransformerHints(TypedDict):
 
 class GraphInfo(TypedDict):
     path: str
-    ir_version: int
-    opset: int
+    ir_version: int | None
+    opset: int | None
+    precision: str
     transformer: TransformerHints | None
+    # The arrays that it will be fed, where the compile is for one shape.
+    inputs: str | None
 
 
 class Compiled(TypedDict):
     file: str
     seconds: float
     warnings: list[str]
+
+
+class Card(TypedDict):
+    name: str
+    id: str
+    driver: str
 
 
 class Identity(TypedDict):
@@ -44,6 +66,8 @@ class Identity(TypedDict):
     runtime_path: str
     provider: str
     threads: int
+    precision: str
+    card: Card | None
 
 
 class Calls(Protocol):
@@ -53,12 +77,23 @@ class Calls(Protocol):
         """Optimise the graph for the device, into the folder."""
 
     def load(
-        self, device: DeviceSettings, model: str, inputs: str, trace_folder: str | None
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: str,
+        trace_folder: str | None,
+        phase: str = "",
     ) -> Identity:
-        """Load a model as it is, with its inputs. A trace folder turns the profiler on."""
+        """Load a model as it is, with its inputs. A trace folder turns the profiler on.
+
+        A decoder's phase is `prefill` or `decode`.
+        """
 
     def save_outputs(self, path: str) -> None:
-        """Run once and store the outputs."""
+        """Run once, or through every decode step, and store the outputs."""
+
+    def save_losses(self, texts: str, path: str) -> None:
+        """Store a decoder's loss at each token of each text."""
 
     def run(self, count: int) -> list[int]:
         """Run `count` times; the nanoseconds that each took."""
@@ -68,3 +103,6 @@ class Calls(Protocol):
 
     def peak_memory(self) -> int:
         """The most bytes that this process has had resident."""
+
+    def device_memory(self) -> int | None:
+        """The bytes that this process holds on its accelerator, where that can be known."""

@@ -10,32 +10,55 @@ import sys
 import traceback
 from pathlib import Path
 from time import perf_counter_ns
+from typing import TYPE_CHECKING
 
-from .protocol import Calls, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+from .protocol import Absent, Calls, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
 from .runtimes import Session, adapter
+
+if TYPE_CHECKING:
+    from .workloads import Arrays, Decode, Inference
 
 
 class Service(Calls):
+    """NumPy is imported on use, so that an interpreter without it can still answer, and say so."""
+
     session: Session
+    inputs: Arrays
+    workload: Inference | Decode
 
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
         return adapter(device).compile(device, graph, Path(folder))
 
     def load(
-        self, device: DeviceSettings, model: str, inputs: str, trace_folder: str | None
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: str,
+        trace_folder: str | None,
+        phase: str = "",
     ) -> Identity:
         from .arrays import load_arrays
+        from .workloads import WORKLOADS
 
-        self.session = adapter(device).load(device, model, load_arrays(inputs), trace_folder)
+        self.inputs = load_arrays(inputs)
+        self.session = adapter(device).load(device, model, self.inputs, trace_folder)
+        self.workload = WORKLOADS[phase](self.session, self.inputs)
         return self.session.identity()
 
     def save_outputs(self, path: str) -> None:
         from .arrays import save_arrays
 
-        save_arrays(path, self.session.outputs())
+        save_arrays(path, self.workload.outputs())
+
+    def save_losses(self, texts: str, path: str) -> None:
+        from .arrays import load_arrays, save_arrays
+        from .workloads import token_losses
+
+        rows = load_arrays(texts).items()
+        save_arrays(path, {n: token_losses(self.session, self.inputs, ids) for n, ids in rows})
 
     def run(self, count: int) -> list[int]:
-        call, clock = self.session.call, perf_counter_ns
+        call, clock = self.workload.call, perf_counter_ns
         samples = [0] * count
         gc.disable()
         for index in range(count):
@@ -55,6 +78,9 @@ class Service(Calls):
         status = Path("/proc/self/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
+    def device_memory(self) -> int | None:
+        return self.session.device_memory()
+
 
 def serve(reply_fd: int) -> None:
     """Replies have a pipe of their own, because runtimes print to stdout."""
@@ -65,7 +91,7 @@ def serve(reply_fd: int) -> None:
             try:
                 reply = {"result": getattr(service, name)(*arguments)}
             except Refusal as refusal:
-                reply = {"error": str(refusal)}
+                reply = {"error": str(refusal), "absent": isinstance(refusal, Absent)}
             except Exception as error:
                 traceback.print_exc()
                 reply = {"error": f"{type(error).__name__}: {error}"}

@@ -16,7 +16,8 @@ from paceline.branches.git import Repository
 from paceline.credentials import redact
 from paceline.errors import PacelineError
 from paceline.measure.statistics import Interval
-from paceline.plan.config import Branch, Config, Device, Git, Model, shape_label
+from paceline.plan.config import Branch, Config, Git, Model
+from paceline.plan.devices import Device
 from paceline.plan.packages import local_path, package_name, replaces
 from paceline.plan.validation import suggest
 from paceline.report import files, wording
@@ -73,6 +74,7 @@ class Bisection:
     model: Model
     device: Device
     versions: list[Version]
+    setup: list[str]
 
     def run(self) -> None:
         BISECT.mkdir(parents=True, exist_ok=True)
@@ -104,12 +106,12 @@ class Bisection:
         print(f"first slow: {slow.label}" + f" (or a skipped one: {skipped})" * bool(skipped))
 
     def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Interval:
-        row = self._step(baseline, index, threshold, factor).comparison
+        cell = self._step(baseline, index, threshold, factor)
+        row = cell.comparison
         assert row
-        if row.verdict == "slower":
+        if row.verdict == "slower" and self.model.shapes:
             # From here on, only the shape that shows it most.
-            shapes = [s for s in self.model.shape_list() if s and shape_label(s) == row.shape]
-            self.model = self.model.model_copy(update={"shapes": shapes or None})
+            self.model = self.model.model_copy(update={"shapes": [cell.summary.sizes]})
         return Interval(row.ratio, row.ci_low, row.ci_high)
 
     def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
@@ -119,7 +121,7 @@ class Bisection:
         cells = _run_workflow(self._step_config([baseline, index], threshold, factor))
         compared = [(cell.comparison, cell) for cell in cells if cell.comparison]
         if not compared:
-            failed = next(cell.summary for cell in cells if cell.summary.status == "failed")
+            failed = next(c.summary for c in cells if c.summary.status in ("failed", "skipped"))
             print(f"skipped, {failed.reason.splitlines()[0]} ({BISECT / failed.log})")
             raise Unusable(f"{failed.branch} cannot be measured: {failed.reason}")
         row, cell = max(compared, key=lambda pair: (pair[0].verdict == "slower", pair[0].ratio))
@@ -131,11 +133,16 @@ class Bisection:
         model, timing = self.model.model_dump(exclude_defaults=True), self.config.timing
         if (path := Path(self.model.id).expanduser()).exists():
             model["id"] = str(path.absolute())
+        quality = self.config.quality.model_dump()
+        for section, key in ((model, "input_file"), (quality, "data")):
+            if section.get(key):
+                section[key] = str(Path(section[key]).expanduser().absolute())
         branches = [
             {
                 "name": version.label,
                 "pip": [str(p.absolute()) if (p := local_path(r)) else r for r in version.pip],
                 "git": version.git.model_dump() if version.git else None,
+                "setup": self.setup,
             }
             for version in map(self.versions.__getitem__, indices)
         ]
@@ -145,6 +152,7 @@ class Bisection:
             "devices": [self.device.model_dump(exclude_defaults=True)],
             "timing": timing.model_dump()
             | {"threshold": threshold, "budget_s": factor * timing.budget_s},
+            "quality": quality,
             "cache": str(store_of(self.config).cache.absolute()),
         }
 

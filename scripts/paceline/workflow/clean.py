@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from paceline.errors import PacelineError
 from paceline.store import BISECT, MEASURED_STAGES, RESULTS, Project
+from paceline.workflow import tickets
 from paceline.workflow.claims import claimed_by_others, claims_lock, needed_by
 from paceline.workflow.runner import STAGES
 
@@ -41,7 +42,8 @@ def clean(project: Project, dry_run: bool) -> str:
                     column = "other projects'"
                 sizes.setdefault(stage, Counter())[column] += size
     if not dry_run:
-        for path in [*RESULTS.glob("jobs/*/*.json"), *RESULTS.glob("logs/*/*.log")]:
+        shutil.rmtree(tickets.FOLDER, ignore_errors=True)
+        for path in [*RESULTS.glob("jobs/*/*.json"), *RESULTS.glob("logs/*/*-*.log")]:
             if f"{path.parent.name}/{path.stem}" not in needed:
                 path.unlink()
     rows = [[stage, *(_megabytes(size[c]) for c in COLUMNS)] for stage, size in sizes.items()]

@@ -1,16 +1,19 @@
 """Start Snakemake on our workflow."""
 
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from paceline.paths import WORKFLOW_ROOT
+from paceline.paths import SNAKEFILE, WORKFLOW_ROOT
 
 # Snakemake takes no flags of a workflow's own, so ours travel as variables.
 UPDATE_VARIABLE = "PACELINE_UPDATE"
 REMEASURE_VARIABLE = "PACELINE_REMEASURE"
+# With any of these, Snakemake's own account of each job is wanted.
+TALKATIVE = re.compile(r"-[a-zA-Z]*[npq][a-zA-Z]*|--(dry-?run|quiet.*|verbose|printshellcmds)")
 
 
 def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
@@ -18,14 +21,18 @@ def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
     from snakemake import cli
 
     from paceline.workflow.config_files import read_config
+    from paceline.workflow.quick import with_quick_config
 
     # Snakemake would read them first, and its message names no line.
-    for path in _config_files(arguments):
+    given = list(_config_files(arguments))
+    for path in given:
         read_config(path)
     for variable, is_set in ((UPDATE_VARIABLE, update), (REMEASURE_VARIABLE, remeasure)):
         if is_set:
             os.environ[variable] = "1"
-    sys.argv = ["snakemake", "--snakefile", str(WORKFLOW_ROOT / "Snakefile"), *arguments]
+    arguments = list(_with_our_profiles(with_quick_config(arguments, given)))
+    quiet = [] if any(map(TALKATIVE.fullmatch, arguments)) else ["--quiet", "rules", "host"]
+    sys.argv = ["snakemake", *quiet, "--snakefile", SNAKEFILE, *arguments]
     cli.main()
 
 
@@ -33,5 +40,16 @@ def _config_files(arguments: list[str]) -> Iterator[Path]:
     for index, argument in enumerate(arguments):
         flag, _, value = argument.partition("=")
         if flag in ("--configfile", "--configfiles"):
-            values: Iterable[str] = takewhile(lambda a: a[:1] != "-", arguments[index + 1 :])
+            values = takewhile(lambda a: a[:1] != "-", arguments[index + 1 :])
             yield from map(Path, [value] if value else values)
+
+
+def _with_our_profiles(arguments: list[str]) -> Iterator[str]:
+    """`--profile slurm` means ours, unless the user or the site has one of that name."""
+    from snakemake.cli import get_profile_dir
+
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        name = argument if before == "--profile" else argument.partition("--profile=")[2]
+        ours = WORKFLOW_ROOT / "profiles" / name
+        is_ours = name and ours.is_dir() and not get_profile_dir(name)
+        yield argument.removesuffix(name) + str(ours) if is_ours else argument

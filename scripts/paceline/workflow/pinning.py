@@ -13,11 +13,10 @@ from paceline.branches.installed import probe
 from paceline.credentials import redact
 from paceline.errors import PacelineError
 from paceline.fingerprints import Fingerprints
-from paceline.measure.machine import hardware_id
 from paceline.models import sources
-from paceline.plan.config import Branch, Device, Git, Model
+from paceline.plan.config import Branch, Model
 from paceline.plan.digests import digest
-from paceline.plan.jobs import Build, Environment, Source
+from paceline.plan.jobs import Build, Environment, Source, UserFile
 from paceline.plan.packages import EXPORTER, local_path, package_name, requirements_for
 from paceline.records import EnvironmentFacts
 from paceline.store import Project
@@ -38,17 +37,26 @@ class Pinning:
         self._stock(EXPORTER)
         return self._host_packages()
 
-    def hardware(self, device: Device) -> str:
-        return hardware_id()
+    def user_file(self, path: str) -> UserFile:
+        file = Path(path).expanduser()
+        return UserFile(self.fingerprints.of_files([file])[0], str(file))
+
+    def shape_of_arrays(self, path: str) -> dict[str, int]:
+        from paceline.models.user_files import shape_of_arrays
+
+        return dict(self.fingerprints.remembered("shape", Path(path).expanduser(), shape_of_arrays))
 
     def source(self, model: Model) -> Source:
         if model.is_graph or Path(model.id).expanduser().is_dir():
             return sources.local_source(model, self.fingerprints)
         key = f"{model.id}@{model.revision or 'main'}" + " with code" * model.trust_remote_code
+        key += " without weights" * (model.weights == "random")
         pin = self.lock.pinned(self.lock.pins.models, key, lambda: sources.pin_hub_model(model))
         return sources.hub_source(model, pin)
 
-    def build(self, git: Git) -> Build:
+    def build(self, branch: Branch) -> Build:
+        git = branch.git
+        assert git
         repository = Repository(git.url, self.cache)
         commit = self.lock.pinned(
             self.lock.pins.commits,
@@ -56,24 +64,26 @@ class Pinning:
             lambda: repository.commit_of(git.ref),
         )
         tools = self._packages("build", [], ())
-        return Build(commit, git.build, git.wheel, tools, PLATFORM, git.url)
+        return Build(commit, git.build, git.wheel, tools, PLATFORM, tuple(branch.setup), git.url)
 
     def environment(self, branch: Branch, purpose: str) -> Environment:
         if branch.python:
-            return self._own_environment(branch.python, purpose)
+            return self._own_environment(branch.python, purpose, tuple(branch.setup))
         requirements = requirements_for(purpose, branch.pip)
         borrowed: tuple[str, ...] = ()
-        if purpose == EXPORTER:
-            borrowed = self.host_packages()
-            requirements = [
-                r for r in requirements if r not in borrowed or package_name(r) != "torch"
-            ]
+        if purpose in (EXPORTER, "torch"):
+            hosts = self.host_packages()
+            requirements = [r for r in requirements if r not in hosts or package_name(r) != "torch"]
+            if purpose == EXPORTER:
+                borrowed = hosts
+            elif "torch" not in map(package_name, requirements):
+                borrowed = (resolve.host_torch(),)
         local = [path for path in map(local_path, requirements) if path]
         local_digests = tuple(sorted(map(self.fingerprints.of_path, local)))
         wheel_needs = []
         packages = self._packages(purpose, requirements, local_digests)
         if branch.git and purpose != EXPORTER:
-            key = _wheel_needs_key(self.build(branch.git), packages)
+            key = _wheel_needs_key(self.build(branch), packages)
             wheel_needs = self.lock.pins.wheel_needs.get(key, [])
         return Environment(
             purpose=purpose,
@@ -81,6 +91,7 @@ class Pinning:
             packages=packages,
             local_digests=local_digests,
             borrowed=borrowed,
+            setup=tuple(branch.setup),
             local_packages=tuple(map(str, local)),
             as_written=" ".join(requirements),
             wheel_needs=tuple(wheel_needs),
@@ -111,10 +122,10 @@ class Pinning:
             )
         return locked
 
-    def _own_environment(self, python: str, runtime: str) -> Environment:
+    def _own_environment(self, python: str, runtime: str, setup: tuple[str, ...]) -> Environment:
         # Not resolved: following a venv's link would leave the venv.
         python = os.path.abspath(shutil.which(os.path.expanduser(python)) or python)
-        found = probe(python, runtime)
+        found = probe(python, runtime, setup)
         if found.module_file is None:
             raise PacelineError(f"{python} has no {runtime}: install it there")
         return Environment(
@@ -124,6 +135,7 @@ class Pinning:
             # A developer's rebuild keeps its version number, so the files themselves count.
             local_digests=(self.fingerprints.of_path(found.module_file.parent),),
             is_own=True,
+            setup=setup,
             python=python,
         )
 

@@ -1,10 +1,11 @@
 """Run one job, so that its product appears whole or not at all, and its failure is a record."""
 
-import importlib
 import multiprocessing
 import os
+import pkgutil
 import shutil
 import sys
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -12,41 +13,50 @@ from typing import Any
 from filelock import FileLock
 
 from paceline.credentials import redact
-from paceline.errors import PacelineError
-from paceline.measure.process import describe_exit
+from paceline.errors import PacelineError, describe_os_error
+from paceline.measure.hardware import hardware_of
+from paceline.measure.process import DeviceAbsent, describe_exit
 from paceline.records import Facts, Outcome
-from paceline.store import Artifact, seal, write_whole
+from paceline.store import Artifact, reusable_outcome, seal, write_whole
 from paceline.worker.lifetime import die_with
+from paceline.workflow import progress
 
 # Imported on use: a job should not pay for another stage's libraries.
 STAGES = {
     "download": "paceline.models.download:download",
     "export": "paceline.models.export:export",
     "inputs": "paceline.models.inputs:inputs",
+    "corpus": "paceline.models.corpus:corpus",
     "build": "paceline.branches.build:build",
     "environment": "paceline.branches.environment:environment",
     "compile": "paceline.measure.compile:compile_model",
     "reference": "paceline.measure.verify:reference",
     "verify": "paceline.measure.verify:verify",
+    "quality": "paceline.measure.quality:quality",
     "time": "paceline.measure.heat:time_contenders",
     "profile": "paceline.measure.profile:profile_contenders",
 }
+# Below this, a failure is put down to the disk, whatever the tool that met it has said.
+FULL_DISK_BYTES = 16 << 20
 
 
 def run_job(artifact: Artifact[Any], threads: int, afresh: bool) -> None:
     """In a child process, so that even a crash becomes an outcome."""
     artifact.log.parent.mkdir(parents=True, exist_ok=True)
+    artifact.outdated_mark.unlink(missing_ok=True)
+    began = time.monotonic()
     child = multiprocessing.get_context("fork").Process(
         target=_run_logged, args=(artifact, threads, afresh, os.getpid())
     )
     child.start()
-    child.join()
+    child.join(progress.INTERVAL_S)
+    while child.exitcode is None:
+        progress.still_running(artifact, time.monotonic() - began)
+        child.join(progress.INTERVAL_S)
     if child.exitcode:
         crash = Outcome(failure=artifact.failure(f"the job {describe_exit(child.exitcode)}"))
         write_whole(artifact.outcome_path, crash.model_dump_json())
-    failure = artifact.outcome.failure
-    if failure and failure.log == str(artifact.log):
-        print(f"{failure.stage} failed: {failure.reason}\n  log: {failure.log}", file=sys.stderr)
+    progress.ended(artifact, time.monotonic() - began)
 
 
 def _run_logged(artifact: Artifact[Any], threads: int, afresh: bool, parent_pid: int) -> None:
@@ -54,19 +64,28 @@ def _run_logged(artifact: Artifact[Any], threads: int, afresh: bool, parent_pid:
     with artifact.log.open("w") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
+    sys.stdout = open(1, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+    hardware = hardware_of(artifact.job.device) if artifact.job.device else ""
     try:
-        outcome = _outcome(artifact, threads, afresh)
-    except PacelineError as error:
-        outcome = Outcome(failure=artifact.failure(redact(str(error))))
+        outcome = _outcome(artifact, threads, afresh, hardware)
     except Exception as error:
-        print(redact(traceback.format_exc()))
-        outcome = Outcome(failure=artifact.failure(redact(f"{type(error).__name__}: {error}")))
+        if not isinstance(error, PacelineError):
+            print(redact(traceback.format_exc()))
+        failure = artifact.failure(redact(_reason(error)), isinstance(error, DeviceAbsent))
+        outcome = Outcome(failure=failure)
+    outcome.hardware = hardware
+    write_whole(artifact.outcome_path, outcome.model_dump_json())
     if outcome.failure:
         print(f"{outcome.failure.stage} failed: {outcome.failure.reason}")
-    write_whole(artifact.outcome_path, outcome.model_dump_json())
 
 
-def _outcome(artifact: Artifact[Any], threads: int, afresh: bool) -> Outcome:
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return describe_os_error(error)
+    return str(error) if isinstance(error, PacelineError) else f"{type(error).__name__}: {error}"
+
+
+def _outcome(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str) -> Outcome:
     job = artifact.job
     if job.problem:
         raise PacelineError(job.problem)
@@ -76,27 +95,48 @@ def _outcome(artifact: Artifact[Any], threads: int, afresh: bool) -> Outcome:
             return Outcome(failure=failure)
     if threads < job.threads:
         raise PacelineError(f"the device needs {job.threads} threads, but the job got {threads}")
+    _require_same_hardware([need for need in needs.values() if need.job.device], hardware)
     made_from = sorted(role for role, need in needs.items() if need.ok)
-    artifact.folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{artifact.folder}.lock"):
-        if not afresh and (outcome := artifact.reusable_outcome(made_from)):
-            print(f"reused {artifact.folder}")
+    folder = artifact.home / hardware
+    artifact.home.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{artifact.home}.lock"):
+        if not afresh and (outcome := reusable_outcome(folder, made_from)):
+            print(f"reused {folder}")
             return outcome
-        return _make(artifact, made_from)
+        return _make(artifact, folder, made_from)
 
 
-def _make(artifact: Artifact[Any], made_from: list[str]) -> Outcome:
-    module, function = STAGES[artifact.job.stage].split(":")
-    partial = Path(f"{artifact.folder}.partial")
+def _require_same_hardware(needs: list[Artifact[Any]], hardware: str) -> None:
+    elsewhere = [need for need in needs if need.ok and need.outcome.hardware != hardware]
+    for need in elsewhere:
+        compiled = need if need.job.stage == "compile" else need.need("compile")
+        compiled.outdated_mark.touch()
+    if elsewhere:
+        raise PacelineError(
+            f"it was compiled on other hardware than {os.uname().nodename} has. The next run "
+            "compiles it again; if the nodes differ, give the device a `constraint` or `gpu_model`"
+        )
+
+
+def _make(artifact: Artifact[Any], folder: Path, made_from: list[str]) -> Outcome:
+    partial = Path(f"{artifact.home}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
-        facts: Facts = getattr(importlib.import_module(module), function)(artifact, partial)
+        facts: Facts = pkgutil.resolve_name(STAGES[artifact.job.stage])(artifact, partial)
         outcome = Outcome(complete=facts.complete, facts=facts.model_dump(mode="json"))
         seal(partial, outcome, made_from)
-        shutil.rmtree(artifact.folder, ignore_errors=True)
-        partial.rename(artifact.folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(exist_ok=True)
+        partial.rename(folder)
+    except Exception as error:
+        if shutil.disk_usage(folder.parents[1]).free < FULL_DISK_BYTES:
+            raise PacelineError(
+                f"the disk of {folder.parents[1]} is full: free some space, and run again "
+                f"({_reason(error)[-200:]})"
+            ) from error
+        raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    print(f"made {artifact.folder}")
+    print(f"made {folder}")
     return outcome

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from ..protocol import Compiled, DeviceSettings, GraphInfo, Identity
 
@@ -14,15 +15,33 @@ if TYPE_CHECKING:
 
 
 class Session(Protocol):
-    @property
-    def call(self) -> Callable[[], object]:
-        """One inference on the prepared inputs, which returns once the device has finished."""
+    """A loaded model. Its tensors are the runtime's own, and lie on its device."""
 
-    def outputs(self) -> dict[str, np.ndarray]: ...
+    def put(self, array: np.ndarray) -> Any: ...
+
+    def get(self, tensor: Any) -> np.ndarray:
+        """A copy on the host."""
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        """One inference, which returns once the device has finished.
+
+        Its outputs can be the next run's inputs, but may be overwritten after that.
+        """
 
     def identity(self) -> Identity: ...
 
     def end_trace(self) -> str: ...
+
+    def keep(self, tensor: Any) -> Any:
+        """An output that no later run overwrites."""
+        return tensor
+
+    def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
+        """`run` on these feeds, with all done beforehand that can be."""
+        return functools.partial(self.run, feeds)
+
+    def device_memory(self) -> int | None:
+        return None
 
 
 class Adapter(Protocol):

@@ -1,0 +1,63 @@
+"""Energy for one call, from NVML or RAPL. The meters are too slow to tell turns apart."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from paceline.measure.contender import Contender
+from paceline.measure.machine import read_setting
+from paceline.measure.process import WorkerError
+from paceline.plan.devices import Device
+from paceline.worker import cards
+from paceline.worker.protocol import Absent
+
+POWERCAP = Path("/sys/class/powercap")
+METERED_NS = 1e9
+WARMUP_RUNS = 3
+# Joules so far, for each counter.
+Meter = Callable[[], list[float]]
+
+
+def joules_by_seat(contenders: list[Contender], device: Device) -> dict[int, float]:
+    """Of the whole card or of all sockets, idle draw included, in a run of its own."""
+    meter, found = _meter(device), {}
+    if meter is None:
+        return {}
+    for contender in contenders:
+        try:
+            if joules := _joules_a_call(contender, meter):
+                found[contender.seat] = joules
+        except WorkerError as error:
+            print(f"no energy for contender {contender.seat}: {error}")
+    return found
+
+
+def _joules_a_call(contender: Contender, meter: Meter) -> float | None:
+    with contender.start() as worker:
+        contender.load(worker)
+        count = math.ceil(METERED_NS / min(worker.run(WARMUP_RUNS)))
+        before = meter()
+        worker.run(count)
+        used = [end - start for start, end in zip(before, meter(), strict=True)]
+    # A counter that wrapped around gives no figure.
+    return sum(used) / count if min(used) >= 0 else None
+
+
+def _meter(device: Device) -> Meter | None:
+    if device.hardware == "cpu":
+        # Packages only: their sub-zones lie within them. Most systems let only root read these.
+        zones = [
+            zone / "energy_uj"
+            for zone in POWERCAP.glob("intel-rapl:*")
+            if (read_setting(zone / "name") or "").startswith("package")
+        ]
+        if zones and all(map(read_setting, zones)):
+            return lambda: [int(zone.read_text()) / 1e6 for zone in zones]
+    elif device.hardware == "cuda":
+        try:
+            card = cards.nvidia_card(device.options.device_id)
+        except Absent:
+            return None
+        if cards.nvidia_joules(card) is not None:
+            return lambda: [cards.nvidia_joules(card) or 0.0]
+    return None

@@ -1,0 +1,23 @@
+"""The quality stage: a compiled decoder's loss on the corpus."""
+
+from pathlib import Path
+
+from paceline.measure.loss import totals_of_rows
+from paceline.measure.stack import compiled_file, stack_of
+from paceline.plan.jobs import Run
+from paceline.records import LossFacts
+from paceline.store import INPUTS, MASKS, TEXTS, Artifact
+from paceline.worker.arrays import load_arrays
+
+LOSSES = "losses.npz"
+
+
+def quality(artifact: Artifact[Run], folder: Path) -> LossFacts:
+    spec, compiled, corpus = artifact.spec, artifact.need("compile"), artifact.need("corpus").folder
+    masks = load_arrays(corpus / MASKS)
+    with stack_of(compiled).start(spec.timeout_s) as worker:
+        worker.load(spec.device, compiled_file(compiled), str(corpus / INPUTS), None)
+        worker.timeout_s *= len(masks)
+        worker.save_losses(str(corpus / TEXTS), str(folder / LOSSES))
+    losses = load_arrays(folder / LOSSES)
+    return LossFacts(totals=totals_of_rows(list(losses.values()), list(masks.values())))

@@ -1,0 +1,65 @@
+"""The corpus stage: tokenised texts, and the PyTorch model's loss on them."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from paceline.errors import PacelineError
+from paceline.measure.loss import totals_of_rows
+from paceline.models.download import FILES
+from paceline.models.tasks import Decoder, load_task
+from paceline.models.tasks.text import SAMPLE_TEXT
+from paceline.models.texts import Passage, read_passages
+from paceline.models.user_files import unchanged
+from paceline.plan.jobs import Corpus
+from paceline.plan.tasks import GENERATION
+from paceline.records import LossFacts
+from paceline.store import INPUTS, MASKS, TEXTS, Artifact
+from paceline.worker.arrays import save_arrays
+
+
+def corpus(artifact: Artifact[Corpus], folder: Path) -> LossFacts:
+    spec, download = artifact.spec, artifact.need("download")
+    paragraphs = SAMPLE_TEXT.read_text(encoding="utf-8").split("\n\n")
+    passages = [Passage("", " ".join(paragraph.split())) for paragraph in paragraphs]
+    if spec.file:
+        passages = read_passages(unchanged(spec.file))
+    task = load_task(GENERATION, download.folder / FILES, download.spec)
+    assert isinstance(task, Decoder)
+    if spec.file and task.tokenizer is None:
+        raise PacelineError(f"the model has no tokenizer, so it cannot read {spec.file.path}")
+    limit = min(spec.max_length, task.longest_sequence or spec.max_length)
+    texts, masks, losses, cut = {}, {}, [], 0
+    for index, passage in enumerate(passages):
+        ids, scored = _tokenise(task, passage, index)
+        cut += len(ids) > limit
+        # The first token has nothing before it, so it has no loss.
+        texts[str(index)], masks[str(index)] = ids[:limit], scored[1:limit]
+        losses.append(_token_losses(task, ids[:limit]))
+    totals = totals_of_rows(losses, list(masks.values()))
+    if not totals.tokens:
+        raise PacelineError(f"no token is left to score in the first {limit}: see `max_length`")
+    save_arrays(folder / TEXTS, texts)
+    save_arrays(folder / MASKS, masks)
+    save_arrays(folder / INPUTS, task.inputs({"batch": 1, "sequence": 2}))
+    was_cut = [f"{cut} of the loss's {len(passages)} texts were cut to {limit} tokens"]
+    return LossFacts(totals=totals, warnings=was_cut if cut and spec.file else [])
+
+
+def _tokenise(task: Decoder, passage: Passage, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens, and which of them are scored."""
+    if task.tokenizer is None:
+        everything = np.ones((1, len(passage.completion.split())), np.int64)
+        return task.token_rows(everything, seed=index)[0], everything[0]
+    # Apart, so that no token straddles the end of the prompt.
+    prompt = task.tokenizer(passage.prompt)["input_ids"] if passage.prompt else []
+    rest = task.tokenizer(passage.completion, add_special_tokens=not prompt)["input_ids"]
+    return np.array(prompt + rest, np.int64), np.array([0] * len(prompt) + [1] * len(rest))
+
+
+def _token_losses(task: Decoder, ids: np.ndarray) -> np.ndarray:
+    tokens = torch.from_numpy(ids)
+    with torch.no_grad():
+        logits = task.model(tokens[None]).logits[0, :-1]
+        return torch.nn.functional.cross_entropy(logits, tokens[1:], reduction="none").numpy()

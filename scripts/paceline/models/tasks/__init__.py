@@ -1,0 +1,36 @@
+"""One small definition a task: how to load a transformers model, and what to feed it."""
+
+from pathlib import Path
+
+from paceline.models.tasks.base import Task
+from paceline.models.tasks.generation import Decoder
+from paceline.models.tasks.media import Audio, Image
+from paceline.models.tasks.text import EncoderDecoder, Text
+from paceline.plan.jobs import Source
+
+# With the transformers class that loads the model.
+TASKS: dict[str, tuple[type[Task], str]] = {
+    "feature-extraction": (Text, "AutoModel"),
+    "fill-mask": (Text, "AutoModelForMaskedLM"),
+    "text-classification": (Text, "AutoModelForSequenceClassification"),
+    "token-classification": (Text, "AutoModelForTokenClassification"),
+    "question-answering": (Text, "AutoModelForQuestionAnswering"),
+    "text2text-generation": (EncoderDecoder, "AutoModelForSeq2SeqLM"),
+    "text-generation": (Decoder, "AutoModelForCausalLM"),
+    "image-feature-extraction": (Image, "AutoModel"),
+    "image-classification": (Image, "AutoModelForImageClassification"),
+    "audio-feature-extraction": (Audio, "AutoModel"),
+    "audio-classification": (Audio, "AutoModelForAudioClassification"),
+    "audio-ctc": (Audio, "AutoModelForCTC"),
+}
+
+
+def load_task(
+    name: str,
+    folder: Path,
+    source: Source,
+    inputs: tuple[str, ...] | None = None,
+    attention: str | None = "eager",
+) -> Task:
+    kind, auto_class = TASKS[name]
+    return kind(folder, source, auto_class, inputs, attention)

@@ -1,0 +1,124 @@
+"""What all tasks share."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from paceline.errors import PacelineError
+from paceline.plan.jobs import Source
+
+SEED = 0
+Arrays = dict[str, np.ndarray]
+# For each input, the name of the size on each axis that has one.
+Axes = dict[str, dict[int, str]]
+
+
+class Flat(torch.nn.Module):
+    """A task's model, with the flat inputs and outputs that exporters need."""
+
+    def __init__(self, task: "Task") -> None:
+        super().__init__()
+        self.model, self.task = task.model, task
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.task.forward(dict(zip(self.task.names, inputs, strict=True))).values())
+
+
+class Task(ABC):
+    # The names that the model's own main input may have.
+    MAIN_INPUTS: tuple[str, ...]
+
+    def __init__(
+        self,
+        folder: Path,
+        source: Source,
+        auto_class: str,
+        names: tuple[str, ...] | None,
+        attention: str | None,
+    ) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.folder, self.warnings = folder, list[str]()
+        self.local = {"trust_remote_code": source.trust_remote_code, "local_files_only": True}
+        self.config: Any = transformers.AutoConfig.from_pretrained(folder, **self.local)
+        self.model = self._load(getattr(transformers, auto_class), source, attention)
+        if self.model.main_input_name not in self.MAIN_INPUTS:
+            raise PacelineError(
+                f"a `{self.config.model_type}` model takes `{self.model.main_input_name}`, "
+                "unlike this task: set the model's `task`"
+            )
+        if auto_class == "AutoModel" and self.config.is_encoder_decoder:
+            self.model = self.model.get_encoder()
+        offered = list(self.axes())
+        if names and (set(names) - set(offered) or offered[0] not in names):
+            raise PacelineError(
+                f"`inputs` needs {offered[0]}, and may name only: {', '.join(offered)}"
+            )
+        self.names = [name for name in offered if not names or name in names]
+
+    @abstractmethod
+    def axes(self) -> Axes:
+        """Of every input that it can take, the needed one first."""
+
+    @abstractmethod
+    def make(self, shape: dict[str, int]) -> Arrays:
+        """Seeded inputs, and at least those in `names`."""
+
+    @abstractmethod
+    def trace_sizes(self) -> dict[str, int]:
+        """For dynamic axes. Never 1, and no two alike: an exporter would bake that in."""
+
+    def inputs(self, shape: dict[str, int]) -> Arrays:
+        made = self.make(shape)
+        return {name: made[name] for name in self.names}
+
+    def example(self, shape: dict[str, int]) -> Arrays:
+        """What an exporter traces."""
+        return self.inputs(shape)
+
+    def with_answers(self, inputs: Arrays, shape: dict[str, int]) -> tuple[Arrays, Arrays]:
+        """What a worker is fed, and what it should answer."""
+        return inputs, {name: value.numpy() for name, value in self.run(inputs).items()}
+
+    def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
+        with torch.no_grad():
+            return self.forward({name: torch.from_numpy(a) for name, a in inputs.items()})
+
+    def forward(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        outputs = self.model(**inputs, return_dict=True).items()
+        tensors = {name: value for name, value in outputs if isinstance(value, torch.Tensor)}
+        return {"logits": tensors["logits"]} if "logits" in tensors else tensors
+
+    def fusion_hints(self) -> tuple[int, int] | None:
+        """Attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
+        return None
+
+    def _load(self, auto_class: Any, source: Source, attention: str | None) -> Any:
+        self.config.use_cache = False
+        # Weights that the checkpoint lacks are drawn at random: export and reference must agree.
+        torch.manual_seed(SEED)
+        if source.has_random_weights:
+            self.warnings.append("its weights are random, so only its speed means anything")
+            model = auto_class.from_config(
+                self.config,
+                attn_implementation=attention,
+                trust_remote_code=source.trust_remote_code,
+            )
+            return model.float().eval()
+        model, loading = auto_class.from_pretrained(
+            self.folder,
+            config=self.config,
+            attn_implementation=attention,
+            output_loading_info=True,
+            **self.local,
+        )
+        unused = ("pooler.", "masked_spec_embed")
+        if missing := sorted(k for k in loading["missing_keys"] if not any(u in k for u in unused)):
+            self.warnings.append(
+                f"{len(missing)} weights are not in the checkpoint, such as {missing[0]}"
+            )
+        return model.float().eval()

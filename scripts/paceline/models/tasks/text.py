@@ -1,0 +1,101 @@
+"""Text encoders with any head, and encoder-decoders."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+
+from paceline.errors import PacelineError
+from paceline.models.padding import padded_mask
+from paceline.models.sources import TOKENIZER_FILES, matching
+from paceline.models.tasks.base import SEED, Arrays, Axes, Task
+
+SAMPLE_TEXT = Path(__file__).parent.with_name("sample_text.txt")
+TEXT_AXES = {0: "batch", 1: "sequence"}
+
+
+class Text(Task):
+    MAIN_INPUTS = ("input_ids",)
+    # The user's own, if it is set before inputs are made.
+    text = ""
+
+    @cached_property
+    def tokenizer(self) -> Any | None:
+        if matching(os.listdir(self.folder), TOKENIZER_FILES):
+            return transformers.AutoTokenizer.from_pretrained(self.folder, **self.local)
+        self.warnings.append("the model has no tokenizer, so its inputs are seeded random tokens")
+        return None
+
+    @property
+    def longest_sequence(self) -> int | None:
+        limit = getattr(self.config, "max_position_embeddings", None)
+        embeddings = getattr(getattr(self.model, "base_model", None), "embeddings", None)
+        # RoBERTa and its kin count positions from just past the padding index.
+        padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+        return limit - padding - 1 if limit and padding is not None else limit
+
+    def require_length(self, length: int, what: str = "sequence") -> None:
+        if 0 < (self.longest_sequence or 0) < length:
+            raise PacelineError(
+                f"{what} {length} is past the model's limit of {self.longest_sequence} tokens"
+            )
+
+    def axes(self) -> Axes:
+        has_types = getattr(self.config, "type_vocab_size", 0) > 1
+        return dict.fromkeys(
+            ["input_ids", "attention_mask", "token_type_ids"][: 2 + has_types], TEXT_AXES
+        )
+
+    def trace_sizes(self) -> dict[str, int]:
+        return {"batch": 3, "sequence": 8, "target": 5}
+
+    def make(self, shape: dict[str, int]) -> Arrays:
+        self.require_length(shape["sequence"])
+        mask = padded_mask(shape["batch"], shape["sequence"])
+        if "attention_mask" not in self.names:
+            mask[:] = 1  # With no mask to hide it, padding would be read as text.
+        ids = self.token_rows(mask)
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+    def token_rows(self, mask: np.ndarray, seed: int = SEED) -> np.ndarray:
+        padding = getattr(self.config, "pad_token_id", None) or 0
+        ids = np.full_like(mask, padding if 0 <= padding < self.config.vocab_size else 0)
+        random = np.random.default_rng(seed)
+        for row, kept in zip(ids, mask != 0, strict=True):
+            row[kept] = self._tokens(int(kept.sum()), random)
+        return ids
+
+    def fusion_hints(self) -> tuple[int, int] | None:
+        heads = getattr(self.config, "num_attention_heads", 0)
+        is_bert_like = heads and not self.config.is_encoder_decoder
+        return (heads, self.config.hidden_size) if is_bert_like else None
+
+    def _tokens(self, length: int, random: np.random.Generator) -> list[int]:
+        if self.tokenizer is None:
+            if self.text:
+                raise PacelineError("the model has no tokenizer, so it cannot take a text file")
+            return list(random.integers(self.config.vocab_size, size=length))
+        words = (self.text or SAMPLE_TEXT.read_text(encoding="utf-8")).split()
+        start = random.integers(len(words))
+        # Twice as many as it needs, since a tokenizer may drop some.
+        text = " ".join(words[(start + index) % len(words)] for index in range(2 * length))
+        return list(self.tokenizer(text, truncation=True, max_length=length)["input_ids"][:length])
+
+
+class EncoderDecoder(Text):
+    """One pass of both halves, with the decoder given its whole target."""
+
+    def axes(self) -> Axes:
+        return super().axes() | {"decoder_input_ids": {0: "batch", 1: "target"}}
+
+    def make(self, shape: dict[str, int]) -> Arrays:
+        if "decoder_input_ids" not in self.names:
+            raise PacelineError("`inputs` needs decoder_input_ids too")
+        length = shape.get("target", shape["sequence"])
+        self.require_length(length, "target")
+        target = self.token_rows(np.ones((shape["batch"], length), np.int64), SEED + 1)
+        target[:, 0] = getattr(self.config, "decoder_start_token_id", None) or 0
+        return super().make(shape) | {"decoder_input_ids": target}

@@ -1,0 +1,52 @@
+"""Short names and suites of models, from config/catalog.yaml."""
+
+import functools
+import os
+from typing import Any
+
+import yaml
+
+from paceline.paths import WORKFLOW_ROOT
+from paceline.plan.config import Config, Model, ModelOverride
+
+SUITE = "suite:"
+
+
+@functools.cache
+def catalog() -> dict[str, dict[str, Any]]:
+    return dict(yaml.safe_load((WORKFLOW_ROOT / "config/catalog.yaml").read_bytes()))
+
+
+def members(model: Model) -> list[Model]:
+    """The models that an entry stands for. An unknown suite stays, for validation to name."""
+    suite = model.id.startswith(SUITE) and catalog()["suites"].get(model.id.removeprefix(SUITE))
+    given = model.model_dump(exclude_unset=True)
+    return [Model(**_with_defaults(given | {"id": name})) for name in suite or [model.id]]
+
+
+def expand(config: Config) -> Config:
+    models = [member for model in config.models for member in members(model)]
+    branches = [
+        branch.model_copy(update={"models": {n: _by_id(o) for n, o in branch.models.items()}})
+        for branch in config.branches
+    ]
+    return config.model_copy(update={"models": models, "branches": branches})
+
+
+def _entry(name: str) -> dict[str, Any]:
+    """A folder of that name comes first."""
+    models = catalog()["models"]
+    by_id = (entry for entry in models.values() if entry["id"] == name)
+    return {} if os.path.exists(name) else models.get(name) or next(by_id, {})
+
+
+def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    if not (entry := _entry(given["id"])):
+        return given
+    name = given.get("name") or given["id"].rpartition("/")[2]
+    return entry | given | {"id": entry["id"], "name": name}
+
+
+def _by_id(override: ModelOverride) -> ModelOverride:
+    entry = _entry(override.id or "")
+    return override.model_copy(update={"id": entry["id"]}) if entry else override

@@ -1,0 +1,238 @@
+"""The jobs that lead up to a verified cell."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from paceline.credentials import redact
+from paceline.errors import PacelineError
+from paceline.plan.cells import Cell
+from paceline.plan.config import Branch, Config, Model, short_name
+from paceline.plan.devices import Device
+from paceline.plan.digests import code_digest, digest, slug
+from paceline.plan.jobs import (
+    Build,
+    Corpus,
+    Environment,
+    Export,
+    Inputs,
+    Job,
+    Run,
+    Source,
+    UserFile,
+)
+from paceline.plan.packages import EXPORTER, package_name, requirements_for, runtime_of
+from paceline.plan.shapes import shape_label
+from paceline.plan.tasks import DEFAULT_DYNAMIC_AXES, DEFAULT_TASK, GENERATION, axes_of
+
+DEFAULT_OPSET = 18
+PADDLE_OPSET = 14
+NEWEST_TORCHSCRIPT_OPSET = 20
+REFERENCE_DEVICE = Device(name="reference")
+
+
+class Pins(Protocol):
+    """All that planning must know of the world. A method may raise PacelineError."""
+
+    def source(self, model: Model) -> Source: ...
+
+    def environment(self, branch: Branch, purpose: str) -> Environment: ...
+
+    def build(self, branch: Branch) -> Build: ...
+
+    def host_packages(self) -> tuple[str, ...]: ...
+
+    def user_file(self, path: str) -> UserFile: ...
+
+    def shape_of_arrays(self, path: str) -> dict[str, int]: ...
+
+
+class Stages:
+    def __init__(self, config: Config, pins: Pins) -> None:
+        self.config = config
+        self.pins = pins
+        self.jobs: dict[tuple[str, str], Job[Any]] = {}
+        self._pinned: dict[tuple[str, str], Job[Any]] = {}
+
+    def equip(self, cell: Cell, baseline_model: Model) -> None:
+        model, shape, branch, device = cell.model, cell.shape, cell.branch, cell.device
+        if model.is_graph:
+            baseline_inputs = self._inputs(baseline_model, shape, self.config.branches[0])
+            inputs = self._inputs(model, shape, branch, like=baseline_inputs)
+            reference = self._reference(baseline_model, shape, baseline_inputs)
+        else:
+            inputs = reference = self._inputs(model, shape, branch)
+        compiled = self._compile(cell, inputs)
+        spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
+        cell.verify = self.add(
+            "verify",
+            [compiled.stem.removesuffix(shape_label(shape)), shape_label(shape, cell.phase)],
+            dataclasses.replace(spec, phase=cell.phase),
+            {"compile": compiled, "inputs": inputs, "reference": reference},
+            tolerates=frozenset(["reference"]),
+            device=device,
+        )
+        if cell.phase:
+            needs: dict[str, Job[Any]] = {"compile": compiled, "corpus": self._corpus(model)}
+            cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
+            is_alike = self.task(baseline_model) == GENERATION
+            cell.quality_reference = self._corpus(baseline_model if is_alike else model)
+
+    def task(self, model: Model) -> str:
+        """Empty for a ready graph."""
+        if model.is_graph:
+            return ""
+        download = self._download(model)
+        return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
+
+    def shape_of_file(self, model: Model) -> dict[str, int]:
+        has_arrays = model.input_file and model.input_file.lower().endswith(".npz")
+        return self.pins.shape_of_arrays(str(model.input_file)) if has_arrays else {}
+
+    def add(
+        self,
+        stage: str,
+        words: Iterable[str],
+        spec: object,
+        needs: dict[str, Job[Any]],
+        **details: Any,
+    ) -> Job[Any]:
+        upstream = {role: job.digest for role, job in needs.items()}
+        key = digest([stage, code_digest(stage), spec, upstream])
+        name = f"{slug(*words)}-{key}"
+        if (stage, name) not in self.jobs:
+            weights = max((job.weights_bytes for job in needs.values()), default=0)
+            details.setdefault("weights_bytes", weights)
+            self.jobs[stage, name] = Job(stage, name, key, spec, needs, **details)
+        return self.jobs[stage, name]
+
+    def _add_pinned(self, stage: str, request: str, make: Callable[[], Job[Any]]) -> Job[Any]:
+        """What cannot be pinned becomes a job that fails, so that it blocks only its own cells."""
+        if (stage, request) not in self._pinned:
+            try:
+                job = make()
+            except PacelineError as error:
+                problem = redact(str(error))
+                job = self.add(stage, ["unresolved"], redact(request), {}, problem=problem)
+            self._pinned[stage, request] = job
+        return self._pinned[stage, request]
+
+    def _download(self, model: Model) -> Job[Source]:
+        def make() -> Job[Source]:
+            source = self.pins.source(model)
+            words = [short_name(model.id)]
+            return self.add("download", words, source, {}, weights_bytes=source.size_bytes)
+
+        request = f"{model.id}@{model.revision} {model.trust_remote_code} {model.weights}"
+        return self._add_pinned("download", request, make)
+
+    def _environment(self, branch: Branch, purpose: str) -> Job[Environment]:
+        def make() -> Job[Environment]:
+            spec = self.pins.environment(branch, purpose)
+            named = [p for p in spec.packages if runtime_of(package_name(p)) == purpose]
+            needs = {}
+            if branch.git and purpose != EXPORTER:
+                needs["build"] = self._build(branch)
+                named = [purpose, needs["build"].stem]
+            return self.add("environment", named or [purpose], spec, needs)
+
+        request = repr([purpose, branch.pip, branch.python, branch.git, branch.setup])
+        return self._add_pinned("environment", request, make)
+
+    def _build(self, branch: Branch) -> Job[Build]:
+        def make() -> Job[Build]:
+            spec = self.pins.build(branch)
+            return self.add("build", [spec.commit[:10]], spec, {})
+
+        return self._add_pinned("build", repr([branch.git, branch.setup]), make)
+
+    def _export(
+        self, model: Model, shape: dict[str, int], branch: Branch, device: Device
+    ) -> Job[Export]:
+        needs: dict[str, Job[Any]] = {"download": self._download(model)}
+        if model.is_graph:
+            return self.add("export", [short_name(model.id)], Export(model.opset), needs)
+        spec = self._export_spec(model, shape, device)
+        if set(requirements_for(EXPORTER, branch.pip)) - set(spec.packages):
+            needs["exporter"] = self._environment(branch, EXPORTER)
+        kind = f"opset{spec.opset}" if spec.opset else "program"
+        return self.add("export", [short_name(model.id), kind], spec, needs)
+
+    def _export_spec(self, model: Model, shape: dict[str, int], device: Device) -> Export:
+        task, is_torch = self.task(model), device.runtime == "torch"
+        dynamic = model.dynamic_axes
+        if task == GENERATION or (dynamic is None and not is_torch):
+            dynamic = list(DEFAULT_DYNAMIC_AXES)
+        axes = [axis for axis in axes_of(task) if axis != "new_tokens"]
+        spec = Export(
+            opset=None,
+            task=task,
+            inputs=tuple(model.inputs) if model.inputs else None,
+            packages=self.pins.host_packages(),
+            dynamic_axes=tuple(axis for axis in axes if axis in (dynamic or [])),
+            fixed_sizes={a: n for a, n in shape.items() if a in axes and a not in (dynamic or [])},
+        )
+        if is_torch:
+            precision = "fp32" if device.precision == "tf32" else device.precision
+            return dataclasses.replace(
+                spec, exporter="torch", attention=model.attention, precision=precision
+            )
+        opset = model.opset or (PADDLE_OPSET if device.runtime == "paddle" else DEFAULT_OPSET)
+        # The dynamo exporter cannot go below 18, and its graphs fuse less.
+        usual = "torchscript" if opset <= NEWEST_TORCHSCRIPT_OPSET else "dynamo"
+        return dataclasses.replace(
+            spec,
+            opset=opset,
+            exporter=model.exporter or usual,
+            attention=model.attention or "eager",
+        )
+
+    def _inputs(
+        self, model: Model, shape: dict[str, int], branch: Branch, like: Job[Inputs] | None = None
+    ) -> Job[Inputs]:
+        words = [short_name(model.id), shape_label(shape)]
+        file = self.pins.user_file(model.input_file) if model.input_file else None
+        if not model.is_graph:
+            names = tuple(model.inputs) if model.inputs else None
+            spec = Inputs(shape, self.task(model), names, self.pins.host_packages(), file)
+            return self.add("inputs", words, spec, {"download": self._download(model)})
+        needs: dict[str, Job[Any]] = {"export": self._export(model, {}, branch, REFERENCE_DEVICE)}
+        if like and not file and like.needs.get("export") is not needs["export"]:
+            needs["like"] = like
+        spec = Inputs(shape, file=file)
+        return self.add("inputs", words, spec, needs, tolerates=frozenset(["like"]))
+
+    def _corpus(self, model: Model) -> Job[Corpus]:
+        quality = self.config.quality
+        file = self.pins.user_file(quality.data) if quality.data else None
+        spec = Corpus(quality.max_length, self.pins.host_packages(), file)
+        return self.add("corpus", [short_name(model.id)], spec, {"download": self._download(model)})
+
+    def _reference(self, model: Model, shape: dict[str, int], inputs: Job[Inputs]) -> Job[Any]:
+        """The job whose outputs are the truth for the baseline's model."""
+        if not model.is_graph:
+            return inputs
+        runner, runtime = self.config.branches[0], REFERENCE_DEVICE.runtime
+        if all(device.runtime != runtime for device in self.config.devices_of(runner)):
+            runner = Branch(name="stock")
+        needs: dict[str, Job[Any]] = {
+            "export": inputs.needs["export"],
+            "inputs": inputs,
+            "environment": self._environment(runner, runtime),
+        }
+        spec = Run(REFERENCE_DEVICE.settings(), timeout_s=self.config.timing.timeout_s)
+        return self.add("reference", [short_name(model.id), shape_label(shape)], spec, needs)
+
+    def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
+        device, timeout_s = cell.device, self.config.timing.compile_timeout_s
+        export = self._export(cell.model, cell.shape, cell.branch, device)
+        environment = self._environment(cell.branch, device.runtime)
+        needs: dict[str, Job[Any]] = {"export": export, "environment": environment}
+        mode = [device.options.mode] if device.runtime == "torch" else []
+        words = [export.stem, environment.stem, *mode, device.target, device.precision]
+        # OpenVINO is fastest on fixed shapes, which a decoder cannot have.
+        if device.builds_engines or (device.runtime == "openvino" and not cell.phase):
+            needs["inputs"] = inputs
+            words.append(shape_label(cell.shape))
+        spec = Run(device.settings(), device.resources.site(), tuple(device.setup), "", timeout_s)
+        return self.add("compile", words, spec, needs, device=device)

@@ -1,0 +1,84 @@
+"""Which task a model has, and which sizes it takes, from its config.json alone."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+TaskName = Literal[
+    "feature-extraction",
+    "fill-mask",
+    "text-classification",
+    "token-classification",
+    "question-answering",
+    "text2text-generation",
+    "text-generation",
+    "image-feature-extraction",
+    "image-classification",
+    "audio-feature-extraction",
+    "audio-classification",
+    "audio-ctc",
+]
+DEFAULT_TASK = "feature-extraction"
+GENERATION = "text-generation"
+PHASES = ("prefill", "decode")
+DEFAULT_NEW_TOKENS = 16
+# By the end of the model's class name.
+TEXT_HEADS = {
+    "ForMaskedLM": "fill-mask",
+    "ForSequenceClassification": "text-classification",
+    "ForTokenClassification": "token-classification",
+    "ForQuestionAnswering": "question-answering",
+    "ForCausalLM": GENERATION,
+    "LMHeadModel": GENERATION,
+    "EncoderModel": DEFAULT_TASK,
+}
+# Each kind's sizes and their defaults. None is left to the model, and out of the label.
+TEXT_AXES: dict[str, int | None] = {"batch": 1, "sequence": 128}
+AXES_BY_PREFIX: dict[str, dict[str, int | None]] = {
+    "image": {"batch": 1, "height": None, "width": None},
+    "audio": {"batch": 1, "samples": None},
+    "text2text": TEXT_AXES | {"target": None},
+    GENERATION: TEXT_AXES | {"new_tokens": None},
+}
+ALL_AXES = list(dict.fromkeys(axis for axes in AXES_BY_PREFIX.values() for axis in axes))
+# Many vision models bake the image's size into their graph.
+DEFAULT_DYNAMIC_AXES = ("batch", "sequence", "target", "samples")
+
+
+def axes_of(task: str) -> dict[str, int | None]:
+    return next((axes for p, axes in AXES_BY_PREFIX.items() if task.startswith(p)), TEXT_AXES)
+
+
+def shape_for(task: str, shape: Mapping[str, int]) -> dict[str, int]:
+    """With its defaults, and without the sizes that are other tasks'."""
+    sizes = {axis: shape.get(axis, default) for axis, default in axes_of(task).items()}
+    return {axis: size for axis, size in sizes.items() if size}
+
+
+def infer_task(config: Mapping[str, Any]) -> str:
+    architecture = str((config.get("architectures") or [""])[0])
+    if "num_mel_bins" in config or "conv_stride" in config:
+        if architecture.endswith("Classification"):
+            return "audio-classification"
+        return "audio-ctc" if architecture.endswith("ForCTC") else "audio-feature-extraction"
+    if "vocab_size" not in config and ("num_channels" in config or "image_size" in config):
+        is_classifier = "ForImageClassification" in architecture
+        return "image-classification" if is_classifier else "image-feature-extraction"
+    if head := next((task for end, task in TEXT_HEADS.items() if architecture.endswith(end)), None):
+        return head
+    if config.get("is_encoder_decoder"):
+        return DEFAULT_TASK if architecture.endswith("5Model") else "text2text-generation"
+    # A config that was saved without its model names no class.
+    is_decoder = not architecture and bool({"num_key_value_heads", "n_layer"} & config.keys())
+    return GENERATION if is_decoder else DEFAULT_TASK
+
+
+def estimate_weights_bytes(config: Mapping[str, Any]) -> int:
+    """In fp32, of a transformer. Files can mislead: they may be halved, or left out."""
+
+    def size(*keys: str) -> int:
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
+
+    width = size("hidden_size", "n_embd", "d_model", "dim")
+    layers = size("num_hidden_layers", "n_layer", "num_layers", "n_layers", "encoder_layers")
+    stacks = 2 if config.get("is_encoder_decoder") else 1
+    return 4 * width * (12 * width * layers * stacks + size("vocab_size"))

@@ -1,0 +1,90 @@
+"""report.html: one file, with the data that its script draws from."""
+
+import math
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+import yaml
+
+from paceline.report import details, files, wording
+from paceline.report.result import CellResult, RunResult
+from paceline.store import RESULTS
+
+# So that no state is told by colour alone.
+SYMBOLS = dict(zip(wording.STATES, "✕≠▲?▼=•–", strict=True))
+# The ratio axis reaches this far either way at most. Longer intervals run off its end.
+WIDEST_RATIO = 2.0
+LOG_LINES = 12
+LOG_BYTES = 2000
+
+
+def html_report(result: RunResult) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    cells, reach = wording.worst_first(result), _reach(result)
+
+    def position(ratio: float) -> float:
+        """In percent of the ratio axis, which is logarithmic."""
+        clipped = min(max(ratio, 1 / reach), reach)
+        return round(50 + 48 * math.log(clipped) / math.log(reach), 1)
+
+    return templates.get_template("report.html.j2").render(
+        result=result,
+        cells=cells,
+        counts=Counter(state for cell in cells for state in wording.states(cell)),
+        devices=list(dict.fromkeys(cell.summary.device for cell in result.cells)),
+        grid=_grid(cells),
+        failures=_failures(cells),
+        data=details.page_data(result, cells, _link),
+        config=yaml.safe_dump(result.config, allow_unicode=True, sort_keys=False),
+        command=f"paceline run --configfile {files.CONFIG}",
+        reach=reach,
+        position=position,
+        link=_link,
+        symbols=SYMBOLS,
+        say=wording,
+    )
+
+
+def _reach(result: RunResult) -> float:
+    rows = [cell.comparison for cell in result.cells if cell.comparison]
+    furthest = max((max(row.ratio, 1 / row.ratio) for row in rows), default=1)
+    return min(WIDEST_RATIO, max(furthest**1.4, 1 + 3 * result.threshold))
+
+
+def _grid(cells: list[CellResult]) -> dict[str, dict[str, list[CellResult]]]:
+    """By model and device, worst first."""
+    grid: dict[str, dict[str, list[CellResult]]] = {}
+    for cell in cells:
+        grid.setdefault(cell.summary.model, {}).setdefault(cell.summary.device, []).append(cell)
+    return grid
+
+
+def _failures(cells: list[CellResult]) -> list[dict[str, Any]]:
+    """One for each cause: a failed export fails many cells."""
+    causes: dict[tuple[str, str], list[str]] = {}
+    for row in (cell.summary for cell in cells if cell.summary.status == "failed"):
+        causes.setdefault((row.reason, row.log), []).append(row.title)
+    return [
+        {"reason": reason, "log": log, "titles": titles, "tail": _tail(Path(log))}
+        for (reason, log), titles in causes.items()
+    ]
+
+
+def _tail(log: Path) -> str:
+    text = log.read_bytes()[-LOG_BYTES:].decode(errors="replace") if log.is_file() else ""
+    return "\n".join(text.splitlines()[-LOG_LINES:])
+
+
+def _link(path: str) -> str:
+    return f"./{quote(os.path.relpath(path, RESULTS))}" if path else ""

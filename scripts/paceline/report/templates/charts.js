@@ -1,0 +1,82 @@
+"use strict";
+const SVG_TAGS = new Set(["svg", "line", "polyline", "text"]);
+const MARKS = ["○", "●", "△", "■"];
+const DASHES = ["5 3", "", "2 2", "8 3 2 3"];
+
+// Children become text nodes, so that no name is ever read as markup.
+function make(tag, attributes = {}, ...children) {
+  const node = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter((child) => child !== null && child !== false));
+  return node;
+}
+
+function figure(value) {
+  if (typeof value !== "number") return value ?? "";
+  if (value !== 0 && Math.abs(value) < 0.001) return value.toExponential(1);
+  return Math.abs(value) >= 1000 ? Math.round(value).toLocaleString("en") : `${+value.toPrecision(4)}`;
+}
+
+function table(header, rows) {
+  const kind = (column) => ({ class: typeof rows[0]?.[column] === "number" ? "number" : "" });
+  const cells = (tag, values) =>
+    make("tr", {}, values.map((v, i) => make(tag, kind(i), v instanceof Node ? v : figure(v))));
+  return make("div", { class: "scroll" }, make("table", {}, cells("th", header), rows.map((row) => cells("td", row))));
+}
+
+function scale(values, axis, from, to) {
+  const warp = axis.log ? Math.log10 : (value) => value;
+  const warped = [...values, ...(axis.including ?? [])].map(warp);
+  let low = Math.min(...warped), high = Math.max(...warped);
+  const margin = (high - low) * 0.06 || Math.abs(high) * 0.05 || 1;
+  [low, high] = [low === 0 && !axis.log ? 0 : low - margin, high + margin];
+  const rough = (high - low) / 5, power = 10 ** Math.floor(Math.log10(rough));
+  const step = axis.log ? Math.ceil(rough) : power * [1, 2, 5, 10].find((n) => n * power >= rough);
+  const ticks = [];
+  for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(axis.log ? 10 ** (n * step) : n * step);
+  return {
+    ticks: axis.ticks ?? (ticks.length ? ticks : [values[0]]),
+    at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from),
+  };
+}
+
+// A series has a name, points of [x, y, label, mark], and may be a line. Its dashes and marks are its own.
+function chart(series, xAxis, yAxis) {
+  const [width, height, left, bottom] = [480, 230, 56, 38];
+  const points = series.flatMap((one) => one.points);
+  const x = scale(points.map((p) => p[0]), xAxis, left, width - 10);
+  const y = scale(points.map((p) => p[1]), yAxis, height - bottom, 18);
+  const text = (px, py, anchor, words, kind = "tick") =>
+    make("text", { x: px, y: py, "text-anchor": anchor, class: kind }, words);
+  const drawn = make("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${yAxis.label} by ${xAxis.label}` },
+    y.ticks.flatMap((tick) => [
+      make("line", { x1: left, x2: width - 10, y1: y.at(tick), y2: y.at(tick), class: "rule" }),
+      text(left - 6, y.at(tick) + 4, "end", figure(tick)),
+    ]),
+    x.ticks.map((tick) => text(x.at(tick), height - bottom + 15, "middle", figure(tick))),
+    text((width + left) / 2, height - 4, "middle", xAxis.label),
+    text(0, 9, "start", yAxis.label));
+  const style = (index) => (series.length === 1 ? 1 : index % MARKS.length);
+  const labelled = [];
+  series.forEach((one, index) => {
+    const kind = `series${style(index)}`;
+    if (one.line) {
+      const path = one.points.map((p) => `${x.at(p[0])},${y.at(p[1])}`).join(" ");
+      drawn.append(make("polyline", { points: path, fill: "none", stroke: "currentColor", "stroke-width": 2, "stroke-dasharray": DASHES[style(index)], class: kind }));
+    }
+    for (const [px, py, label, mark] of one.marks === false ? [] : one.points) {
+      drawn.append(text(x.at(px), y.at(py) + 4, "middle", mark ?? MARKS[style(index)], kind));
+      if (!label) continue;
+      const [lx, side] = [x.at(px), x.at(px) > width * 0.7 ? -1 : 1];
+      let ly = y.at(py) + 4;
+      while (labelled.some(([ox, oy]) => Math.abs(ox - lx) < 80 && Math.abs(oy - ly) < 11)) ly -= 11;
+      labelled.push([lx, ly]);
+      drawn.append(text(lx + 9 * side, ly, side < 0 ? "end" : "start", label, ""));
+    }
+  });
+  const key = (one, index) => (one.marks === false ? (DASHES[style(index)] ? "╌╌" : "──") : MARKS[style(index)]);
+  const legend = series.map((one, index) => make("span", { class: `series${style(index)}` }, `${key(one, index)} ${one.name}`));
+  return make("div", {}, drawn, series.length > 1 && make("p", { class: "legend" }, legend));
+}

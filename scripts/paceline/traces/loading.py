@@ -1,0 +1,97 @@
+"""Open a trace file, gzipped or not, whole or cut off."""
+
+import contextlib
+import gc
+import gzip
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from paceline.errors import PacelineError
+from paceline.traces.attribution import attribute
+from paceline.traces.events import Trace
+from paceline.traces.readers import read_document
+
+# Unzipped. Reading takes about eight times as much memory.
+LARGEST_BYTES = 2 << 30
+GZIP_MAGIC = b"\x1f\x8b"
+GZIP_BEST_RATIO = 1032
+CHUNK_BYTES = 1 << 24
+EVENTS_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
+BETWEEN_EVENTS = re.compile(r"[\s,]*")
+
+
+def load_trace(path: Path) -> Trace:
+    try:
+        with _no_collection():
+            document, is_whole = _parse(_text(path))
+            trace = read_document(document)
+            del document
+            attribute(trace)
+    except (
+        PacelineError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        cause = f"an event has no {error}" if isinstance(error, KeyError) else error
+        raise PacelineError(f"cannot read {path} as a trace: {cause}") from None
+    if not trace.events:
+        raise PacelineError(
+            f"{path} holds no operator or kernel of ONNX Runtime, Kineto, Paddle or OpenVINO"
+        )
+    if not is_whole:
+        trace.warnings.append("cut off: the file ends in the middle, so its figures are partial")
+    return trace
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The collector would walk the millions of new objects again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _text(path: Path) -> str:
+    too_large = PacelineError(f"it is past the limit of {LARGEST_BYTES >> 30} GiB, unzipped")
+    size = path.stat().st_size
+    if size > LARGEST_BYTES:
+        raise too_large
+    with path.open("rb") as file:
+        if file.read(2) != GZIP_MAGIC:
+            return path.read_text(encoding="utf-8-sig", errors="replace")
+        # Its last four bytes state the size, but modulo 4 GiB, and not if it is cut off.
+        file.seek(max(0, size - 4))
+        if LARGEST_BYTES < int.from_bytes(file.read(), "little") < GZIP_BEST_RATIO * size:
+            raise too_large
+    content = bytearray()
+    with gzip.open(path) as unzipped, contextlib.suppress(EOFError):
+        while chunk := unzipped.read1(CHUNK_BYTES):
+            content += chunk
+            if len(content) > LARGEST_BYTES:
+                raise too_large
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _parse(text: str) -> tuple[Any, bool]:
+    """The document and True or, of one that breaks off, the events before that and False."""
+    # Not strict: profilers write names with line breaks and tabs in them as they are.
+    decoder = json.JSONDecoder(strict=False)
+    try:
+        return decoder.decode(text), True
+    except ValueError:
+        if not (start := EVENTS_START.search(text)):
+            raise PacelineError("it is not JSON") from None
+    events, position = [], start.end()
+    with contextlib.suppress(ValueError):
+        while gap := BETWEEN_EVENTS.match(text, position):
+            event, position = decoder.raw_decode(text, gap.end())
+            events.append(event)
+    return events, False

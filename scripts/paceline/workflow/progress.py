@@ -1,0 +1,39 @@
+"""A line in the terminal for each job that ends, and for each that is taking long."""
+
+import os
+import sys
+from typing import Any
+
+from paceline.store import Artifact
+
+INTERVAL_S = 15
+TAIL_BYTES = 2000
+SHOWN_CHARACTERS = 100
+
+
+def still_running(artifact: Artifact[Any], seconds: float) -> None:
+    """With the latest line of its log: a download's bar, a build's step or a heat's count."""
+    with artifact.log.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+        lines = log.read().decode(errors="replace").strip().splitlines()
+    latest = "".join(filter(str.isprintable, lines[-1]))[:SHOWN_CHARACTERS] if lines else ""
+    _say("...", artifact, f"{seconds:.0f} s so far" + f": {latest}" * bool(latest))
+
+
+def ended(artifact: Artifact[Any], seconds: float) -> None:
+    failure = artifact.outcome.failure
+    if failure is None:
+        _say("done", artifact, f"{seconds:.1f} s")
+    elif failure.log != str(artifact.log):
+        _say("passed", artifact, f"nothing to do, after the {failure.stage} before it")
+    else:
+        _say(
+            "absent" if failure.absent else "failed",
+            artifact,
+            f"{failure.reason}\n  log: {failure.log}",
+        )
+
+
+def _say(state: str, artifact: Artifact[Any], detail: str) -> None:
+    # In one write, since jobs share the terminal.
+    sys.stderr.write(f"{state:<6} {artifact.job.stage:<11} {artifact.job.stem}: {detail}\n")
