@@ -92,12 +92,12 @@ def _save_program(
     """In its precision already, because a program has its tensors' types written into it."""
     precision = request.spec.precision
     if dtype := DTYPES.get(precision):
-        for parameter in module.parameters():
-            parameter.data = parameter.data.to(dtype)
-        # Batch norm's statistics follow the weights; rotary frequencies must stay exact.
-        for name, buffer in module.named_buffers():
-            if buffer.is_floating_point() and "freq" not in name:
-                buffer.data = buffer.data.to(dtype)
+        # Not `module.to`, which would round a rotary embedding's frequencies too.
+        state = {
+            n: t for n, t in module.state_dict(keep_vars=True).items() if t.is_floating_point()
+        }
+        rounded = {tensor: tensor.detach().to(dtype) for tensor in set(state.values())}
+        module.load_state_dict({n: rounded[t] for n, t in state.items()}, strict=False, assign=True)
         tensors = tuple(t.to(dtype) if t.is_floating_point() else t for t in tensors)
     program = torch.export.export(module, tensors, dynamic_shapes=dynamic_shapes)
     torch.export.save(program, request.graph)

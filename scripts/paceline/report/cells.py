@@ -20,7 +20,6 @@ from paceline.worker.settings import TOLERANCES
 
 # Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
 FLAGGED_FALLBACK_SHARE = 0.1
-# Verification has made sure that these were applied; a graph may have a coarser one built in.
 COARSENESS = ("fp32", "tf32", "fp16", "bf16", "int8")
 
 
@@ -45,7 +44,7 @@ def summary_row(records: CellRecords) -> SummaryRow:
         _add_verified(row, records.verified.facts(VerifyFacts))
     for artifact in (records.exported, records.compiled, records.verified, records.heat):
         if artifact.ok:
-            row.warnings += artifact.facts(Facts).warnings
+            row.warnings += dict.fromkeys(artifact.facts(Facts).warnings)
     if not (failure := records.failure):
         _add_timing(row, records)
         _add_profile(row, records)

@@ -70,7 +70,7 @@ def summarize(trace: Trace) -> TraceSummary:
         source=trace.source,
         inferences=len(by_kind["call"]) or None,
         warmup_dropped=dropped,
-        span_us=max(e.start + e.duration for e in events) - min(e.start for e in events),
+        span_us=_rounded(max(e.start + e.duration for e in events) - events[0].start),
         runtime_us=_rounded(sum(event.self_us for event in by_kind["runtime"])),
         wait_us=_rounded(sum(event.self_us for event in by_kind["wait"])),
         warnings=warnings,

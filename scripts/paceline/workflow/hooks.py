@@ -2,15 +2,20 @@
 
 import atexit
 import functools
+import os
 import sys
 from collections import Counter
 from typing import Any
+
+from snakemake.logging import logger
 
 from paceline.measure.machine import allowed_cpus
 from paceline.plan.jobs import Job
 from paceline.plan.validation import ConfigError
 from paceline.report import files
 from paceline.store import Project
+from paceline.workflow import progress
+from paceline.workflow.launch import BRIEF_VARIABLE
 from paceline.workflow.pinning import lock_wheel_needs
 from paceline.workflow.retries import has_failed
 
@@ -27,6 +32,10 @@ class Hooks:
         return {job for c in cells if c.verify for job in (c.verify, c.verify.needs["compile"])}
 
     def start(self) -> None:
+        # A cluster's jobs print elsewhere, so there Snakemake's lines are all that one has.
+        is_brief = BRIEF_VARIABLE in os.environ and not self._workflow.output_settings.verbose
+        if is_brief and self._workflow.local_exec:
+            progress.hush(logger)
         if self._workflow.local_exec and any(job.device for job in self._jobs(to_run=True)):
             self._require_cores()
         # An interrupted run must not leave an older run's tables to be taken for its own.

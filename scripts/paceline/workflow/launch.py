@@ -1,7 +1,6 @@
 """Start Snakemake on our workflow."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from itertools import takewhile
@@ -12,8 +11,7 @@ from paceline.paths import SNAKEFILE, WORKFLOW_ROOT
 # Snakemake takes no flags of a workflow's own, so ours travel as variables.
 UPDATE_VARIABLE = "PACELINE_UPDATE"
 REMEASURE_VARIABLE = "PACELINE_REMEASURE"
-# With any of these, Snakemake's own account of each job is wanted.
-TALKATIVE = re.compile(r"-[a-zA-Z]*[npq][a-zA-Z]*|--(dry-?run|quiet.*|verbose|printshellcmds)")
+BRIEF_VARIABLE = "PACELINE_BRIEF"
 
 
 def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
@@ -27,12 +25,10 @@ def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
     given = list(_config_files(arguments))
     for path in given:
         read_config(path)
-    for variable, is_set in ((UPDATE_VARIABLE, update), (REMEASURE_VARIABLE, remeasure)):
-        if is_set:
-            os.environ[variable] = "1"
+    flags = {UPDATE_VARIABLE: update, REMEASURE_VARIABLE: remeasure, BRIEF_VARIABLE: True}
+    os.environ |= {variable: "1" for variable, is_set in flags.items() if is_set}
     arguments = list(_with_our_profiles(with_quick_config(arguments, given)))
-    quiet = [] if any(map(TALKATIVE.fullmatch, arguments)) else ["--quiet", "rules", "host"]
-    sys.argv = ["snakemake", *quiet, "--snakefile", SNAKEFILE, *arguments]
+    sys.argv = ["snakemake", "--snakefile", SNAKEFILE, *arguments]
     cli.main()
 
 

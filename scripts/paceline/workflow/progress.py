@@ -1,5 +1,6 @@
 """A line in the terminal for each job that ends, and for each that is taking long."""
 
+import logging
 import os
 import sys
 from typing import Any
@@ -9,6 +10,23 @@ from paceline.store import Artifact
 INTERVAL_S = 15
 TAIL_BYTES = 2000
 SHOWN_CHARACTERS = 100
+# Snakemake's account of each job, by its events' names.
+REPEATED_EVENTS = ("job_info", "job_started", "job_finished", "shellcmd")
+
+
+def hush(logger: logging.Logger) -> None:
+    """Our lines stand in for Snakemake's in the terminal. Its log file keeps them all."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        event = getattr(record, "event", None)
+        if event == "progress":
+            done, total = vars(record)["done"], vars(record)["total"]
+            return bool(10 * done // total > 10 * (done - 1) // total)
+        return event not in REPEATED_EVENTS and record.msg != "Select jobs to execute..."
+
+    for handler in logger.handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.addFilter(is_news)
 
 
 def still_running(artifact: Artifact[Any], seconds: float) -> None:
@@ -16,7 +34,9 @@ def still_running(artifact: Artifact[Any], seconds: float) -> None:
     with artifact.log.open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
         lines = log.read().decode(errors="replace").strip().splitlines()
-    latest = "".join(filter(str.isprintable, lines[-1]))[:SHOWN_CHARACTERS] if lines else ""
+    # Not the indented source lines of Python's warnings.
+    last = next((line for line in reversed(lines) if line[:1].strip()), "")
+    latest = "" if "Warning" in last else "".join(filter(str.isprintable, last))[:SHOWN_CHARACTERS]
     _say("...", artifact, f"{seconds:.0f} s so far" + f": {latest}" * bool(latest))
 
 

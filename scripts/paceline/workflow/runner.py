@@ -66,17 +66,22 @@ def _run_logged(artifact: Artifact[Any], threads: int, afresh: bool, parent_pid:
             os.dup2(log.fileno(), stream)
     sys.stdout = open(1, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
     hardware = hardware_of(artifact.job.device) if artifact.job.device else ""
+    outcome = attempt(artifact, threads, afresh, hardware)
+    write_whole(artifact.outcome_path, outcome.model_dump_json())
+    if outcome.failure:
+        print(f"{outcome.failure.stage} failed: {outcome.failure.reason}")
+
+
+def attempt(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str) -> Outcome:
     try:
         outcome = _outcome(artifact, threads, afresh, hardware)
     except Exception as error:
         if not isinstance(error, PacelineError):
             print(redact(traceback.format_exc()))
-        failure = artifact.failure(redact(_reason(error)), isinstance(error, DeviceAbsent))
-        outcome = Outcome(failure=failure)
+        reason = redact(_reason(error)).strip()
+        outcome = Outcome(failure=artifact.failure(reason, isinstance(error, DeviceAbsent)))
     outcome.hardware = hardware
-    write_whole(artifact.outcome_path, outcome.model_dump_json())
-    if outcome.failure:
-        print(f"{outcome.failure.stage} failed: {outcome.failure.reason}")
+    return outcome
 
 
 def _reason(error: Exception) -> str:

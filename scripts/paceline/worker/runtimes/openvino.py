@@ -103,7 +103,7 @@ class OpenVinoSession(Session):
 
     def _fed(self, feeds: dict[str, Any]) -> Any:
         request = next(self._requests)
-        request.set_input_tensors([feeds[name] for name in self._inputs])
+        request.set_input_tensors({index: feeds[name] for index, name in enumerate(self._inputs)})
         return request
 
     def _infer(self, request: Any) -> None:

@@ -10,6 +10,7 @@ import re
 import shutil
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
         )
     model = onnx.load(graph["path"])
     _drop_default_dilations(model.graph)
+    _copy_shared_weights(model.graph)
     signature = {"outputs": [output.name for output in model.graph.output]}
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         onnx.save(model, f"{scratch}/model.onnx")
@@ -166,6 +168,17 @@ def _drop_default_dilations(graph: Any) -> None:
                 node.attribute.remove(attribute)
 
 
+def _copy_shared_weights(graph: Any) -> None:
+    """Exporters store equal weights once, behind Identity nodes, which x2paddle's Conv rejects."""
+    weights = {weight.name: weight for weight in graph.initializer}
+    for node in list(graph.node):
+        if node.op_type == "Identity" and node.input[0] in weights:
+            copy = graph.initializer.add()
+            copy.CopyFrom(weights[node.input[0]])
+            copy.name = node.output[0]
+            graph.node.remove(node)
+
+
 def _convert(graph: Any, scratch: Path) -> None:
     from x2paddle.convert import onnx2paddle
 
@@ -175,7 +188,7 @@ def _convert(graph: Any, scratch: Path) -> None:
             # Without that argument it reports each conversion to Baidu.
             onnx2paddle(str(scratch / "model.onnx"), str(scratch), disable_feedback=True)
     except Exception as error:
-        print(error)
+        traceback.print_exc()
         failure = _blame_node(graph, error)
     print(printed.getvalue())
     if unsupported := re.findall(r"^=+ (\w+) =+$", printed.getvalue(), re.MULTILINE):
@@ -186,12 +199,10 @@ def _convert(graph: Any, scratch: Path) -> None:
 
 
 def _blame_node(graph: Any, error: Exception) -> str:
-    """An error in the code that x2paddle wrote names a variable, made from an output's name."""
-    text = str(error)
-    marked = re.search(r"x2paddle_(\w+) = .*\n.*<--- HERE", text)
-    last = next((line.strip() for line in reversed(text.splitlines()) if line.strip()), "")[:300]
-    for node in graph.node if marked else []:
-        if marked and re.sub(r"\W", "_", node.output[0]) in marked[1]:
-            return f"at operator {node.op_type} ({node.name}): {last}"
-    named = re.search(r"op_type is (\w+)", text)
-    return f"at operator {named[1]}: {last}" if named else last
+    """An error in the code that x2paddle wrote shows a variable, named after a node's output."""
+    cause = str(error).strip().rpartition("\n")[2].strip()[:300]
+    variables = re.findall(r"x2paddle_(\w+) = ", traceback.format_exc())
+    nodes = {re.sub(r"\W", "_", node.output[0]): node for node in graph.node}
+    node = next((nodes[name] for name in reversed(variables) if name in nodes), None)
+    # Where it fails before writing code, its own message names the operator.
+    return f"at operator {node.op_type} ({node.name}): {cause}" if node else cause

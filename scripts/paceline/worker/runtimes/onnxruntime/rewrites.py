@@ -90,6 +90,10 @@ def _quantize(graph: Path, recipe: str, target: Path) -> Path:
 
 
 def _blockwise_quantizer() -> Any:
+    if not importlib.util.find_spec("onnx_ir"):
+        raise Refusal(
+            "cannot convert the graph to int8: install onnx-ir in the branch's interpreter"
+        )
     if importlib.util.find_spec("onnxruntime.quantization.matmul_nbits_quantizer"):
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
