@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint format schema
+.PHONY: run test examples lint format schema
 
 run: .venv/installed ## ARGS go to `paceline run`
 	$(BIN)/paceline run $(ARGS)
 
 test: .venv/installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+examples: .venv/installed ## A dry run of each example config
+	for example in config/config.yaml config/examples/*.yaml; do \
+	  $(BIN)/paceline run --dry-run --quiet rules --configfile $$example || exit 1; \
+	done
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
 

@@ -5,6 +5,8 @@ alternate, on the same CPUs, and each stretch is set against its neighbour.
 """
 
 import argparse
+import dataclasses
+import json
 import os
 import signal
 import subprocess
@@ -15,19 +17,29 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
+from paceline.averages import trimmed_mean
 from paceline.measure.contender import Contender, contenders_of
 from paceline.measure.process import worker_variables
-from paceline.measure.statistics import interval, trimmed_mean
+from paceline.measure.statistics import interval
 from paceline.measure.turns import Track
+from paceline.workflow.quick import ENGINES
 
 BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 STRETCHES = 6
+# With the seconds of a stretch.
+MODELS = {
+    "small": (None, 0.05),
+    "bert": ("bert-base-cased", 0.25),
+    "minilm": ("minilm", 0.1),
+    "resnet": ("resnet-50", 0.2),
+    "decode": ("distilgpt2", 0.3),
+}
 
 
 def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) -> float:
-    command = [contender.python, BARE_LOOP, contender.model, contender.inputs]
+    command = [contender.stack.python, BARE_LOOP, contender.model, contender.inputs]
     with subprocess.Popen(
-        [*command, str(contender.device["threads"])],
+        [*command, json.dumps(contender.device), contender.phase],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -37,7 +49,9 @@ def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) 
         def bare_median() -> float:
             loop.send_signal(signal.SIGCONT)
             print(stretch_s, file=loop.stdin, flush=True)
-            median = float(loop.stdout.readline())
+            median = float(
+                next(line for line in loop.stdout if line.startswith("median")).split()[1]
+            )
             loop.send_signal(signal.SIGSTOP)
             return median
 
@@ -63,24 +77,26 @@ def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["bert", "small"])
+    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("--engine", choices=ENGINES, default="onnxruntime")
     parser.add_argument("--pairs", type=int, default=12)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--hog", action="store_true")
     options = parser.parse_args()
     rig.enter_work_folder()
-    is_bert = options.model == "bert"
-    model = "google-bert/bert-base-cased" if is_bert else planted.chain(Path("small.onnx"), 1)
-    project = rig.versus(model, model, options.threads, {})
+    model, stretch_s = MODELS[options.model]
+    device = {"name": "cpu", "threads": options.threads} | ENGINES[options.engine]
+    entry = {"id": model or str(planted.chain(Path("small.onnx"), 1))}
+    project = rig.prepare({"models": [entry], "devices": [device]})
     contenders = contenders_of(project.store.artifact(project.plan.cells[-1].meetings[0].time))
+    # With a rival, whose turns cool the caches as they do in a real heat.
+    contenders.append(dataclasses.replace(contenders[0], seat=1))
     track, log_ratios = Track(contenders, together=True, warmup_limit_s=2), []
     cpus = sorted(os.sched_getaffinity(0))
     with rig.cpu_hog(options.hog):
         os.sched_setaffinity(0, cpus[: options.threads])
         for _ in range(options.pairs):
-            log_ratios.append(
-                log_ratio_of_one_pair(track, contenders[0], 0.25 if is_bert else 0.05)
-            )
+            log_ratios.append(log_ratio_of_one_pair(track, contenders[0], stretch_s))
     found = interval(log_ratios, alpha=0.05)
     print(vars(options))
     print(f"p50 over the bare loop's: {found.ratio:.4f} [{found.low:.4f}, {found.high:.4f}]")

@@ -18,7 +18,7 @@ WARMUP_RUNS = 5
 def mean_and_error(contender: Contender, seconds: float) -> tuple[float, float]:
     deadline, samples = time.monotonic() + seconds, []
     with contender.start() as worker:
-        worker.load(contender.device, contender.model, contender.inputs, None)
+        contender.load(worker)
         worker.run(WARMUP_RUNS)
         while not samples or time.monotonic() < deadline:
             samples += worker.run(10)

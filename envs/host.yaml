@@ -1,4 +1,6 @@
-# The host's environment, for `snakemake --sdm conda`. Branches always get their own, from uv.
+# The host's environment, for conda users and `snakemake --sdm conda`: see docs/cluster.md.
+# Branches always get their own, from uv.
+name: paceline
 channels:
   - conda-forge
   - nodefaults
@@ -6,3 +8,22 @@ dependencies:
   - python=3.11
   - git
   - pip
+  - pip:
+      - onnx==1.24.0
+      - onnxscript==0.7.2
+      - torch==2.13.0
+      - transformers==5.27.1
+      - snakemake~=9.27.0
+      - snakemake-executor-plugin-slurm~=2.8
+      - filelock>=3.16
+      - huggingface-hub>=1
+      - jinja2>=3.1
+      - numpy>=2
+      - packaging>=24
+      - psutil>=6
+      - pydantic>=2.10,<3
+      - pyyaml>=6
+      - scipy>=1.13
+      - tabulate>=0.9
+      - typer>=0.15
+      - uv>=0.9

@@ -1,4 +1,4 @@
-"""A plan's jobs, run in this process. It spares each the start of Snakemake's script and of torch."""
+"""A plan's jobs, run in this process. It spares each the start of Python and of torch."""
 
 import contextlib
 import sys
@@ -7,7 +7,7 @@ from unittest import mock
 from paceline.measure.hardware import hardware_of
 from paceline.models import export
 from paceline.plan.validation import validate
-from paceline.records import Outcome, VerifyFacts
+from paceline.records import VerifyFacts
 from paceline.report import files, steps
 from paceline.report.check import read_result
 from paceline.store import write_whole
@@ -15,6 +15,17 @@ from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock
 from tests.projects import HASTY
+
+AFTER_INPUTS = (
+    "export",
+    "environment",
+    "compile",
+    "verify",
+    "corpus",
+    "quality",
+    "time",
+    "profile",
+)
 
 
 def export_here(_what, *command):
@@ -32,7 +43,7 @@ def build(folder, models, skip=(), **sections):
         for job in (job for job in project.plan.jobs.values() if job.stage not in skip):
             artifact = project.store.artifact(job)
             hardware = hardware_of(job.device) if job.device else ""
-            outcome: Outcome = runner.attempt(artifact, job.threads, False, hardware)
+            outcome = runner.attempt(artifact, job.threads, False, hardware)
             write_whole(artifact.outcome_path, outcome.model_dump_json())
     return project
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
 PACELINE = (sys.executable, "-m", "paceline")
 # For tests that look at anything but a verdict.
 HASTY = {"budget_s": 0.5, "threshold": 0.5}
@@ -33,7 +34,9 @@ class Done:
     @property
     def jobs(self):
         """How many jobs of each rule ran, the target aside."""
-        return Counter(re.findall(r"^(?:local)?rule (?!all:)(\w+):", self.text, re.MULTILINE))
+        table = self.text.partition("Job stats:")[2].partition("\ntotal")[0]
+        rows = re.findall(r"^(?!all )(\w+) +(\d+)$", table, re.MULTILINE)
+        return Counter({rule: int(count) for rule, count in rows})
 
 
 @dataclass
@@ -51,7 +54,13 @@ class Folder:
         return self
 
     def start(self, *command, **variables):
-        variables = os.environ | variables | {"PACELINE_CACHE": str(self.cache or "")}
+        # With no bytecode, every job would compile the package again.
+        variables = (
+            os.environ
+            | {"PYTHONDONTWRITEBYTECODE": ""}
+            | variables
+            | {"PACELINE_CACHE": str(self.cache or "")}
+        )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, cwd=self.path, env=variables, text=True, **pipes)
 

@@ -37,7 +37,9 @@ MODELS = {
     ),
     "whisper": (
         "WhisperForConditionalGeneration",
-        HALVES | TOKENS | {"d_model": 16, "max_source_positions": 20, "vocab_size": 8},
+        HALVES
+        | TOKENS
+        | {"d_model": 16, "max_source_positions": 20, "vocab_size": 8, "decoder_start_token_id": 2},
     ),
     "wav2vec2": (
         "Wav2Vec2ForCTC",

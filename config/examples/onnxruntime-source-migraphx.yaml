@@ -1,6 +1,5 @@
 # Two branches of the ROCm fork of ONNX Runtime, built with MIGraphX.
 # The build needs ROCm and MIGraphX in /opt/rocm. Its wheel takes the stock onnxruntime's place.
-# The device below times these builds on the CPU.
 models:
   - {id: google-bert/bert-base-cased, family: bert, opset: 16}
   - {id: google-bert/bert-large-cased, family: bert, opset: 16}
@@ -19,4 +18,4 @@ branches:
     models: {bert: {opset: 18}} # the whole family
 
 devices:
-  - {name: cpu, threads: 2}
+  - {name: migraphx-fp16, target: migraphx, precision: fp16}

@@ -65,7 +65,7 @@ class FakeWorker:
         self.world.alive.remove(self)
 
     def load(self, *_):
-        pass
+        return {"card": None}
 
     def pause(self):
         self.is_paused = True
@@ -106,7 +106,7 @@ class FakeContender(Contender):
 
 def track(world, together=True, memory=100, **branch):
     def contender(seat, memory, **behaviour):
-        return FakeContender(seat, "", {"threads": 1}, "", "", memory, 60, world, **behaviour)
+        return FakeContender(seat, None, {"threads": 1}, "", "", memory, 60, world, **behaviour)
 
     contenders = [contender(0, 100), contender(1, memory, **branch)]
     return Track(contenders, together, 3, random.Random(world.seed), lambda: world.now)

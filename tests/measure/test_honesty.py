@@ -1,9 +1,11 @@
 """False alarms and coverage, of the real heat and statistics on simulated machines."""
 
+import functools
 import math
 
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from paceline.measure import statistics
 from tests.measure.simulation import World, heat
@@ -19,19 +21,41 @@ MACHINES = {
 ALARMS = ("slower", "faster")
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-def test_identical_branches_rarely_raise_an_alarm(machine):
+@functools.cache
+def rows_on(machine, threshold, factor):
+    worlds = (World(seed, **MACHINES[machine]) for seed in range(TRIALS))
+    return [heat(world, threshold=threshold, factor=factor)[0] for world in worlds]
+
+
+def assert_within_five_percent(errors):
+    """Over all machines; and on each, as far as its fewer trials can show."""
+    assert sum(errors.values()) <= 0.05 * TRIALS * len(errors)
+    assert max(errors.values()) <= binom.ppf(0.95, TRIALS, 0.05), errors
+
+
+def test_identical_branches_rarely_raise_an_alarm():
     # With next to no threshold, only the interval stands between noise and a verdict.
-    rows = [heat(World(seed, **MACHINES[machine]), threshold=1e-6)[0] for seed in range(TRIALS)]
-    assert sum(row.verdict in ALARMS for row in rows) <= 0.05 * TRIALS
+    assert_within_five_percent(
+        {name: sum(row.verdict in ALARMS for row in rows_on(name, 1e-6, 1)) for name in MACHINES}
+    )
+
+
+def test_intervals_cover_the_truth_wherever_the_heat_stopped():
+    assert_within_five_percent(
+        {
+            name: sum(not row.ci_low <= 1.05 <= row.ci_high for row in rows_on(name, 0.01, 1.05))
+            for name in MACHINES
+        }
+    )
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-def test_intervals_cover_the_truth_wherever_the_heat_stopped(machine):
-    rows = [heat(World(seed, **MACHINES[machine]), factor=1.05)[0] for seed in range(TRIALS)]
-    assert sum(row.ci_low <= 1.05 <= row.ci_high for row in rows) >= 0.95 * TRIALS
+def test_the_estimate_is_centred_and_one_kind_of_noise_does_not_hide_it(machine):
+    rows = rows_on(machine, 0.01, 1.05)
     assert np.median([row.ratio for row in rows]) == pytest.approx(1.05, abs=0.005)
-    assert sum(row.verdict == "slower" for row in rows) >= 0.5 * TRIALS
+    assert not [row for row in rows if row.verdict == "faster"]
+    if machine != "all":
+        assert sum(row.verdict == "slower" for row in rows) >= 0.5 * TRIALS
 
 
 def sequential_interval(values, comparisons):

@@ -81,8 +81,9 @@ def test_only_needed_files_are_taken_safetensors_first_and_code_only_if_trusted(
 
 def test_inputs_are_seeded_real_text_with_padding(tiny_bert):
     from paceline.models.tasks import load_task
+    from paceline.plan.jobs import Source
 
-    task = load_task(tiny_bert, None, "eager", trust_remote_code=False)
+    task = load_task("feature-extraction", tiny_bert, Source("folder", ""))
     first, second = (task.inputs({"batch": 3, "sequence": 16}) for _ in range(2))
     assert all(np.array_equal(first[name], second[name]) for name in first)
     assert first["attention_mask"].sum(axis=1).tolist() == [16, 14, 12]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from paceline.plan import config as keys
 from paceline.plan.digests import PACKAGE, STAGE_CODE, digest
-from paceline.plan.jobs import Build, Environment, Source
+from paceline.plan.jobs import Build, Environment, Source, UserFile
 from paceline.plan.packages import requirements_for
 from paceline.plan.planner import make_plan
 from paceline.workflow.loading import plan_project
@@ -34,9 +34,12 @@ FIELDS = {
     "models.0.opset": (st.integers(7, 13), FROM_EXPORT),
     "models.0.exporter": (st.just("dynamo"), FROM_EXPORT),
     "models.0.attention": (st.just("sdpa"), FROM_EXPORT),
-    "models.0.task": (st.just("feature-extraction"), {"inputs", *FROM_EXPORT}),
+    "models.0.task": (st.just("fill-mask"), {"inputs", *FROM_EXPORT}),
     "models.0.inputs": (st.just(["input_ids"]), {"inputs", *FROM_EXPORT}),
     "models.0.shapes": (st.just([{"batch": 99}]), {"inputs", "verify", *MEETING}),
+    "models.0.weights": (st.just("random"), FROM_DOWNLOAD),
+    "models.0.dynamic_axes": (st.just(["batch"]), FROM_EXPORT),
+    "models.0.input_file": (words, {"inputs", "verify", *MEETING}),
     "models.0.name": (words, set()),
     "models.0.family": (words, set()),
     "branches.1.name": (words, set()),
@@ -47,12 +50,28 @@ FIELDS = {
     "branches.1.git.wheel": (words, FROM_BUILD),
     "branches.1.git.url": (words, set()),
     "branches.1.models": (st.just({"m": {"opset": 9}}), FROM_EXPORT),
+    "branches.1.setup": (st.just(["module load x"]), FROM_BUILD),
     "branches.1.devices": (st.just(["d"]), set()),
     "devices.0.name": (words, set()),
     "devices.0.threads": (st.integers(5, 64), FROM_COMPILE),
     "devices.0.options.fusion": (st.just(False), FROM_COMPILE),
     "devices.0.options.optimization": (st.just("basic"), FROM_COMPILE),
     "devices.0.options.session": (st.just({"a": "1"}), FROM_COMPILE),
+    "devices.0.runtime": (st.just("openvino"), FROM_ENVIRONMENT),
+    "devices.0.target": (st.just("cuda"), FROM_COMPILE),
+    "devices.0.precision": (st.just("int8"), FROM_COMPILE),
+    "devices.0.setup": (st.just(["export A=1"]), FROM_COMPILE),
+    "devices.0.options.quantization": (st.just("dynamic"), FROM_COMPILE),
+    "devices.0.options.provider": (st.just({"a": "1"}), FROM_COMPILE),
+    "devices.0.options.device_id": (st.just(1), FROM_COMPILE),
+    **{
+        f"devices.0.resources.{key}": (words, FROM_COMPILE)
+        for key in ("slurm_partition", "constraint", "gpu_model", "gres", "slurm_extra")
+    },
+    **{f"devices.0.resources.{key}": (st.just(3), set()) for key in ("gpu", "mem_mb", "runtime")},
+    "devices.0.resources.slurm_account": (words, set()),
+    "devices.0.resources.exclusive": (st.just("gpu"), set()),
+    "devices.0.optional": (st.just(True), set()),
     "devices.0.tolerance": (st.floats(1e-6, 1), set()),
     "timing.threshold": (st.floats(0.1, 0.5), {"time"}),
     "timing.budget_s": (seconds, {"time"}),
@@ -61,32 +80,46 @@ FIELDS = {
     "timing.compile_timeout_s": (seconds, set()),
     "cache": (words, set()),
 }
-# These have one value so far, and reach the digests through the same record as `threads`.
-SINGLE_VALUED = {"runtime", "target", "precision"}
+# By key, for those that need another runtime or task: what else is set, a value, and the stages.
+DECODER = {"models.0.task": "text-generation"}
+OPENVINO, TORCH = ({"devices.0.runtime": name} for name in ("openvino", "torch"))
+OTHER_FIELDS = {
+    "devices.0.options.device": (OPENVINO, "GPU", FROM_COMPILE),
+    "devices.0.options.properties": (OPENVINO, {"A": 1}, FROM_COMPILE),
+    "devices.0.options.mode": (TORCH, "inductor", FROM_COMPILE),
+    "devices.0.options.inductor": (TORCH, {"a": 1}, FROM_COMPILE),
+    "devices.0.options.onednn": ({"devices.0.runtime": "paddle"}, False, FROM_COMPILE),
+    "quality.data": (DECODER, "d.csv", {"corpus", "quality"}),
+    "quality.max_length": (DECODER, 9, {"corpus", "quality"}),
+    "quality.mode": (DECODER, "seq-mean-token-sum", set()),
+    "quality.tolerance": (DECODER, 0.5, set()),
+    "quality.norm": (DECODER, 8, set()),
+}
 
 
 @dataclass
 class FakePins:
-    machine: str = "a CPU"
     torch: str = "torch==1"
 
     def source(self, model):
+        choices = model.trust_remote_code, model.weights == "random"
         return Source(
-            "hub", digest([model.id, model.revision]), trust_remote_code=model.trust_remote_code
+            "hub", digest([model.id, model.revision]), (), "", 0, *choices, "feature-extraction"
         )
 
     def environment(self, branch, purpose):
         packages = tuple(requirements_for(purpose, branch.pip))
-        return Environment(purpose, "linux", packages, local_digests=(branch.python or "",))
+        return Environment(purpose, "linux", packages, (branch.python or "",), setup=branch.setup)
 
-    def build(self, git):
-        return Build(digest(git.ref), git.build, git.wheel, (), "linux", url=git.url)
+    def build(self, branch):
+        git = branch.git
+        return Build(digest(git.ref), git.build, git.wheel, (), "linux", branch.setup, git.url)
 
     def host_packages(self):
         return (self.torch,)
 
-    def hardware(self, device):
-        return self.machine
+    def user_file(self, path):
+        return UserFile(digest(path))
 
 
 @st.composite
@@ -99,7 +132,7 @@ def configs(draw):
             model | {"shapes": draw(st.lists(shapes, min_size=1, max_size=3, unique_by=str))}
         ],
         "branches": [{"name": "a"}, {"name": "b", "pip": pins, "git": {"url": "u", "ref": "r"}}],
-        "devices": [{"name": "d", "threads": draw(st.integers(1, 4)), "options": {}}],
+        "devices": [{"name": "d", "threads": draw(st.integers(1, 4))}],
         "timing": {"budget_s": draw(st.integers(1, 100))},
     }
 
@@ -107,6 +140,17 @@ def configs(draw):
 def digests(raw, pins=None):
     plan = make_plan(keys.Config.model_validate(raw), pins or FakePins())
     return {(job.stage, job.digest) for job in plan.jobs.values()}
+
+
+def changed(raw, values):
+    raw = copy.deepcopy(raw)
+    for key, value in values.items():
+        section = raw
+        *parents, last = (int(part) if part.isdigit() else part for part in key.split("."))
+        for part in parents:
+            section = section[part] if isinstance(part, int) else section.setdefault(part, {})
+        section[last] = value
+    return raw
 
 
 def moved(before, after):
@@ -117,18 +161,28 @@ def moved(before, after):
 @given(raw=configs(), data=st.data())
 def test_a_field_moves_exactly_the_stages_that_it_affects(key, raw, data):
     values, stages = FIELDS[key]
-    changed = section = copy.deepcopy(raw)
-    *parents, last = (int(part) if part.isdigit() else part for part in key.split("."))
-    for part in parents:
-        section = section[part]
-    section[last] = data.draw(values)
-    assert moved(digests(raw), digests(changed)) == stages
+    assert moved(digests(raw), digests(changed(raw, {key: data.draw(values)}))) == stages
+
+
+@pytest.mark.parametrize("key", OTHER_FIELDS)
+@given(raw=configs())
+def test_so_does_a_field_of_another_runtime_or_task(key, raw):
+    context, value, stages = OTHER_FIELDS[key]
+    raw = changed(raw, context)
+    assert moved(digests(raw), digests(changed(raw, {key: value}))) == stages
+
+
+@pytest.mark.parametrize("target", ["tensorrt", "migraphx"])
+def test_case_12_each_shape_and_precision_has_an_engine_cache_of_its_own(target):
+    devices = [{"name": p, "target": target, "precision": p} for p in ("fp32", "fp16")]
+    raw = {"models": [{"id": "org/m", "shapes": {"batch": [1, 8]}}], "devices": devices}
+    assert [stage for stage, _ in digests(raw)].count("compile") == 4
 
 
 def test_every_field_of_the_config_is_classed_above():
     schema = keys.Config.model_json_schema()
     every = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
-    assert every == {p for key in FIELDS for p in key.split(".") if not p.isdigit()} | SINGLE_VALUED
+    assert every == {p for key in FIELDS | OTHER_FIELDS for p in key.split(".") if not p.isdigit()}
 
 
 @given(raw=configs(), rng=st.randoms(use_true_random=False))
@@ -149,8 +203,7 @@ def test_order_moves_nothing(raw, rng):
 
 
 @given(raw=configs())
-def test_hardware_and_the_exporter_move_what_depends_on_them(raw):
-    assert moved(digests(raw), digests(raw, FakePins(machine="another"))) == FROM_COMPILE
+def test_the_exporter_moves_what_depends_on_it(raw):
     assert moved(digests(raw), digests(raw, FakePins(torch="torch==2"))) == {"inputs", *FROM_EXPORT}
 
 

@@ -1,11 +1,13 @@
 import pytest
 import yaml
 
+from paceline.plan.catalog import catalog
 from paceline.plan.config import Config
 from paceline.plan.schema import schema_text
 from paceline.plan.validation import ConfigError, validate
 from tests.projects import ROOT
 
+MANY = list(range(1, 200))
 MODEL = "models: [{id: org/bert}]\n"
 
 
@@ -46,8 +48,27 @@ MODEL = "models: [{id: org/bert}]\n"
         ("models: [{id: grph.onnx}]", "grph.onnx does not exist; did you mean `graph.onnx`?"),
         ("models: [{id: graph.onnx, attention: sdpa}]", "does not apply to a ready .onnx"),
         (MODEL + "branches: [{name: a, models: {bert: {id: ./gone}}}]", "gone does not exist"),
+        ("models: [{id: 'suite:vison'}]", "did you mean `suite:vision`?"),
+        ("models: [{id: a/b, inputs: x.npz}]", "use `input_file`"),
+        ("models: [{id: a/b, input_file: graph.onnx}]", "must end in .npz or .txt"),
+        (
+            "models: [{id: a/b, shapes: {batch: [1, 0]}}]",
+            "shapes[1].batch: input should be greater",
+        ),
+        ("models: [{id: a/b, shapes: {batch: 99999, sequence: 99999}}]", "past the limit of 1,073"),
+        (f"models: [{{id: a/b, shapes: {{batch: {MANY}, sequence: {MANY}}}}}]", "limit of 20,000"),
+        (
+            f"models: [{{id: 'suite:bert', shapes: {{batch: {MANY}, sequence: {MANY[:60]}}}}}]",
+            "23,880",
+        ),
+        (MODEL + "devices: [{name: a, runtime: openvino, target: cuda}]", "choose from: cpu"),
+        (MODEL + "devices: [{name: a, precision: fp16}]", "no `fp16` on cpu; choose from: fp32"),
+        (MODEL + "devices: [{name: a, options: {mode: eager}}]", "onnxruntime's options are"),
+        (MODEL + "devices: [{name: a, resources: {partition: a}}]", "mean `slurm_partition`?"),
+        (MODEL + "quality: {mode: seq-mean-token}", "did you mean `seq-mean-token-sum`?"),
         ("models: [org/bert]", "models[0]: must be a mapping"),
     ],
+    ids=lambda value: value[-40:],
 )
 def test_an_error_names_the_key_and_the_fix(tmp_path, monkeypatch, text, message):
     monkeypatch.chdir(tmp_path)
@@ -70,6 +91,30 @@ def test_an_override_can_name_a_family_and_a_name_wins():
         {"models": [*models, {"id": "org/vit"}], "branches": [{"name": "a", "models": overrides}]}
     )
     assert [model.opset for model in config.models_of(config.branches[0])] == [16, 17, None]
+
+
+def test_the_catalog_fills_in_names_suites_and_grids():
+    grid = {"batch": [1, 8], "sequence": [32, 128]}
+    entries = [{"id": "suite:bert", "shapes": grid}, {"id": "minilm"}]
+    base, large, minilm = validate({"models": entries}).models
+    assert (base.name, base.id, base.opset) == (
+        "bert-base-cased",
+        "google-bert/bert-base-cased",
+        18,
+    )
+    assert (large.family, large.opset, minilm.name) == ("bert", 18, "minilm")
+    assert [tuple(shape.values()) for shape in large.shapes] == [
+        (1, 32),
+        (1, 128),
+        (8, 32),
+        (8, 128),
+    ]
+    [own] = validate({"models": [{"id": base.id, "opset": 16}]}).models
+    assert (own.name, own.family, own.opset) == (base.name, "bert", 16)
+    for suite in catalog()["suites"]:
+        assert all(
+            "/" in model.id for model in validate({"models": [{"id": f"suite:{suite}"}]}).models
+        )
 
 
 def test_the_stored_schema_is_current_and_the_readme_names_every_key():

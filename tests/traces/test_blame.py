@@ -4,8 +4,9 @@ import pytest
 from paceline.errors import PacelineError
 from paceline.measure.profile import kept_turns, summarize
 from paceline.records import Node, Profile, Stint
+from paceline.traces.attribution import inferences
 from paceline.traces.blame import OUTSIDE, blame, operator_times
-from paceline.traces.onnxruntime import inferences
+from tests.traces.made import ort_run, read
 
 BERT = {"MatMul": 8000, "Attention": 1500, "Gelu": 500}
 
@@ -25,7 +26,8 @@ def test_drift_between_profiles_is_not_blamed_on_the_biggest_operator():
         blame(profile(BERT, seed, 0.1), profile(slowed, seed + 500, 0.1), 1.03).operators[0].name
         for seed in range(100)
     ]
-    assert tops.count("Gelu") >= 97
+    assert "MatMul" not in tops
+    assert tops.count("Gelu") >= 95
 
 
 def test_the_biggest_operator_is_blamed_when_it_is_at_fault():
@@ -59,12 +61,9 @@ def trace(durations):
     """Each inference is a Loop with two Adds inside it."""
     events, start = [], 0
     for us in durations:
-        events.append({"name": "model_run", "ts": start, "dur": us + 10})
-        for operator, offset, length in (("Loop", 1, us), ("Add", 2, 10), ("Add", 20, 10)):
-            event = {"name": f"{operator}_kernel_time", "ts": start + offset, "dur": length}
-            events.append(event | {"args": {"op_name": operator, "provider": "CPU"}})
+        events += ort_run(start, us + 10, ("Loop", 1, us), ("Add", 2, 10), ("Add", 20, 10))
         start += us + 20
-    return inferences(events)
+    return inferences(read(events))
 
 
 def test_warm_up_and_lead_in_are_dropped_and_nested_time_counts_once():

@@ -95,7 +95,7 @@ def test_the_report_lists_how_a_recipe_differs(ran):
 
 def test_the_trace_is_a_chrome_trace_without_warm_up(ran, cells):
     events = json.loads(ran.read(cells["base", "b1_s16"]["trace_path"]))["traceEvents"]
-    assert all({"ph", "ts", "dur", "pid", "tid", "name"} <= event.keys() for event in events)
+    assert all({"ph", "ts", "pid", "tid", "name"} <= event.keys() for event in events)
     assert sum(event["name"] == "model_run" for event in events) == 5
     operators = ran.table("operators", "branch", "shape", "operator")
     assert operators["base", "b1_s16", "Attention"]["calls"] == "2"

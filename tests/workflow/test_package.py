@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from paceline.workflow.loading import load_config
 from tests import graphs
 from tests.projects import ROOT
 
@@ -32,6 +33,13 @@ def test_check_with_no_results_is_not_a_pass(folder):
     "example", sorted(ROOT.glob("config/examples/*.yaml")), ids=lambda p: p.stem
 )
 def test_the_examples_are_valid(example):
-    from paceline.workflow.loading import load_config
+    assert load_config([example], {}).models
 
-    assert len(load_config([example], {}).branches) > 1
+
+def test_flags_stand_in_for_a_config_file(folder):
+    graphs.unary(folder.path / "g.onnx", dims=("batch", "sequence"))
+    flags = ["-m", "g.onnx", "-b", "1", "8", "-s", "16", "--num_threads", "1"]
+    assert "2 of 2 cells will run" in folder.run(*flags, "-n").out
+    config = load_config([folder.path / "results/command-line.yaml"], {"models": [{"id": "a/b"}]})
+    assert [device.name for device in config.devices] == ["onnxruntime-cpu-fp32"]
+    assert "go with -m MODEL" in folder.run("-b", "1", status=2).err

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import stdtrit
 
+from paceline.averages import trimmed_mean
 from paceline.records import Stint
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -19,7 +20,6 @@ LOOKS = (3, 5, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
 # A heat stops as if the run had this many times its comparisons, so its verdict survives growth.
 STOP_HEADROOM = 4
 WARM_LEAD_IN = 1.05
-ROUND_TRIM = 0.3
 PAIR_TRIM = 0.2
 FEWEST_PAIRS_TO_TRIM = 8
 SAMPLES_FOR_P99 = 200
@@ -44,12 +44,6 @@ class Interval:
     def is_clear(self, threshold: float) -> bool:
         """Whether it lies on one side of each threshold, so that more samples would not matter."""
         return not any(self.low <= edge <= self.high for edge in (1 - threshold, 1 + threshold))
-
-
-def trimmed_mean(values: np.ndarray, share: float = ROUND_TRIM) -> np.ndarray:
-    """Along the first axis. Of three values it takes the middle one."""
-    cut = int(share * (len(values) + 1)) if len(values) > 2 else 0
-    return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
 
 
 def between(pair: Pair, baseline: int, branch: int) -> Pair:

@@ -38,7 +38,7 @@ STAGE_CODE = {
         "traces/timeline.py",
         *HEAT,
     ),
-    "report": ("report/*.py", "report/templates/*", "measure/*.py", "traces/*.py"),
+    "report": ("report/*.py", "report/templates/*", "measure/*.py", "traces/*.py", "averages.py"),
 }
 
 

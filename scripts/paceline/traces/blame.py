@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.measure.statistics import trimmed_mean
+from paceline.averages import trimmed_mean
 from paceline.records import Node, Profile
 
 OUTSIDE = "(outside operators)"

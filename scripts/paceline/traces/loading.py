@@ -5,6 +5,7 @@ import gc
 import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ LARGEST_BYTES = 2 << 30
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_BEST_RATIO = 1032
 CHUNK_BYTES = 1 << 24
+# What reading raises on a file that is damaged, or is something else.
+NOT_A_TRACE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error)
 EVENTS_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
 BETWEEN_EVENTS = re.compile(r"[\s,]*")
 
@@ -30,14 +33,7 @@ def load_trace(path: Path) -> Trace:
             trace = read_document(document)
             del document
             attribute(trace)
-    except (
-        PacelineError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except (PacelineError, gzip.BadGzipFile, *NOT_A_TRACE) as error:
         cause = f"an event has no {error}" if isinstance(error, KeyError) else error
         raise PacelineError(f"cannot read {path} as a trace: {cause}") from None
     if not trace.events:

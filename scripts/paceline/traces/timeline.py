@@ -46,6 +46,6 @@ def timeline(events: list[Event]) -> str:
             "process_name": "host" if process == HOST else "device",
             "thread_name": f"{'thread' if process == HOST else 'stream'} {track[1]}",
         }
-        where = {"ph": "M", "pid": process, "tid": thread, "ts": 0, "dur": 0}
+        where = {"ph": "M", "pid": process, "tid": thread, "ts": 0}
         written += [where | {"name": key, "args": {"name": name}} for key, name in names.items()]
     return json.dumps({"traceEvents": written})

@@ -1,0 +1,70 @@
+"""The recommended device against what ONNX Runtime's own benchmark runs by default, for BERT."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+from benchmarks import rig
+from paceline.measure.contender import contenders_of
+from paceline.paths import WORKFLOW_ROOT
+from paceline.report import files
+from paceline.report.check import read_result
+from paceline.store import file_stamp, files_under
+
+EXAMPLE = WORKFLOW_ROOT / "config/examples/every-cpu-runtime.yaml"
+# That tool's default: fp32 on the CPU provider, after the transformer optimiser.
+PEER = "ort-fp32"
+
+
+def stamps(folder: Path) -> dict[str, list[int]]:
+    return {name: file_stamp(folder / name) for name in files_under(folder)}
+
+
+def main() -> None:
+    rig.enter_work_folder()
+    config = yaml.safe_load(EXAMPLE.read_text()) | {"timing": {"budget_s": 120}}
+    for device in config["devices"]:
+        device["tolerance"] = 1e-2
+    project = rig.prepare(config)
+    contenders = contenders_of(project.store.artifact(project.plan.rankings[0].time))
+    before = [stamps(Path(contender.model).parent) for contender in contenders]
+    command = [
+        sys.executable,
+        "-m",
+        "paceline",
+        "run",
+        "--remeasure",
+        "--configfile",
+        "config.json",
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    result = read_result(files.RESULT)
+    for row in result.ranking:
+        figures = f"{row.p50_ms:.0f} ms, rel_error {row.rel_error:.1e}, {row.status}"
+        print(f"{row.device}: {figures}, {row.ratio:.2f} [{row.ci_low:.2f}, {row.ci_high:.2f}]")
+    best, peer = (
+        next(filter(f, result.ranking))
+        for f in (lambda r: r.recommended, lambda r: r.device == PEER)
+    )
+    print(f"{best.device} is {peer.ratio:.2f} times as fast as {PEER}")
+    summaries = {cell.summary.compiled_path: cell.summary for cell in result.cells}
+    for contender, files_before in zip(contenders, before, strict=True):
+        start = time.monotonic()
+        with contender.start() as worker:
+            contender.load(worker)
+            worker.run(1)
+        row, is_kept = (
+            summaries[contender.model],
+            stamps(Path(contender.model).parent) == files_before,
+        )
+        times = (
+            f"compile {row.compile_s:.1f} s, start to first answer {time.monotonic() - start:.1f} s"
+        )
+        print(f"{row.device}: {times}, artifact {'untouched' if is_kept else 'CHANGED'}")
+
+
+if __name__ == "__main__":
+    main()

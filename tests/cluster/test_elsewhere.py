@@ -1,0 +1,95 @@
+"""Other executors, other workflows and other hardware."""
+
+import contextlib
+import sys
+import tomllib
+
+import yaml
+
+from paceline import SNAKEFILE
+from paceline.measure import hardware
+from paceline.plan.jobs import Build, Job
+from paceline.store import Store
+from paceline.workflow import runner, tickets
+from paceline.workflow.retries import needs_another_try
+from tests import direct, graphs, plants
+from tests.projects import HASTY, ROOT
+
+IMPORTER = """
+module paceline:
+    snakefile: {snakefile!r}
+    config: {config}
+
+use rule * from paceline as paceline_*
+
+rule mine:
+    input: "results/summary.csv"
+    output: "copy.csv"
+    shell: "cp {{input}} {{output}}"
+"""
+
+
+def test_a_run_through_the_cluster_generic_executor(folder):
+    folder.configure([graphs.unary(folder.path / "g.onnx")])
+    # Its jobs get none of our variables, and find that the config has gone.
+    script = 'rm -f config/config.yaml; echo {threads} >>asked; env -i PATH="$PATH" "$0" >>out 2>&1'
+    submit = f"sh -c '{script} & echo $!'"
+    options = ["--cluster-generic-submit-cmd", submit, "--seconds-between-status-checks", "1"]
+    folder.run("--executor", "cluster-generic", "--jobs", "2", *options)
+    assert folder.table("summary")[0]["status"] == "ok"
+    assert folder.read("asked").split() == ["1"] * 5
+
+
+def test_another_snakefile_imports_ours_as_a_module(folder):
+    config = {"models": [{"id": graphs.unary(folder.path / "g.onnx")}], "timing": HASTY}
+    (folder.path / "Snakefile").write_text(IMPORTER.format(snakefile=SNAKEFILE, config=config))
+    (folder.path / "theirs.yaml").write_text("unknown_to_us: 1")
+    folder.call(
+        sys.executable, "-m", "snakemake", "copy.csv", "-c", "2", "--configfile", "theirs.yaml"
+    )
+    assert ",stock,cpu,ok," in folder.read("copy.csv")
+
+
+def test_what_was_compiled_on_other_hardware_is_never_timed_but_compiled_again(folder):
+    models = [graphs.unary(folder.path / "g.onnx", "Sin")]
+    project = direct.build(folder, models, skip=("time", "profile"))
+    [cell] = project.plan.cells
+    with contextlib.chdir(folder.path):
+        compiled = project.store.artifact(cell.verify.needs["compile"])
+        assert compiled.folder.name == hardware.hardware_of(cell.device)
+        assert not needs_another_try(compiled, (), runs_here=False)
+        heat = runner.attempt(project.store.artifact(cell.meetings[0].time), 1, False, "another")
+        assert "compiled on other hardware" in heat.failure.reason
+        assert needs_another_try(compiled, (), runs_here=False)
+        assert not runner.attempt(compiled, 1, False, "another").failure
+        assert {path.name for path in compiled.home.iterdir()} == {"another", compiled.folder.name}
+
+
+def test_setup_commands_reach_the_worker_and_a_failing_one_is_named(folder):
+    plants.package(folder.path / "plant", "assert os.environ['BOTH'] == 'branch device'")
+    branches = [{"name": "a", "pip": ["./plant"], "setup": ["export BOTH=branch"]}]
+    devices = [
+        {"name": "set", "setup": ["echo chatter", 'export BOTH="$BOTH device"']},
+        {"name": "broken", "setup": ["no-such-module load"]},
+    ]
+    models = [graphs.unary(folder.path / "g.onnx")]
+    # The reference runs the plant too, without the device's commands; the cell then checks itself.
+    good, broken = direct.verified(folder, models, branches=branches, devices=devices).values()
+    assert good.rel_error == 0
+    assert "the `setup` commands failed" in broken
+    assert "no-such-module" in broken
+
+
+def test_a_clusters_jobs_are_told_no_credentials(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    build = Build("c", None, "w", (), "p", url="https://me:s3cret@host/x.git")
+    path = tickets.Ticket(
+        Store(tmp_path), {("build", "b"): Job("build", "b", "d", build, {})}, []
+    ).save()
+    assert b"s3cret" not in path.read_bytes()
+    assert tickets.load(path).jobs["build", "b"].spec.url == "https://host/x.git"
+
+
+def test_the_conda_file_holds_what_the_package_needs():
+    conda = yaml.safe_load((ROOT / "envs/host.yaml").read_text())["dependencies"][-1]["pip"]
+    assert conda == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
