@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test examples lint format schema
+.PHONY: run test test-long examples lint format schema
 
 run: .venv/installed ## ARGS go to `paceline run`
 	$(BIN)/paceline run $(ARGS)
 
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not long" $(ARGS)
+
+test-long: .venv/installed
+	$(BIN)/python -m pytest --numprocesses 2 -m long $(ARGS)
 
 examples: .venv/installed ## A dry run of each example config
 	for example in config/config.yaml config/examples/*.yaml; do \

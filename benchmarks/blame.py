@@ -30,11 +30,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--copies", type=int, default=3, help="Pow nodes, of about 3%% each")
     parser.add_argument("--hog", action="store_true")
     options = parser.parse_args()
     rig.enter_work_folder()
     original = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    slowed = planted.with_slow_power(original, Path("minilm-pow.onnx"), hidden_size=384)
+    slowed = planted.with_slow_power(original, Path("minilm-pow.onnx"), 384, options.copies)
     model = {"shapes": [{"batch": 1, "sequence": 64}]}
     project = rig.versus(original, slowed, options.threads, model, threshold=0.01, budget_s=30)
     named, ratios = Counter(), []

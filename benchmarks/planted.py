@@ -1,5 +1,6 @@
 """Graphs with changes of a known size."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +39,16 @@ def lrn(path: Path) -> Path:
     return path
 
 
-def with_slow_power(source: Path, path: Path, hidden_size: int) -> Path:
-    """Raise the first output to the power 1: the same values, a few percent later."""
+def with_slow_power(source: Path, path: Path, hidden_size: int, copies: int) -> Path:
+    """Raise the first output to the power 1: the same values, a few percent later each time."""
     model = onnx.load(source)
     output = model.graph.output[0].name
     for node in model.graph.node:
         for names in (node.input, node.output):
-            names[:] = ["unraised" if name == output else name for name in names]
+            names[:] = ["raised0" if name == output else name for name in names]
     model.graph.initializer.append(numpy_helper.from_array(np.ones(hidden_size, "f"), "ones"))
-    model.graph.node.append(helper.make_node("Pow", ["unraised", "ones"], [output], "planted"))
+    steps = [*(f"raised{index}" for index in range(copies)), output]
+    for before, after in pairwise(steps):
+        model.graph.node.append(helper.make_node("Pow", [before, "ones"], [after], after))
     onnx.save(model, path)
     return path

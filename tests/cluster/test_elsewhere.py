@@ -4,6 +4,7 @@ import contextlib
 import sys
 import tomllib
 
+import pytest
 import yaml
 
 from paceline import SNAKEFILE
@@ -29,6 +30,7 @@ rule mine:
 """
 
 
+@pytest.mark.long
 def test_a_run_through_the_cluster_generic_executor(folder):
     folder.configure([graphs.unary(folder.path / "g.onnx")])
     # Its jobs get none of our variables, and find that the config has gone.

@@ -23,6 +23,7 @@ run_logged("a build", "bash", "-c", "sleep 600 & echo $!; wait")
 """
 
 
+@pytest.mark.long
 def test_a_run_killed_three_times_resumes_and_a_second_run_is_kept_out(tmp_path, monkeypatch):
     monkeypatch.delenv("PACELINE_CACHE", raising=False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
@@ -51,6 +52,7 @@ def test_a_builds_processes_end_with_its_job():
     assert is_gone(pid)
 
 
+@pytest.mark.long
 def test_a_full_disk_is_named_and_the_run_finishes_once_there_is_room(folder):
     if os.geteuid() or subprocess.run(["unshare", "--mount", "true"]).returncode:
         pytest.skip("it needs root, to mount a small disk")

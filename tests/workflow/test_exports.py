@@ -5,6 +5,7 @@ import json
 import onnx
 import pytest
 
+from tests import direct
 from tests.projects import Folder
 
 SHAPE = {"batch": 1, "sequence": 16}
@@ -18,7 +19,9 @@ def ran(tmp_path_factory, cache, tiny_bert):
         return {"name": name, "models": {"bert": {"shapes": [SHAPE], **fields}}}
 
     shapes = [SHAPE, {"batch": 4, "sequence": 24}, {"batch": 1, "sequence": 65}]
-    folder = Folder(tmp_path_factory.mktemp("exports"), cache).configure(
+    folder = Folder(tmp_path_factory.mktemp("exports"), cache)
+    direct.run(
+        folder,
         [{"id": str(tiny_bert), "name": "bert", "opset": 18, "shapes": shapes}],
         branches=[
             {"name": "base"},
@@ -29,7 +32,6 @@ def ran(tmp_path_factory, cache, tiny_bert):
             override("sdpa", attention="sdpa"),
         ],
     )
-    folder.run(status=1, **NO_HUB)
     return folder
 
 
@@ -38,7 +40,7 @@ def cells(ran):
     return ran.table("summary", "branch", "shape")
 
 
-def test_case_6_a_local_folder_runs_with_the_hub_unreachable(cells):
+def test_a_cell_has_its_figures(cells):
     cell = cells["base", "b1_s16"]
     assert (cell["status"], cell["threads"], cell["runtime_version"]) == ("ok", "1", "1.32.0")
     assert 0 < float(cell["p50_ms"]) <= float(cell["p90_ms"]) <= float(cell["p99_ms"])
@@ -126,11 +128,13 @@ def test_a_real_model_runs_beside_ones_that_cannot_be_downloaded_or_exported(fol
     assert set(folder.run(**NO_HUB).jobs) == {"compare", "report"}
 
 
-def test_a_branch_can_pin_the_exporter(folder, tiny_bert):
+def test_case_6_a_local_folder_runs_with_no_hub_and_a_branch_can_pin_its_exporter(
+    folder, tiny_bert
+):
     branches = [{"name": "base"}, {"name": "older", "pip": ["transformers==4.57.1"]}]
-    folder.configure([{"id": str(tiny_bert), "shapes": [SHAPE]}], branches=branches).run()
+    folder.configure([{"id": str(tiny_bert), "shapes": [SHAPE]}], branches=branches).run(**NO_HUB)
     cells, provenance = folder.table("summary", "branch"), folder.provenance()
-    assert cells["older"]["status"] == "ok"
+    assert cells["base"]["status"] == cells["older"]["status"] == "ok"
     assert cells["older"]["onnx_path"] != cells["base"]["onnx_path"]
     assert provenance["older"]["recipe"]["transformers (export)"] == "4.57.1"
     assert "transformers" not in provenance["older"]["recipe"]

@@ -40,6 +40,7 @@ def test_a_branch_follows_its_ref_only_on_update_and_the_lock_travels(tmp_path, 
     assert folder.provenance()["dev"]["recipe"]["commit"] == second
 
 
+@pytest.mark.long
 def test_builds_with_a_command_and_submodules_and_failures_that_keep_secrets(tmp_path, folder):
     plants.commit(tmp_path / "inner")
     outer = tmp_path / "outer"
@@ -73,6 +74,7 @@ def bisecting(tmp_path):
     return folder.configure(["chain.onnx"], ENOUGH)
 
 
+@pytest.mark.long
 def test_sixteen_commits_are_bisected_in_at_most_eight_builds(tmp_path, bisecting):
     statements = [plants.HARMLESS] * 10 + [plants.FOUR_TIMES_THE_WORK] * 6
     statements[7] = plants.DOES_NOT_BUILD

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import planted
-from tests import graphs, plants
+from tests import direct, graphs, plants
 from tests.projects import ENOUGH, HASTY, ROOT
 
 OLD = {"name": "old", "pip": ["onnxruntime==1.20.1"]}
@@ -47,7 +47,8 @@ def test_case_3_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
 
 
 def test_case_5_external_weights_that_change_or_go(folder):
-    folder.configure([graphs.with_external_weights(folder.path / "graph.onnx")]).run()
+    graph = graphs.with_external_weights(folder.path / "graph.onnx")
+    direct.run(folder.configure([graph]), [graph])
     [before] = folder.table("summary")
     weights = folder.path / "weights.bin"
     weights.write_bytes(np.ones((64, 64), "f").tobytes())
@@ -57,13 +58,13 @@ def test_case_5_external_weights_that_change_or_go(folder):
     assert after["onnx_path"] != before["onnx_path"]
 
     weights.unlink()
-    folder.run(status=1)
+    direct.run(folder, [graph])
     [gone] = folder.table("summary")
     assert "weights.bin, which is missing" in gone["reason"]
 
 
 def test_case_7_input_types_come_from_the_graph(folder):
-    folder.configure([graphs.with_odd_input_types(folder.path / "types.onnx")]).run()
+    direct.run(folder, [graphs.with_odd_input_types(folder.path / "types.onnx")])
     assert folder.table("summary")[0]["status"] == "ok"
     folder.paceline("check")
 
@@ -72,13 +73,13 @@ def test_case_14_more_threads_than_cores_is_refused(folder):
     folder.configure([graphs.unary(folder.path / "g.onnx")], devices=[{"name": "c", "threads": 2}])
     done = folder.run("--cores", "1", status=1)
     assert "`c` needs 2 threads, but --cores is 1" in done.err
-    assert not done.jobs
+    assert not list(folder.path.glob("results/jobs/*/*.json"))
     folder.run("--cores", "2", "--set-threads", "time=1", status=1)
     [cell] = folder.table("summary")
     assert (cell["status"], cell["p50_ms"]) == ("failed", "")
 
 
-def test_case_15_the_branchs_runtime_is_timed_not_one_on_the_path(folder):
+def test_case_15_the_branchs_runtime_is_timed_not_one_on_the_path(folder, monkeypatch):
     decoy = folder.path / "decoy/onnxruntime"
     decoy.mkdir(parents=True)
     (decoy / "__init__.py").write_text("__version__ = '0.0.1'")
@@ -91,7 +92,8 @@ def test_case_15_the_branchs_runtime_is_timed_not_one_on_the_path(folder):
 
     python = runtime.parents[3] / "bin/python"
     branches = [{"name": "own", "python": str(python)}, {"name": "bare", "python": sys.executable}]
-    folder.configure(["g.onnx"], branches=branches).run(status=1, PYTHONPATH=str(decoy.parent))
+    monkeypatch.setenv("PYTHONPATH", str(decoy.parent))
+    direct.run(folder, ["g.onnx"], branches=branches)
     cells = folder.table("summary", "branch")
     assert (cells["own"]["status"], cells["own"]["runtime_version"]) == ("ok", "1.20.1")
     assert "has no onnxruntime" in cells["bare"]["reason"]
@@ -101,7 +103,7 @@ def test_a_wrong_branch_is_timed_but_inaccurate_and_names_stay_text(folder):
     name = "=a|b $(touch pwned) <i>"
     graphs.unary(folder.path / "it's.onnx", "Abs")
     branches = [{"name": "base"}, {"name": name, "models": {"g": {"id": "it's.onnx"}}}]
-    folder.configure([graphs.unary(folder.path / "g.onnx")], branches=branches).run()
+    direct.run(folder, [graphs.unary(folder.path / "g.onnx")], branches=branches)
     cell = folder.table("summary", "branch")[f"'{name}"]
     assert cell["status"] == "inaccurate"
     assert float(cell["rel_error"]) > 0.5
@@ -119,8 +121,7 @@ def test_a_worker_that_crashes_or_hangs_in_a_heat_fails_only_its_cell(folder, st
     plants.package(folder.path / "plant", statement)
     branches = [{"name": "base"}, {"name": "bad", "pip": ["./plant"]}]
     graph = graphs.unary(folder.path / "g.onnx")
-    folder.configure([graph], HASTY | {"timeout_s": 4}, branches=branches)
-    folder.run(status=1)
+    direct.run(folder, [graph], timing=HASTY | {"timeout_s": 4}, branches=branches)
     cells = folder.table("summary", "branch")
     assert cells["bad"]["reason"].startswith("time: the worker")
     assert reason in cells["bad"]["reason"]

@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests import graphs
 from tests.projects import PACELINE, ROOT, Folder
 
@@ -14,8 +16,8 @@ MEASURING = {"time": 1, "profile": 1, **REPORTING}
 
 def test_case_17_only_what_changed_runs_again(tmp_path):
     checkout = Folder(tmp_path / "checkout", cache=None)
-    for name in ("scripts", "rules", "envs", "profiles"):
-        shutil.copytree(ROOT / name, checkout.path / name)
+    for name in ("scripts", "rules", "envs", "profiles", "config"):
+        shutil.copytree(ROOT / name, checkout.path / name, dirs_exist_ok=True)
     shutil.copy(ROOT / "Snakefile", checkout.path)
 
     def snakemake():
@@ -75,6 +77,7 @@ def test_a_third_branch_and_remeasure_run_only_their_own_jobs_and_history_grows(
     assert folder.paceline("history", "--branch", "a").out.count("1.32.0") == 2
 
 
+@pytest.mark.long
 def test_projects_share_a_cache_which_mends_itself_and_is_cleaned_with_care(tmp_path):
     cache = tmp_path / "shared cache"
     one, other = (Folder(tmp_path / name, cache) for name in ("one", "other"))
