@@ -10,7 +10,7 @@ from paceline.plan.devices import Device
 from paceline.plan.digests import digest
 from paceline.worker import cards
 from paceline.worker.protocol import Absent, Card
-from paceline.worker.settings import PRECISIONS
+from paceline.worker.settings import BUILDS, PRECISIONS
 
 PCI = Path("/sys/bus/pci/devices")
 # Display controllers, co-processors and processing accelerators.
@@ -19,13 +19,6 @@ ACCELERATOR_CLASSES = ("0x03", "0x0b40", "0x12")
 OPENVINO_FEATURES = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
     "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
-}
-BUILD_NEEDED = {
-    ("onnxruntime", "cuda"): "needs `pip: [onnxruntime-gpu]`",
-    ("onnxruntime", "tensorrt"): "needs `pip: [onnxruntime-gpu]` and TensorRT's libraries",
-    ("onnxruntime", "migraphx"): "needs `pip: [onnxruntime-migraphx]`",
-    ("torch", "cuda"): "needs a CUDA or ROCm build of torch",
-    ("paddle", "xpu"): "needs `pip: [paddlepaddle-xpu]`",
 }
 
 
@@ -40,17 +33,20 @@ def describe_devices() -> Iterator[list[str]]:
     """A row for each runtime and target: whether it can run here, at what precisions, on what."""
     for (runtime, target), precisions in PRECISIONS.items():
         try:
-            notes = [_find(runtime, target), BUILD_NEEDED.get((runtime, target), "")]
+            notes = [_find(runtime, target)]
         except Absent as absent:
             yield [runtime, target, "no", "", str(absent)]
             continue
+        if target != "cpu":
+            build = BUILDS.get((runtime, target), f"{runtime} built for this card")
+            notes.append(f"the branch needs {build}")
         lacking = [p for p, needs in OPENVINO_FEATURES.items() if not needs & set(cpu_features())]
         if runtime == "openvino" and lacking:
             precisions = tuple(p for p in precisions if p not in lacking)
             notes.append(f"it has no {' or '.join(lacking)} instructions")
         if runtime == "torch" and not (shutil.which("g++") or shutil.which("clang++")):
             notes.append("`mode: inductor` needs a C++ compiler")
-        yield [runtime, target, "yes", ", ".join(precisions), "; ".join(filter(None, notes))]
+        yield [runtime, target, "yes", ", ".join(precisions), "; ".join(notes)]
 
 
 def _find(runtime: str, target: str) -> str:

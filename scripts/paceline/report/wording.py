@@ -73,7 +73,8 @@ def recommendations(result: RunResult) -> list[str]:
         choice = "no device is within its tolerance"
         if best := next((row for row in rows if row.recommended), None):
             close = [r.device for r in rows if r.status == "ok" and r.verdict not in ("", "slower")]
-            tie = f" (not clearly ahead of {', '.join(close)})" * bool(close)
+            hint = "; raise `budget_s` to tell" * any(r.verdict == "inconclusive" for r in rows)
+            tie = f" (not clearly ahead of {', '.join(close)}{hint})" * bool(close)
             figures = f"{milliseconds(best.p50_ms)} ms at rel_error {best.rel_error:.1e}"
             choice = f"{best.device}{tie}, {figures}: {best.compiled_path}"
         lines.append(f"{model} {shape}, {branch}, on {rows[0].hardware}: {choice}")

@@ -16,6 +16,13 @@ PRECISIONS = {
     ("paddle", "cpu"): ("fp32",),
     ("paddle", "xpu"): ("fp32",),
 }
+# The builds that have these targets. The pins in envs/ are for the CPU.
+BUILDS = {
+    ("onnxruntime", "cuda"): "onnxruntime-gpu",
+    ("onnxruntime", "tensorrt"): "onnxruntime-gpu",
+    ("onnxruntime", "migraphx"): "onnxruntime-migraphx",
+    ("paddle", "xpu"): "paddlepaddle-xpu",
+}
 TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 2e-2, "int8": 5e-2}
 # Each runtime's options, with their defaults.
 OPTIONS: dict[str, dict[str, Any]] = {

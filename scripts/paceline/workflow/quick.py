@@ -9,6 +9,7 @@ import yaml
 from paceline.errors import PacelineError
 from paceline.measure.machine import allowed_cpus
 from paceline.store import RESULTS, write_whole
+from paceline.worker.settings import BUILDS
 
 # In the project, where a cluster's jobs can read it too.
 QUICK_CONFIG = RESULTS / "command-line.yaml"
@@ -44,6 +45,9 @@ def with_quick_config(arguments: list[str], config_files: list[Path]) -> list[st
     config = {"models": [{"id": model, "shapes": dict(grid) or None} for model in flags.models]}
     if not config_files or flags.engines or flags.num_threads or flags.precision or flags.provider:
         config["devices"] = _devices(flags)
+    asked = [(engine, flags.provider) for engine in flags.engines or ["onnxruntime"]]
+    if not config_files and (builds := [BUILDS[key] for key in asked if key in BUILDS]):
+        config["branches"] = [{"name": "latest", "pip": builds}]
     write_whole(QUICK_CONFIG, yaml.safe_dump(config, allow_unicode=True))
     return [*rest, "--configfile", *map(str, config_files), str(QUICK_CONFIG)]
 

@@ -18,6 +18,7 @@ import onnxruntime as ort
 from ... import cards
 from ...arrays import load_arrays
 from ...protocol import Absent, Card, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+from ...settings import BUILDS
 from .. import Session
 from . import providers, rewrites
 
@@ -153,7 +154,7 @@ def _require(device: DeviceSettings) -> Card | None:
     if providers.NAMES[target] not in ort.get_available_providers():
         raise Absent(
             f"this build of onnxruntime has no {providers.NAMES[target]}: "
-            f"give the branch `pip: [{providers.PACKAGES[target]}]`"
+            f"give the branch `pip: [{BUILDS['onnxruntime', target]}]`"
         )
     if target != "migraphx" and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()  # CUDA and cuDNN, where they were installed with pip

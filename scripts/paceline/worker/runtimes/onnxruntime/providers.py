@@ -13,11 +13,6 @@ NAMES = {
     "tensorrt": "TensorrtExecutionProvider",
     "migraphx": "MIGraphXExecutionProvider",
 }
-PACKAGES = {
-    "cuda": "onnxruntime-gpu",
-    "tensorrt": "onnxruntime-gpu",
-    "migraphx": "onnxruntime-migraphx",
-}
 # With the prefix of their options.
 ENGINE_BUILDERS = {"tensorrt": "trt", "migraphx": "migraphx"}
 SWITCHED_PRECISIONS = ("fp16", "bf16", "int8")
