@@ -1,5 +1,6 @@
 """What jobs store for later jobs and reports. docs/outputs.md gives the formats' rules."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -184,3 +185,10 @@ class Profile(Record):
     device_busy_us: float | None = None
     device_idle_us: float | None = None
     copy_us: float | None = None
+
+    @cached_property
+    def by_round(self) -> Any:
+        """`self_us` as one array, by round and node."""
+        import numpy as np
+
+        return np.array([times for pair in self.self_us for times in pair])

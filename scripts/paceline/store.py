@@ -33,6 +33,10 @@ SAMPLES = "samples.json"
 SomeFacts = TypeVar("SomeFacts", bound=Facts)
 
 
+def outcome_file(job: Job[Any]) -> str:
+    return f"{RESULTS}/jobs/{job.stage}/{job.name}.json"
+
+
 def profile_file(seat: int) -> str:
     return f"profile-{seat}.json"
 
@@ -138,7 +142,7 @@ class Artifact(Generic[Spec]):
 
     @property
     def outcome_path(self) -> Path:
-        return RESULTS / "jobs" / self.job.stage / f"{self.job.name}.json"
+        return Path(outcome_file(self.job))
 
     @property
     def outdated_mark(self) -> Path:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 import numpy as np
@@ -56,7 +57,7 @@ def round_log_ratios(pair: Pair) -> np.ndarray:
     baseline, branch = (np.array(pair[seat].turns, dtype=float) for seat in (0, 1))
     if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
         return np.log(branch / baseline).ravel()
-    baseline, branch = (np.median(pair[seat].kept(), axis=1) for seat in (0, 1))
+    baseline, branch = (np.fromiter(map(median, pair[seat].kept()), float) for seat in (0, 1))
     return np.log(branch / baseline)
 
 
@@ -126,8 +127,7 @@ def round_scatter(pairs: Sequence[Pair]) -> float:
 
 def _lead_in_is_warm(stint: Stint) -> bool:
     """A lone lead-in is half of the samples. If it is hardly slower, a ratio can use it."""
-    turns = np.array(stint.turns, dtype=float)
-    return stint.lead_in == 1 and bool(np.median(turns[:, 0] / turns[:, -1]) < WARM_LEAD_IN)
+    return stint.lead_in == 1 and median(t[0] / t[-1] for t in stint.turns) < WARM_LEAD_IN
 
 
 def _trimmed_count(count: int) -> int:

@@ -84,7 +84,7 @@ def page_data(
             "compiled": row.compiled_path,
         }
         shown.append(_compact(entry))
-    return {"cells": shown, "recipes": list(recipes)}
+    return {"cells": shown, "recipes": list(recipes), "baseline": result.baseline}
 
 
 def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
@@ -115,6 +115,7 @@ def _past_run(cell: CellResult) -> list[Any]:
         version,
         cell.summary.p50_ms,
         ratio,
+        cell.comparison and cell.comparison.baseline,
         ", ".join(wording.states(cell)),
     ]
 

@@ -20,7 +20,16 @@ from paceline.store import write_whole
 STAMP = "%Y%m%dT%H%M%SZ"
 # Heats may be dated by another machine's clock.
 CLOCK_SKEW = timedelta(days=1)
-COLUMNS = ("measured", "version", "commit", "p50 ms", "ratio [interval]", "result", "operator")
+COLUMNS = (
+    "measured",
+    "version",
+    "commit",
+    "p50 ms",
+    "ratio [interval]",
+    "against",
+    "result",
+    "operator",
+)
 
 
 SomeRecord = TypeVar("SomeRecord", bound=Record)
@@ -111,6 +120,7 @@ def describe(cells: list[CellResult]) -> str:
             cell.provenance.recipe.get("commit", "")[:10],
             wording.milliseconds(cell.summary.p50_ms),
             wording.ratio_with_interval(cell.comparison),
+            cell.comparison.baseline if cell.comparison else "",
             ", ".join(wording.states(cell)),
             cell.comparison.top_operator if cell.comparison else "",
         ]

@@ -17,7 +17,7 @@ from paceline.store import RESULTS
 # So that no state is told by colour alone.
 SYMBOLS = dict(zip(wording.STATES, "✕≠▲?▼=•–", strict=True))
 # The ratio axis reaches this far either way at most. Longer intervals run off its end.
-WIDEST_RATIO = 2.0
+WIDEST_RATIO = 4.0
 LOG_LINES = 12
 LOG_BYTES = 2000
 
@@ -41,6 +41,7 @@ def html_report(result: RunResult) -> str:
     return templates.get_template("report.html.j2").render(
         result=result,
         cells=cells,
+        compares=any(cell.comparison for cell in cells),
         counts=Counter(state for cell in cells for state in wording.states(cell)),
         devices=list(dict.fromkeys(cell.summary.device for cell in result.cells)),
         grid=_grid(cells),

@@ -1,5 +1,6 @@
 """The devices that share hardware, in order of their times in one heat."""
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,6 +26,7 @@ def rank(meeting: Meeting, results: Mapping[Cell, CellResult], store: Store) -> 
     samples = read_samples(heat)
     alpha = statistics.look_alpha(spec.confidence, spec.comparisons, facts.ended == "budget")
 
+    @functools.cache
     def against(baseline: int, seat: int) -> statistics.Interval:
         if seat == baseline:
             return statistics.Interval(1.0, 1.0, 1.0)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -95,4 +96,5 @@ def read_samples(heat: Artifact[Any]) -> Samples:
 
 
 def latencies_ms(samples: Samples, seat: int) -> np.ndarray:
-    return np.concatenate([np.ravel(pair[seat].kept()) for pair in samples.pairs]) / 1e6
+    turns = (turn for pair in samples.pairs for turn in pair[seat].kept())
+    return np.fromiter(chain.from_iterable(turns), float) / 1e6

@@ -42,6 +42,10 @@ def milliseconds(value: float | None) -> str:
     return "" if value is None else f"{value:.0f}" if value >= 1000 else f"{value:#.4g}"
 
 
+def error(value: float | None) -> str:
+    return "" if value is None else f"{value:.1e}" if value else "0"
+
+
 def ratio_with_interval(row: ComparisonRow | RankRow | None) -> str:
     if row is None:
         return ""
@@ -75,7 +79,7 @@ def recommendations(result: RunResult) -> list[str]:
             close = [r.device for r in rows if r.status == "ok" and r.verdict not in ("", "slower")]
             hint = "; raise `budget_s` to tell" * any(r.verdict == "inconclusive" for r in rows)
             tie = f" (not clearly ahead of {', '.join(close)}{hint})" * bool(close)
-            figures = f"{milliseconds(best.p50_ms)} ms at rel_error {best.rel_error:.1e}"
+            figures = f"{milliseconds(best.p50_ms)} ms at rel_error {error(best.rel_error)}"
             choice = f"{best.device}{tie}, {figures}: {best.compiled_path}"
         lines.append(f"{model} {shape}, {branch}, on {rows[0].hardware}: {choice}")
     return lines
@@ -109,9 +113,9 @@ def blamed(cell: CellResult, kind: str, direction: int = 1) -> str:
     )
 
 
-def shortened(names: list[str]) -> str:
+def shortened(names: list[str], between: str = ", ") -> str:
     more = len(names) - SHOWN_NAMES
-    return ", ".join(names[:SHOWN_NAMES]) + f" and {more} more" * (more > 0)
+    return between.join(names[:SHOWN_NAMES]) + f" and {more} more" * (more > 0)
 
 
 def notes(cell: CellResult) -> list[tuple[str, str]]:

@@ -131,7 +131,7 @@ def _calls(profile: Profile, key: Callable[[Node], str]) -> dict[str, float]:
 def _grouped(profile: Profile, names: list[str], key: Callable[[Node], str]) -> np.ndarray:
     """Microseconds by round and name."""
     column = {name: index for index, name in enumerate(names)}
-    by_node = np.array([times for pair in profile.self_us for times in pair])
+    by_node = profile.by_round
     grouped = np.zeros((len(names), len(by_node)))
     np.add.at(grouped, np.array([column[key(node)] for node in profile.nodes], int), by_node.T)
     return grouped.T

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
+import inspect
 import os
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from paceline.errors import PacelineError
 from paceline.plan.digests import PACKAGE
 from paceline.report import files
-from paceline.store import Artifact
+from paceline.store import MEASURED_STAGES, Artifact, outcome_file
 from paceline.workflow import resources, tickets
 from paceline.workflow.hooks import Hooks
 from paceline.workflow.launch import REMEASURE_VARIABLE, UPDATE_VARIABLE
@@ -21,8 +22,10 @@ from paceline.workflow.lock import Lock
 from paceline.workflow.retries import needs_another_try
 
 NETWORK_STAGES = ("download", "build", "environment")
+DEVICE_STAGES = ("compile", *MEASURED_STAGES)
 # On a cluster, each group waits in the queue once.
 GROUPS = {"compile": "prepare", "verify": "prepare", "time": "heat", "profile": "heat"}
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Graph:
@@ -37,10 +40,9 @@ class Graph:
                 self._plan(settings)
         except (PacelineError, OSError) as error:
             sys.exit(f"paceline: {error}")
-        artifacts = map(self._ticket.store.artifact, self._ticket.jobs.values())
-        paths = [(artifact.job.stage, str(artifact.outcome_path)) for artifact in artifacts]
-        self.outcomes = [path for _, path in paths]
-        self.fetched = [path for stage, path in paths if stage in NETWORK_STAGES]
+        jobs = self._ticket.jobs.values()
+        self.outcomes = list(map(outcome_file, jobs))
+        self.fetched = [outcome_file(job) for job in jobs if job.stage in NETWORK_STAGES]
 
     def needs(self, stage: str) -> Callable[[Any], list[str]]:
         def paths(wildcards: Any) -> list[str]:
@@ -48,13 +50,13 @@ class Graph:
             artifact = self._artifact(stage, wildcards)
             if self._workflow.is_main_process and self._is_stale(artifact):
                 self._force(artifact.outcome_path)
-            needs = [artifact.need(role) for role in artifact.job.needs]
+            needs = list(artifact.job.needs.values())
             if stage == "profile" and self._is_on_cluster:
                 # In one allocation, after the heat and never beside it.
-                needs.append(self._ticket.store.artifact(self._heats[_seats(artifact.job)]))
-            return [str(need.outcome_path) for need in needs]
+                needs.append(self._heats[_seats(artifact.job)])
+            return list(map(outcome_file, needs))
 
-        return paths
+        return _signed(paths)
 
     def outcomes_to_compare(self, wildcards: Any) -> list[str]:
         if files.RESULT.exists() and files.plan_digest() != self.project.plan.digest:
@@ -70,7 +72,7 @@ class Graph:
                 return int(self._workflow.cores)
             return self._ticket.jobs[stage, wildcards.job].threads
 
-        return count
+        return _signed(count)
 
     def resources(self, stage: str) -> dict[str, Callable[[Any, int], int | str | None]]:
         def getter(name: str) -> Callable[[Any, int], int | str | None]:
@@ -79,12 +81,15 @@ class Graph:
                 name, jobs[stage, wildcards.job], attempt
             )
 
-        return {name: getter(name) for name in self._ticket.resource_names}
+        names = self._ticket.resource_names if stage in DEVICE_STAGES else resources.OF_EVERY_JOB
+        return {name: _signed(getter(name)) for name in names}
 
     def group(self, stage: str) -> Callable[[Any], str | None]:
         """A group asks for the sum of its parallel jobs, so a compile takes in one shape only."""
-        return lambda wildcards: (
-            GROUPS[stage] if stage != "verify" or wildcards.job in self._first_shapes else None
+        return _signed(
+            lambda wildcards: (
+                GROUPS[stage] if stage != "verify" or wildcards.job in self._first_shapes else None
+            )
         )
 
     def job(self, stage: str) -> Callable[[Any, int], tuple[str, bytes]]:
@@ -94,7 +99,7 @@ class Graph:
                 "workflow.runner:run_job", self._artifact(stage, wildcards), threads, afresh
             )
 
-        return call
+        return _signed(call)
 
     def step(self, function: str) -> Callable[[Any, int], tuple[str, bytes]]:
         """A call for a rule that covers the whole run."""
@@ -174,6 +179,12 @@ class Graph:
         """For scripts/job.py, which must find this very package before it can unpickle."""
         call = b"" if self._workflow.dryrun else pickle.dumps((f"paceline.{function}", arguments))
         return str(PACKAGE.parent), call
+
+
+def _signed(function: Function) -> Function:
+    """Snakemake asks for a function's signature several times for each job."""
+    vars(function)["__signature__"] = inspect.signature(function)
+    return function
 
 
 def _seats(meeting: Any) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from paceline.measure.machine import allowed_cpus
 from paceline.plan.jobs import Job
 from paceline.plan.validation import ConfigError
 from paceline.report import files
-from paceline.store import Project
+from paceline.store import Project, outcome_file
 from paceline.workflow import progress
 from paceline.workflow.launch import BRIEF_VARIABLE
 from paceline.workflow.pinning import lock_wheel_needs
@@ -66,9 +66,8 @@ class Hooks:
         }
 
     def _jobs(self, to_run: bool) -> list[Job[Any]]:
-        paths, store = self._outputs(to_run), self._project.store
-        jobs = self._project.plan.jobs.values()
-        return [job for job in jobs if str(store.artifact(job).outcome_path) in paths]
+        paths, jobs = self._outputs(to_run), self._project.plan.jobs.values()
+        return [job for job in jobs if outcome_file(job) in paths]
 
     def _show_table(self) -> None:
         if str(files.TERMINAL) in self._outputs(to_run=False):
@@ -85,9 +84,7 @@ class Hooks:
     def _forecast(self) -> str:
         plan, dag, store = self._project.plan, self._workflow.dag, self._project.store
         paths = {str(p) for job in dag.needrun_jobs(exclude_finished=False) for p in job.output}
-        to_run = {
-            job for job in plan.jobs.values() if str(store.artifact(job).outcome_path) in paths
-        }
+        to_run = {job for job in plan.jobs.values() if outcome_file(job) in paths}
         timed = sum(any(m.time in to_run for m in cell.meetings) for cell in plan.cells)
         # Another project may have left it in a shared cache; its job then only checks it.
         cached = Counter(

@@ -8,6 +8,7 @@ from paceline.plan.config import Config
 from paceline.plan.jobs import Heat, Job
 
 HEAT_STAGES = ("time", "profile")
+OF_EVERY_JOB = ("mem_mb", "runtime")
 GPU_HARDWARE = ("cuda", "migraphx")
 # Of a device's `resources`, those that reach the executor as they are.
 PASSED_ON = ("slurm_partition", "slurm_account", "gpu_model", "gres", "constraint")
@@ -43,7 +44,7 @@ def resource_names(config: Config) -> list[str]:
     names = {name for d in config.devices for name in PASSED_ON if getattr(d.resources, name)}
     if any(d.resources.gpu or d.hardware in GPU_HARDWARE for d in config.devices):
         names.add("gpu")
-    return ["mem_mb", "runtime", "slurm_extra", *sorted(names)]
+    return [*OF_EVERY_JOB, "slurm_extra", *sorted(names)]
 
 
 def resource(name: str, job: Job[Any], attempt: int) -> int | str | None:

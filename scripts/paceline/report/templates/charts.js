@@ -67,13 +67,13 @@ function chart(series, xAxis, yAxis) {
       drawn.append(make("polyline", { points: path, fill: "none", stroke: "currentColor", "stroke-width": 2, "stroke-dasharray": DASHES[style(index)], class: kind }));
     }
     for (const [px, py, label, mark] of one.marks === false ? [] : one.points) {
-      drawn.append(text(x.at(px), y.at(py) + 4, "middle", mark ?? MARKS[style(index)], kind));
+      const [markX, markY] = [x.at(px), y.at(py) + 4];
+      drawn.append(text(markX, markY, "middle", mark ?? MARKS[style(index)], kind));
       if (!label) continue;
-      const [lx, side] = [x.at(px), x.at(px) > width * 0.7 ? -1 : 1];
-      let ly = y.at(py) + 4;
-      while (labelled.some(([ox, oy]) => Math.abs(ox - lx) < 80 && Math.abs(oy - ly) < 11)) ly -= 11;
-      labelled.push([lx, ly]);
-      drawn.append(text(lx + 9 * side, ly, side < 0 ? "end" : "start", label, ""));
+      // Beside its mark, and to the right of the labels of marks in the same spot.
+      const crowd = labelled.filter(([ox, oy]) => Math.abs(ox - markX) < 10 && Math.abs(oy - markY) < 10);
+      labelled.push([markX, markY]);
+      drawn.append(text(markX + 11 * crowd.length, markY - 10, "middle", label, ""));
     }
   });
   const key = (one, index) => (one.marks === false ? (DASHES[style(index)] ? "╌╌" : "──") : MARKS[style(index)]);

@@ -1,4 +1,4 @@
-const { cells, recipes } = JSON.parse(document.getElementById("data").textContent);
+const { cells, recipes, baseline } = JSON.parse(document.getElementById("data").textContent);
 const [filter, state, shown, dialog] = ["filter", "state", "shown", "details"].map((id) => document.getElementById(id));
 const body = document.querySelector("#table tbody");
 const rows = [...body.rows].map((row) => ({
@@ -64,7 +64,7 @@ function historyPart({ history }) {
   const runs = history.map(([when, ...rest], index) => [index + 1, when.replace("T", " "), ...rest]).reverse();
   return part("History on this hardware",
     history.length > 1 && chart([{ line: true, points }], { label: "run", ticks }, byRatio ? { label: "ratio", including: [1] } : { label: "p50 ms" }),
-    table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio", "result"], runs));
+    table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio", "against", "result"], runs));
 }
 
 function openCell(cell) {
@@ -120,12 +120,12 @@ chooser("tradeoff",
     const ms = (cell) => cell.rank?.[0] ?? cell.p50;
     const mark = (cell) => (cell.states.includes("inaccurate") ? "✕" : cell.rank?.[1] ? "★" : "●");
     const ordered = [...group].sort((a, b) => ms(a) - ms(b));
-    const points = ordered.map((cell) => [ms(cell), Math.max(cell.error, SMALLEST_ERROR), cell.device, mark(cell)]);
+    const points = ordered.map((cell, index) => [ms(cell), Math.max(cell.error, SMALLEST_ERROR), `${index + 1}`, mark(cell)]);
     const best = ordered.filter((cell) => cell.rank?.[1]);
     return make("div", {},
       make("div", { class: "columns" },
-        chart([{ points }], { label: "p50 ms", including: [0] }, { label: "rel_error", log: true }),
-        table(["", "device", "p50 ms", "rel_error"], ordered.map((cell) => [mark(cell), cell.device, ms(cell), cell.error]))),
+        chart([{ points }], { label: "p50 ms", including: [0] }, { label: `rel_error, from ${SMALLEST_ERROR}`, log: true }),
+        table(["", "device", "p50 ms", "rel_error"], ordered.map((cell, index) => [`${index + 1} ${mark(cell)}`, cell.device, ms(cell), cell.error]))),
       best.map((cell) => make("p", {}, `★ ${cell.device}: `, make("code", {}, cell.compiled))));
   });
 
@@ -141,7 +141,7 @@ chooser("scaling",
     const series = grouped(group.map(({ cell }) => cell), (cell) => `${cell.branch} ${cell.hardware}`).map(([, line]) => ({
       name: line[0].branch, line: true,
       points: line.map((cell) => [cell.sizes[axis], cell.p50]).sort((a, b) => a[0] - b[0]),
-    }));
+    })).sort((a, b) => (b.name === baseline) - (a.name === baseline));
     return chart(series, { label: axis, ticks: [...new Set(group.map(({ cell }) => cell.sizes[axis]))] }, { label: "p50 ms", including: [0] });
   });
 
