@@ -174,12 +174,13 @@ def test_a_diff_is_for_one_inference(tmp_path):
         (b"[]", "holds no operator"),
         (b"[1]", "cannot read"),
         (b'[{"ph": "X", "cat": "cpu_op", "name": "a"}]', "an event has no 'ts'"),
+        (json.dumps([span("cpu_op", "a", 0, float("nan"))]).encode(), "not a number"),
         (b"\x1f\x8b not really zipped", "cannot read"),
         (b" " * 5000, "past the limit"),
         (gzip.compress(b" " * 5000), "past the limit"),
         (gzip.compress(b" " * 5000) + gzip.compress(b"[]"), "past the limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_no_trace_or_too_large_is_refused(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr(loading, "LARGEST_BYTES", 4000)

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import gzip
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ GZIP_BEST_RATIO = 1032
 CHUNK_BYTES = 1 << 24
 # What reading raises on a file that is damaged, or is something else.
 NOT_A_TRACE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error)
+MALFORMED = "an event's `name` is not text, or its `ts` or `dur` is not a number"
 EVENTS_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
 BETWEEN_EVENTS = re.compile(r"[\s,]*")
 
@@ -32,9 +34,12 @@ def load_trace(path: Path) -> Trace:
             document, is_whole = _parse(_text(path))
             trace = read_document(document)
             del document
+            if not math.isfinite(sum(event.start + event.duration for event in trace.events)):
+                raise PacelineError(MALFORMED)
             attribute(trace)
     except (PacelineError, gzip.BadGzipFile, *NOT_A_TRACE) as error:
-        cause = f"an event has no {error}" if isinstance(error, KeyError) else error
+        causes = {KeyError: f"an event has no {error}", TypeError: MALFORMED}
+        cause = causes.get(type(error), error)
         raise PacelineError(f"cannot read {path} as a trace: {cause}") from None
     if not trace.events:
         raise PacelineError(
