@@ -157,7 +157,11 @@ def devices() -> None:
 
     from paceline.measure.hardware import describe_devices
 
-    print(tabulate(describe_devices(), ("runtime", "target", "here", "precisions", "on what, or why not")))
+    print(
+        tabulate(
+            describe_devices(), ("runtime", "target", "here", "precisions", "on what, or why not")
+        )
+    )
 
 
 @app.command()
