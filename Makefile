@@ -12,7 +12,9 @@ test: .venv/installed
 test-long: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 -m long $(ARGS)
 
-examples: .venv/installed ## A dry run of each example config
+# A dry run of each example config. Git may use no network, so it fetches no large repository.
+examples: export GIT_ALLOW_PROTOCOL = file
+examples: .venv/installed
 	for example in config/config.yaml config/examples/*.yaml; do \
 	  $(BIN)/paceline run --dry-run --quiet rules --configfile $$example || exit 1; \
 	done

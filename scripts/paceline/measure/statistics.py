@@ -57,7 +57,7 @@ def round_log_ratios(pair: Pair) -> np.ndarray:
     baseline, branch = (np.array(pair[seat].turns, dtype=float) for seat in (0, 1))
     if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
         return np.log(branch / baseline).ravel()
-    baseline, branch = (np.fromiter(map(median, pair[seat].kept()), float) for seat in (0, 1))
+    baseline, branch = (np.array([median(turn) for turn in pair[seat].kept()]) for seat in (0, 1))
     return np.log(branch / baseline)
 
 
