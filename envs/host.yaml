@@ -18,6 +18,7 @@ dependencies:
       - filelock>=3.16
       - huggingface-hub>=1
       - jinja2>=3.1
+      - ml-dtypes!=0.7.0
       - numpy>=2
       - packaging>=24
       - psutil>=6
