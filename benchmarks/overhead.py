@@ -36,7 +36,8 @@ MODELS = {
 }
 
 
-def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) -> float:
+def one_pair(track: Track, contender: Contender, stretch_s: float) -> tuple[float, float]:
+    """The log of the ratio, and the bare loop's p50 in ns."""
     command = [contender.stack.python, BARE_LOOP, contender.model, contender.inputs]
     with subprocess.Popen(
         [*command, json.dumps(contender.device), contender.phase],
@@ -72,7 +73,7 @@ def log_ratio_of_one_pair(track: Track, contender: Contender, stretch_s: float) 
         loop.kill()
     kept = np.concatenate([stint.kept() for stint in pair.values()], axis=1)
     ours = [np.median(kept[start:end]) for start, end in pairwise(ends)]
-    return float(trimmed_mean(np.log(np.divide(ours, bare))))
+    return float(trimmed_mean(np.log(np.divide(ours, bare)))), float(np.median(bare))
 
 
 def main() -> None:
@@ -91,14 +92,15 @@ def main() -> None:
     contenders = contenders_of(project.store.artifact(project.plan.cells[-1].meetings[0].time))
     # With a rival, whose turns cool the caches as they do in a real heat.
     contenders.append(dataclasses.replace(contenders[0], seat=1))
-    track, log_ratios = Track(contenders, together=True, warmup_limit_s=2), []
+    track = Track(contenders, together=True, warmup_limit_s=2)
     cpus = sorted(os.sched_getaffinity(0))
     with rig.cpu_hog(options.hog):
         os.sched_setaffinity(0, cpus[: options.threads])
-        for _ in range(options.pairs):
-            log_ratios.append(log_ratio_of_one_pair(track, contenders[0], stretch_s))
+        pairs = [one_pair(track, contenders[0], stretch_s) for _ in range(options.pairs)]
+    log_ratios, bare_ns = zip(*pairs, strict=True)
     found = interval(log_ratios, alpha=0.05)
     print(vars(options))
+    print(f"the bare loop's p50: {np.median(bare_ns) / 1e6:.3f} ms")
     print(f"p50 over the bare loop's: {found.ratio:.4f} [{found.low:.4f}, {found.high:.4f}]")
 
 

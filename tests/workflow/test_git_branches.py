@@ -10,6 +10,7 @@ from tests import graphs, plants
 from tests.projects import ENOUGH, Folder
 
 
+@pytest.mark.long
 def test_a_branch_follows_its_ref_only_on_update_and_the_lock_travels(tmp_path, folder):
     repository = tmp_path / "runtime"
     first = plants.commit(repository, needs="six")

@@ -49,6 +49,7 @@ def test_case_17_only_what_changed_runs_again(tmp_path):
     assert snakemake().jobs == {"compile": 1, "reference": 1, "verify": 1, **MEASURING}
 
 
+@pytest.mark.long
 def test_a_third_branch_and_remeasure_run_only_their_own_jobs_and_history_grows(folder):
     def records():
         return sorted((folder.path / "results/history").iterdir())
