@@ -30,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--copies", type=int, default=3, help="Pow nodes, of about 3%% each")
+    parser.add_argument("--copies", type=int, default=3, help="Pow nodes, of about 2%% each")
     parser.add_argument("--hog", action="store_true")
     options = parser.parse_args()
     rig.enter_work_folder()
