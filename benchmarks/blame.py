@@ -1,4 +1,4 @@
-"""How often one slow operator, planted in MiniLM, comes out as `top_operator`."""
+"""How often a slow operator or a sleep, planted in MiniLM, is named in `top_operator`."""
 
 import argparse
 import tempfile
@@ -13,6 +13,7 @@ from paceline.measure.profile import profile_contenders
 from paceline.records import Profile
 from paceline.store import Project, profile_file
 from paceline.traces.blame import blame
+from tests import plants
 
 
 def top_operator(project: Project, ratio: float) -> str:
@@ -23,7 +24,7 @@ def top_operator(project: Project, ratio: float) -> str:
             Profile.model_validate_json(Path(folder, profile_file(seat)).read_bytes())
             for seat in (0, 1)
         )
-    return blame(baseline, branch, ratio).operators[0].name
+    return blame(baseline, branch, ratio).top
 
 
 def main() -> None:
@@ -31,13 +32,25 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--copies", type=int, default=3, help="Pow nodes, of about 2%% each")
+    parser.add_argument("--sleep-ms", type=float, help="sleep before each call, and add no node")
     parser.add_argument("--hog", action="store_true")
     options = parser.parse_args()
     rig.enter_work_folder()
     original = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    slowed = planted.with_slow_power(original, Path("minilm-pow.onnx"), 384, options.copies)
     model = {"shapes": [{"batch": 1, "sequence": 64}]}
-    project = rig.versus(original, slowed, options.threads, model, threshold=0.01, budget_s=30)
+    if options.sleep_ms:
+        sleep = plants.package(Path("wrapper").absolute(), f"time.sleep({options.sleep_ms / 1000})")
+        project = rig.prepare(
+            {
+                "models": [{"id": str(original), **model}],
+                "branches": [{"name": "a"}, {"name": "b", "pip": [sleep]}],
+                "devices": [{"name": "cpu", "threads": options.threads}],
+                "timing": {"budget_s": 40},
+            }
+        )
+    else:
+        slowed = planted.with_slow_power(original, Path("minilm-pow.onnx"), 384, options.copies)
+        project = rig.versus(original, slowed, options.threads, model, threshold=0.01, budget_s=30)
     named, ratios = Counter(), []
     with rig.cpu_hog(options.hog):
         for _ in range(options.trials):

@@ -1,5 +1,6 @@
 """Graphs with changes of a known size."""
 
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,6 +9,16 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 WIDTH = 256
+# A step of each kind: its operator and attributes, its first input's shape, and its second input.
+SIDE_WORK = {
+    # Both threads multiply, within their own caches.
+    "compute": ("MatMul", {}, (64, WIDTH), np.eye(WIDTH, dtype="f")),
+    # Rows are fetched in random order from 4 MiB, which fits the last cache and no earlier one.
+    "cache": ("Gather", {"axis": 0}, (1 << 16, 16), np.random.default_rng(0).permutation(1 << 16)),
+    # One thread works while the other waits.
+    "serial": ("CumSum", {"exclusive": 1}, (1, 1 << 15), np.array(0)),
+}
+FIRST_STEPS = {"compute": 60, "cache": 10, "serial": 40}
 
 
 def chain(path: Path, layers: float, rows: int = 128) -> Path:
@@ -52,3 +63,22 @@ def with_slow_power(source: Path, path: Path, hidden_size: int, copies: int) -> 
         model.graph.node.append(helper.make_node("Pow", [before, "ones"], [after], after))
     onnx.save(model, path)
     return path
+
+
+def with_side_work(source: Path, folder: Path, kind: str, steps: int) -> Path:
+    """A copy of a compiled graph that also runs a chain of nodes of its own, to a new output.
+
+    A compiled graph is loaded with optimisation off, so the chain is not folded away.
+    """
+    model = onnx.load(source, load_external_data=False)
+    operator, attributes, first, second = SIDE_WORK[kind]
+    given = {"side0": np.ones(first, "f"), "side": second}
+    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in given.items())
+    for step in range(steps):
+        names = [f"side{step}", "side"], [f"side{step + 1}"]
+        model.graph.node.append(helper.make_node(operator, *names, f"side{step}", **attributes))
+    model.graph.node.append(helper.make_node("Size", [f"side{steps}"], ["side_size"], "side_size"))
+    model.graph.output.append(helper.make_tensor_value_info("side_size", TensorProto.INT64, []))
+    shutil.copytree(source.parent, folder, dirs_exist_ok=True)
+    onnx.save(model, folder / source.name)
+    return folder / source.name

@@ -1,6 +1,7 @@
 """What the benchmarks share: a prepared project, real heats on it, and a noisy neighbour."""
 
 import contextlib
+import dataclasses
 import json
 import multiprocessing
 import os
@@ -12,12 +13,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-from paceline.measure.heat import time_contenders
+from paceline.measure import heat as stage
+from paceline.measure.contender import Contender, contenders_of
+from paceline.measure.statistics import Pair
 from paceline.plan.validation import validate
 from paceline.records import Samples
-from paceline.report.comparisons import comparison_row
-from paceline.report.result import ComparisonRow
+from paceline.report.check import objections_to
+from paceline.report.comparisons import compare
+from paceline.report.result import CellResult, ComparisonRow, MetricRow, Provenance, SummaryRow
 from paceline.store import SAMPLES, Project
 from paceline.worker.lifetime import die_with
 from paceline.workflow.loading import plan_project
@@ -55,14 +60,38 @@ def versus(
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    row: ComparisonRow
+    mean: MetricRow
+    blocks: bool  # in `paceline check`
+    pairs: list[Pair]
+
+
 def heat(project: Project) -> ComparisonRow:
-    """One heat of the last cell, by the time stage's own code."""
-    cell = project.plan.cells[-1]
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
-        facts = time_contenders(project.store.artifact(cell.meetings[0].time), Path(folder))
+    return trial(project).row
+
+
+def trial(project: Project, sides: list[Contender] | None = None, **changes: Any) -> Trial:
+    """One heat of the last cell, by the product's own code. `changes` are to its `timing`."""
+    cell, timing = project.plan.cells[-1], project.plan.config.timing.model_copy(update=changes)
+    job = cell.meetings[0].time
+    spec = dataclasses.replace(job.spec, comparisons=1, **changes)
+    artifact = project.store.artifact(dataclasses.replace(job, spec=spec))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(None),
+        mock.patch.object(stage, "contenders_of", lambda job: sides or contenders_of(job)),
+    ):
+        facts = stage.time_contenders(artifact, Path(folder))
         samples = Samples.model_validate_json(Path(folder, SAMPLES).read_bytes())
-    labels = cell.labels | {"baseline": "a"}
-    return comparison_row(labels, samples, facts, project.plan.config.timing, comparisons=1)
+    if facts.failures:
+        sys.exit(f"a side failed: {facts.failures}")
+    row, metrics = compare(cell.labels | {"baseline": "a"}, samples, facts, timing, comparisons=1)
+    summary = SummaryRow(**cell.labels, status="ok")
+    result = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
+    blocks = bool(objections_to(result, strict=False, threshold=timing.threshold))
+    return Trial(row, metrics[1], blocks, samples.pairs)
 
 
 @contextlib.contextmanager

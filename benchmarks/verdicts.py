@@ -32,12 +32,11 @@ def one_after_the_other(contenders: list[Contender], seconds: float) -> Interval
     return Interval(b / a, b / a * np.exp(-half), b / a * np.exp(half))
 
 
-def describe(method: str, found: list[Interval], truth: float, threshold: float) -> str:
-    verdicts = Counter(interval.verdict(threshold) for interval in found)
+def describe(method: str, found: list[Interval], verdicts: list[str], truth: float) -> str:
     ratios = [interval.ratio for interval in found]
     covered = sum(interval.low <= truth <= interval.high for interval in found)
     return (
-        f"{method}: {dict(verdicts)}; covers {truth:g} in {covered} of {len(found)}; "
+        f"{method}: {dict(Counter(verdicts))}; covers {truth:g} in {covered} of {len(found)}; "
         f"median ratio {np.median(ratios):.4f}, sd {np.std(ratios, ddof=1):.2%}"
     )
 
@@ -69,10 +68,12 @@ def main() -> None:
     truth, seconds = 1 + options.percent / LAYERS, [row.heat_s for row in rows]
     print(vars(options))
     heats = [Interval(row.ratio, row.ci_low, row.ci_high) for row in rows]
-    print(describe("heat", heats, truth, options.threshold))
+    print(describe("heat", heats, [row.verdict for row in rows], truth))
+    print(dict(Counter(row.method_reason or row.method for row in rows)))
     print(f"heat seconds: median {np.median(seconds):.1f}, most {max(seconds):.1f}")
     if usual:
-        print(describe("A then B", usual, truth, options.threshold))
+        verdicts = [interval.verdict(options.threshold) for interval in usual]
+        print(describe("A then B", usual, verdicts, truth))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ rule compare:
         result=files.RESULT,
         summary=report(files.SUMMARY, caption="captions/summary.rst", category="Tables"),
         comparison=report(files.COMPARISON, caption="captions/comparison.rst", category="Tables"),
+        metrics=report(files.METRICS, caption="captions/metrics.rst", category="Tables"),
         operators=report(files.OPERATORS, caption="captions/operators.rst", category="Tables"),
         changes=report(files.CHANGES, caption="captions/changes.rst", category="Tables"),
         quality=report(files.QUALITY, caption="captions/quality.rst", category="Tables"),
@@ -45,7 +46,7 @@ rule report:
 
 
 rule check:
-    """Fail if a cell is slower, inaccurate or failed."""
+    """Fail if a cell is slower, inaccurate or failed, or may be far slower."""
     input:
         outcomes=graph.outcomes,
         tables=rules.compare.output,

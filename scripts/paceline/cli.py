@@ -62,7 +62,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file too.")] = None,
 ) -> None:
-    """Exit 1 if a cell of the last run is slower, inaccurate or failed."""
+    """Exit 1 if a cell of the last run is slower, inaccurate or failed, or may be far slower."""
     from paceline.report import check as gate
     from paceline.report import files
 

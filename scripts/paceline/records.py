@@ -144,6 +144,26 @@ class HeatFacts(MeetingFacts):
     # By seat, for one call, where a meter could be read.
     joules: dict[int, float] = {}
     card_ids: dict[int, str] = {}
+    # Why its latest pairs took whole turns only. Empty if they were sliced.
+    why_whole: str = ""
+    pairs: int = 0
+    # The largest budget that it has been given, and whether a larger one has nothing to decide.
+    budget_s: float = 0.0
+    is_settled: bool = False
+    # How often it went on after a budget had ended, and the ids that it had with fewer pairs.
+    continued: int = 0
+    earlier_ids: list[str] = []
+
+
+class SlicedCall(Record):
+    """One call that was interleaved with the other side's, in nanoseconds."""
+
+    # From start to end, less the time for which it was stopped.
+    wall_ns: int
+    # What the process used of the calling thread's CPU. It misses part of a call that `waited`:
+    # one that slept, blocked, or left much of that CPU to other threads.
+    cpu_ns: int
+    waited: bool
 
 
 class Stint(Record):
@@ -154,6 +174,16 @@ class Stint(Record):
     lead_in: int = 0
     turns: list[list[int]] = []
     peak_memory_bytes: int = 0
+    # Call i of both sides ran in the same round. These are for the ratio, and are no latencies.
+    sliced: list[SlicedCall] = []
+
+    @property
+    def calls(self) -> int:
+        return sum(map(len, self.turns)) + len(self.sliced)
+
+    @property
+    def sampled_ns(self) -> int:
+        return sum(map(sum, self.turns)) + sum(call.wall_ns for call in self.sliced)
 
     def kept(self) -> list[list[int]]:
         return [turn[self.lead_in :] for turn in self.turns]
@@ -181,6 +211,8 @@ class Profile(Record):
     self_us: list[list[list[float]]]
     # By pair and round: time in the call but outside the runtime's executor.
     outside_us: list[list[float]]
+    # By pair and round: time in the executor but in no node, the profiler's own cost included.
+    between_us: list[list[float]] = []
     # Of one inference on an accelerator. None where no kernel was captured.
     device_busy_us: float | None = None
     device_idle_us: float | None = None

@@ -21,7 +21,7 @@ from paceline.records import Facts, Failure, Outcome
 RESULTS = Path("results")
 BISECT = RESULTS / "bisect"
 # These say something of one machine at one time, so they are never shared through the cache.
-MEASURED_STAGES = ("verify", "quality", "time", "profile")
+MEASURED_STAGES = ("verify", "quality", "time", "extend", "profile")
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 INPUTS = "inputs.npz"

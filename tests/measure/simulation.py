@@ -5,13 +5,15 @@ import random
 from dataclasses import dataclass, field
 
 from paceline.measure.contender import Contender
-from paceline.measure.heat import race
 from paceline.measure.process import WorkerError
+from paceline.measure.stopping import race
 from paceline.measure.turns import Track
 from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
-from paceline.records import HeatFacts, Machine, Samples
-from paceline.report.comparisons import comparison_row
+from paceline.records import HeatFacts, Machine, Samples, SlicedCall
+from paceline.report.check import objections
+from paceline.report.comparisons import compare
+from paceline.report.result import CellResult, Provenance, RunResult, SummaryRow
 
 LABELS = {"model": "m", "shape": "s", "device": "d", "baseline": "a", "branch": "b"}
 MACHINE = Machine(cpu="c", hardware="h", system="s", affinity=[0], governor=None, load=0)
@@ -27,6 +29,7 @@ class World:
     heavy_tails: bool = False
     process_bias: float = 0.0
     slow_first_runs: int = 0
+    stalls_at: float = math.inf  # the machine freezes once, for a second
     now: float = 0.0
     level: float = 0.0
     is_busy: bool = False
@@ -37,16 +40,24 @@ class World:
     def __post_init__(self):
         self.rng = random.Random(self.seed)
 
-    def run(self, factor):
-        rng = self.rng
-        self.level += rng.gauss(0, self.drift * math.sqrt(self.run_s)) - 0.01 * self.level
-        self.is_busy ^= rng.random() < self.bursts
-        noise = self.level + rng.gauss(0, self.jitter) + self.is_busy * rng.uniform(0.3, 0.7)
+    def own_noise(self):
+        """What belongs to one call, and so is cancelled by no schedule."""
+        noise = self.rng.gauss(0, self.jitter)
         if self.heavy_tails:
-            noise += math.log1p(0.02 * (rng.paretovariate(1.2) - 1))
-        seconds = self.run_s * factor * math.exp(noise)
+            noise += math.log1p(0.02 * (self.rng.paretovariate(1.2) - 1))
+        return math.exp(noise)
+
+    def work(self, runs, steps=1.0):
+        """The seconds for that many runs' work, while the machine moves on by `steps` runs."""
+        rng = self.rng
+        spread = self.drift * math.sqrt(self.run_s * steps)
+        self.level += rng.gauss(0, spread) - 0.01 * steps * self.level
+        self.is_busy ^= rng.random() < self.bursts * steps
+        seconds = self.run_s * runs * math.exp(self.level + self.is_busy * rng.uniform(0.3, 0.7))
+        if self.now > self.stalls_at:
+            seconds, self.stalls_at = seconds + 1, math.inf
         self.now += seconds
-        return round(seconds * 1e9)
+        return seconds
 
 
 class FakeWorker:
@@ -83,11 +94,31 @@ class FakeWorker:
     def peak_memory(self):
         return self.contender.peak_memory_bytes
 
+    def prepare_slices(self):
+        return ""
+
+    def sliced_call(self, slice_ns):
+        left, cpu_s = self._work() * self.contender.in_slices, 0.0
+        self.world.now += (asleep_s := self.contender.sleep_s)
+        while True:
+            runs = min(left, slice_ns / 1e9 / self.world.run_s)
+            cpu_s, left = cpu_s + self.world.work(runs, runs), left - runs
+            if left <= 0:
+                break
+            yield None
+        wall_ns, cpu_ns = round((cpu_s + asleep_s) * 1e9), round(cpu_s * 1e9)
+        yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=bool(asleep_s))
+
     def _once(self):
+        self.world.now += self.contender.sleep_s
+        return round((self.world.work(self._work()) + self.contender.sleep_s) * 1e9)
+
+    def _work(self):
         self.runs += 1
         cold = 3 if self.runs <= self.world.slow_first_runs else 1
-        hiccup = 5 if self.world.rng.random() < self.contender.hiccups else 1
-        return self.world.run(self.contender.factor * self.bias * cold * hiccup)
+        is_due = self.runs % self.contender.hiccup_every == 0
+        hiccup = 5 if is_due or self.world.rng.random() < self.contender.hiccups else 1
+        return self.contender.factor * self.bias * cold * hiccup * self.world.own_noise()
 
 
 @dataclass(frozen=True)
@@ -96,6 +127,9 @@ class FakeContender(Contender):
     factor: float = 1.0
     hiccups: float = 0.0
     dies_at: float = math.inf
+    hiccup_every: float = math.inf
+    sleep_s: float = 0.0
+    in_slices: float = 1.0  # how much longer a sliced call is
 
     def start(self):
         return FakeWorker(self)
@@ -104,17 +138,25 @@ class FakeContender(Contender):
         pass
 
 
-def track(world, together=True, memory=100, **branch):
+def track(world, together=True, memory=100, slices=True, baseline=None, **branch):
     def contender(seat, memory, **behaviour):
         return FakeContender(seat, None, {"threads": 1}, "", "", memory, 60, world, **behaviour)
 
-    contenders = [contender(0, 100), contender(1, memory, **branch)]
-    return Track(contenders, together, 3, random.Random(world.seed), lambda: world.now)
+    contenders = [contender(0, 100, **(baseline or {})), contender(1, memory, **branch)]
+    rng, why_whole = random.Random(world.seed), "" if slices else "they are off"
+    return Track(contenders, together, 3, rng, lambda: world.now, why_whole=why_whole)
 
 
-def heat(world, threshold=0.01, budget_s=10, comparisons=1, **options):
+def heat(world, **options):
     """The row that a report would show, and the race behind it."""
-    raced = race(track(world, **options), Heat(threshold, budget_s, 0.95, 60, comparisons))
+    result, raced = run(world, **options)
+    return result.cells[0].comparison, raced
+
+
+def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, **options):
+    """The product's own loop and report, on one simulated comparison."""
+    lanes = track(world, **options)
+    raced = race(lanes, Heat(threshold, budget_s, 0.95, 60, comparisons), stored)
     facts = HeatFacts(
         id="",
         started="",
@@ -123,6 +165,17 @@ def heat(world, threshold=0.01, budget_s=10, comparisons=1, **options):
         schedule="turns",
         machine=MACHINE,
         seats=[0, 1],
+        why_whole=lanes.why_whole,
+        is_settled=raced.is_settled,
+        continued=raced.continued,
     )
     timing = Timing(threshold=threshold, budget_s=budget_s)
-    return comparison_row(LABELS, Samples(pairs=raced.pairs), facts, timing, comparisons), raced
+    row, metrics = compare(LABELS, Samples(pairs=raced.pairs), facts, timing, comparisons)
+    summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
+    cell = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
+    fields = {"plan": "", "paceline_version": "", "config": {}, "warnings": []}
+    return RunResult(**fields, threshold=threshold, cells=[cell]), raced
+
+
+def blocks(world, **options):
+    return bool(objections(run(world, **options)[0]))

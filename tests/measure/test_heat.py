@@ -36,8 +36,9 @@ def test_a_clear_case_stops_early(factor, verdict):
 
 @pytest.mark.parametrize("run_s", [20e-6, 1e-3, 0.1, 3])
 def test_models_of_any_speed_get_several_pairs_within_the_budget(run_s):
-    budget_s = 60 if run_s > 1 else 5
-    row, raced = heat(World(run_s=run_s, process_bias=0.1), budget_s=budget_s)
+    # Fewer than three pairs cannot rule out a gross slowdown, and the heat would overrun.
+    budget_s = 80 if run_s > 1 else 5
+    row, raced = heat(World(run_s=run_s, process_bias=0.02), budget_s=budget_s)
     assert raced.ended == "budget"
     assert 0.6 * budget_s < raced.seconds <= budget_s
     assert row.pairs >= 3
@@ -65,7 +66,7 @@ def test_a_process_that_keeps_speeding_up_has_not_settled():
 
 def test_turns_come_in_random_order():
     world = World()
-    heat(world, threshold=1e-6)
+    heat(world, threshold=1e-6, slices=False)
     repeats = np.mean(np.diff(world.order) == 0)
     assert 0.15 < repeats < 0.45
 

@@ -1,4 +1,4 @@
-"""False alarms and coverage, of the real heat and statistics on simulated machines."""
+"""Errors, coverage and power of the product's own heat, on simulated machines."""
 
 import functools
 import math
@@ -8,7 +8,9 @@ import pytest
 from scipy.stats import binom
 
 from paceline.measure import statistics
-from tests.measure.simulation import World, heat
+from paceline.measure.verdicts import LATENCY_SHARE, MEAN_SHARE, Look
+from paceline.report.check import objections
+from tests.measure.simulation import World, blocks, heat, run
 
 TRIALS = 150
 MACHINES = {
@@ -19,12 +21,21 @@ MACHINES = {
     "all": {"drift": 0.1, "bursts": 0.05, "heavy_tails": True, "process_bias": 0.01},
 }
 ALARMS = ("slower", "faster")
+METHODS = pytest.mark.parametrize("slices", [True, False], ids=["slices", "whole calls"])
 
 
 @functools.cache
-def rows_on(machine, threshold, factor):
-    worlds = (World(seed, **MACHINES[machine]) for seed in range(TRIALS))
-    return [heat(world, threshold=threshold, factor=factor)[0] for world in worlds]
+def cells_on(machine, trials=TRIALS, **options):
+    worlds = (World(seed, **MACHINES[machine]) for seed in range(trials))
+    return [run(world, **options)[0].cells[0] for world in worlds]
+
+
+def rows_on(machine, **options):
+    return [cell.comparison for cell in cells_on(machine, **options)]
+
+
+def share(rows, verdict):
+    return np.mean([row.verdict == verdict for row in rows])
 
 
 def assert_within_five_percent(errors):
@@ -33,62 +44,150 @@ def assert_within_five_percent(errors):
     assert max(errors.values()) <= binom.ppf(0.95, TRIALS, 0.05), errors
 
 
-def test_identical_branches_rarely_raise_an_alarm():
+@pytest.mark.long
+@METHODS
+def test_identical_branches_rarely_raise_an_alarm_in_any_metric(slices):
     # With next to no threshold, only the interval stands between noise and a verdict.
-    assert_within_five_percent(
-        {name: sum(row.verdict in ALARMS for row in rows_on(name, 1e-6, 1)) for name in MACHINES}
-    )
+    def alarms(machine):
+        cells = cells_on(machine, threshold=1e-6, slices=slices)
+        return sum(any(m.verdict in ("worse", "better") for m in cell.metrics) for cell in cells)
+
+    assert_within_five_percent({name: alarms(name) for name in MACHINES})
 
 
-def test_intervals_cover_the_truth_wherever_the_heat_stopped():
-    assert_within_five_percent(
-        {
-            name: sum(not row.ci_low <= 1.05 <= row.ci_high for row in rows_on(name, 0.01, 1.05))
-            for name in MACHINES
-        }
-    )
+@pytest.mark.long
+@METHODS
+def test_intervals_cover_the_truth_wherever_the_heat_stopped(slices):
+    def misses(machine):
+        rows = rows_on(machine, factor=1.05, slices=slices)
+        return sum(not row.ci_low <= 1.05 <= row.ci_high for row in rows)
+
+    assert_within_five_percent({name: misses(name) for name in MACHINES})
+
+
+@pytest.mark.long
+def test_a_change_at_the_threshold_is_rarely_called_the_same():
+    def false_sames(machine):
+        return sum(row.verdict == "same" for row in rows_on(machine, threshold=0.05, factor=1.05))
+
+    assert_within_five_percent({name: false_sames(name) for name in MACHINES})
 
 
 @pytest.mark.parametrize("machine", MACHINES)
 def test_the_estimate_is_centred_and_one_kind_of_noise_does_not_hide_it(machine):
-    rows = rows_on(machine, 0.01, 1.05)
+    rows = rows_on(machine, factor=1.05, slices=False)
     assert np.median([row.ratio for row in rows]) == pytest.approx(1.05, abs=0.005)
-    assert not [row for row in rows if row.verdict == "faster"]
-    if machine != "all":
-        assert sum(row.verdict == "slower" for row in rows) >= 0.5 * TRIALS
+    assert not share(rows, "faster")
+    # That world needs a longer heat, which the next test gives it.
+    assert machine == "all" or share(rows, "slower") >= 0.5
 
 
-def sequential_interval(values, comparisons):
-    for count in statistics.LOOKS:
-        if count < len(values) and statistics.may_stop(values[:count], 1e-6, 0.95, comparisons):
-            return statistics.interval(
-                values[:count], statistics.look_alpha(0.95, comparisons, False)
-            )
-    return statistics.interval(values, statistics.look_alpha(0.95, comparisons, True))
+@pytest.mark.parametrize(
+    ("factor", "threshold", "budget_s", "verdict"),
+    [(1.05, 0.02, 40, "slower"), (1, 0.05, 40, "same"), (1, 0.02, 120, "same")],
+)
+def test_a_heat_decides_in_the_world_with_every_kind_of_noise(factor, threshold, budget_s, verdict):
+    rows = rows_on("all", trials=30, threshold=threshold, budget_s=budget_s, factor=factor)
+    assert share(rows, verdict) >= 0.85
 
 
-@pytest.mark.parametrize("pairs", [4, 9, 30])
-def test_a_run_of_many_cells_has_one_chance_of_error_between_them(pairs):
-    runs = np.random.default_rng(pairs).normal(0, 0.02, (300, 20, pairs))
-    missed = [
-        any(not found.low <= 1 <= found.high for found in (sequential_interval(c, 20) for c in run))
-        for run in runs
-    ]
-    assert 0 < np.mean(missed) <= 0.05
+def test_same_pays_nothing_for_a_runs_other_cells():
+    options = {"trials": 60, "threshold": 0.05}
+    alone, among = (rows_on("process bias", comparisons=n, **options) for n in (1, 1000))
+    assert share(among, "same") >= share(alone, "same") - 0.05 > 0.7
+    assert any(row.verdict == "same" and row.ci_high > 1.05 for row in among)
+
+
+@pytest.mark.long
+def test_a_run_of_many_cells_has_one_chance_of_error_between_them():
+    runs, cells = 60, 10
+    options = {"threshold": 1e-6, "budget_s": 4, "comparisons": cells, "slices": False}
+    rows = rows_on("process bias", trials=runs * cells, **options)
+    alarms = np.reshape([row.verdict in ALARMS for row in rows], (runs, cells))
+    assert alarms.any(axis=1).mean() <= 0.05
 
 
 def test_every_look_together_spends_no_more_than_the_stated_error():
-    early, final = (statistics.look_alpha(0.95, 7, is_final) for is_final in (False, True))
-    assert 7 * (len(statistics.LOOKS) * early + final) == pytest.approx(0.05)
+    early = len(statistics.LOOKS) * Look(0.02, 0.95, 7, is_final=False).interval_alpha(1)
+    ends = sum(
+        Look(0.02, 0.95, 7, True, continued).interval_alpha(1) for continued in range(10_000)
+    )
+    assert 0.0499 < 7 * (early + ends) * (LATENCY_SHARE + MEAN_SHARE) <= 0.05
 
 
+@pytest.mark.parametrize(
+    ("threshold", "factor", "errors"), [(1e-6, 1, ALARMS), (0.05, 1.05, ["same"])]
+)
+@pytest.mark.long
+def test_raising_the_budget_until_there_is_a_verdict_keeps_the_error_rate(
+    threshold, factor, errors
+):
+    def errs(seed):
+        world, raced = World(seed, process_bias=0.03), None
+        for budget_s in range(4, 25, 4):
+            options = {"threshold": threshold, "budget_s": budget_s, "factor": factor}
+            row, raced = heat(world, stored=raced, slices=False, **options)
+            if row.verdict != "inconclusive":
+                break
+        return row.verdict in errors
+
+    assert np.mean([errs(seed) for seed in range(TRIALS)]) <= 0.05
+
+
+@pytest.mark.long
 def test_the_budget_that_inconclusive_asks_for_usually_settles_it():
     settled = []
     for seed in range(40):
-        row, _ = heat(World(seed, process_bias=0.03), budget_s=5, factor=1.03)
+        world = World(seed, process_bias=0.03)
+        row, raced = heat(world, budget_s=5, factor=1.03)
         if row.verdict == "inconclusive" and (row.budget_needed_s or math.inf) < 300:
             assert f"budget_s: {row.budget_needed_s}" in row.note
-            world = World(seed + 1000, process_bias=0.03)
-            settled.append(heat(world, budget_s=row.budget_needed_s, factor=1.03)[0].verdict)
+            longer, _ = heat(world, budget_s=row.budget_needed_s, factor=1.03, stored=raced)
+            settled.append(longer.verdict)
     assert len(settled) > 15
     assert settled.count("slower") >= 0.7 * len(settled)
+
+
+@pytest.mark.parametrize("budget_s", [0.01, 1, 5])
+@pytest.mark.parametrize("run_s", [0.003, 0.2, 20])
+def test_twice_the_time_never_passes_on_any_budget(budget_s, run_s):
+    worlds = (World(seed, run_s, **MACHINES["all"]) for seed in range(3 if run_s > 1 else 20))
+    assert all(blocks(world, threshold=0.02, budget_s=budget_s, factor=2) for world in worlds)
+
+
+def test_identical_branches_on_a_tiny_budget_overrun_it_and_pass():
+    worlds = [World(seed, **MACHINES["all"]) for seed in range(40)]
+    assert sum(blocks(world, threshold=0.02, budget_s=0.1) for world in worlds) <= 2
+    assert np.median([world.now for world in worlds]) < 5
+
+
+@pytest.mark.parametrize("stalls", [{"hiccups": 0.05}, {"hiccup_every": 20}])
+@pytest.mark.parametrize(
+    ("machine", "run_s", "worse", "blocked"),
+    [
+        ("all", 0.003, 0.9, 0.9),
+        ("drift", 0.06, 0.9, 0.9),
+        ("all", 0.06, 0.6, 0.8),
+        ("drift", 0.2, 0.1, 0.7),
+    ],
+)
+def test_a_stall_in_one_call_of_twenty_blocks_or_is_at_least_doubted(
+    stalls, machine, run_s, worse, blocked
+):
+    # A minute of 200 ms calls holds only about seven stalls, which limits any test of them.
+    worlds = (World(seed, run_s, **MACHINES[machine]) for seed in range(20))
+    results = [run(world, threshold=0.02, budget_s=60, **stalls)[0] for world in worlds]
+    means = [result.cells[0].metrics[1] for result in results]
+    assert share(means, "worse") >= worse
+    assert np.mean([bool(objections(result)) for result in results]) >= blocked
+    # The 60 calls that `same` needs hold no stall one time in twenty.
+    assert sum(mean.verdict != "worse" and not mean.doubt for mean in means) <= 1
+    # The truth is 1.2. A process that ends before its twentieth call meets no periodic stall.
+    assert 1.1 < np.median([mean.ratio for mean in means]) < 1.26
+
+
+@pytest.mark.parametrize("run_s", [0.003, 0.06])
+def test_one_stall_of_the_machine_blocks_nothing_and_is_not_worth_an_overrun(run_s):
+    worlds = [World(seed, run_s, stalls_at=1 + seed / 10) for seed in range(30)]
+    assert not any(blocks(world, threshold=0.02) for world in worlds)
+    assert max(world.now for world in worlds) <= 11

@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 
 import pytest
 from markdown_it import MarkdownIt
@@ -7,11 +8,11 @@ from markdown_it import MarkdownIt
 from paceline.plan.validation import validate
 from paceline.records import Samples
 from paceline.report import history, tables
-from paceline.report.check import objections
+from paceline.report.check import check, objections
 from paceline.report.markdown import escape
 from paceline.report.recipes import drift_warnings
 from paceline.report.result import CellResult, ComparisonRow, Provenance, RunResult, SummaryRow
-from tests.measure.simulation import LABELS, MACHINE
+from tests.measure.simulation import LABELS, MACHINE, World, run
 from tests.projects import ROOT
 
 
@@ -37,6 +38,37 @@ def result(status="ok", verdict="same", model="m", **provenance):
 def test_what_blocks_a_merge(status, verdict, blocks, blocks_if_strict):
     assert bool(objections(result(status, verdict))) == blocks
     assert bool(objections(result(status, verdict), strict=True)) == blocks_if_strict
+
+
+def checked(tmp_path, capsys, outcome, strict=False):
+    (tmp_path / "result.json").write_text(outcome.model_dump_json())
+    status = check(tmp_path / "result.json", strict)
+    return status, capsys.readouterr().out.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("high", "status", "hidden"),
+    [
+        (1.034, 0, "a slowdown of 3.4%"),
+        (1.6, 1, "a slowdown of 60.0%"),
+        (math.inf, 1, "any slowdown"),
+    ],
+)
+def test_the_checks_first_line_says_what_could_be_hidden(tmp_path, capsys, high, status, hidden):
+    outcome = result(verdict="inconclusive")
+    outcome.cells[0].comparison.ci_high = high
+    outcome.cells += result().cells
+    line = f"1 of 2 comparisons not shown to be the same: m s on d, b could hide {hidden}"
+    assert checked(tmp_path, capsys, outcome) == (status, line)
+
+
+def test_too_few_calls_to_show_a_stall_is_said_and_blocks_only_if_strict(tmp_path, capsys):
+    outcome, _ = run(World(run_s=0.5, jitter=0.001), threshold=0.02, budget_s=20)
+    capsys.readouterr()
+    assert [metric.verdict for metric in outcome.cells[0].metrics] == ["same", "inconclusive"]
+    status, line = checked(tmp_path, capsys, outcome)
+    assert (status, "could hide a stall" in line) == (0, True)
+    assert checked(tmp_path, capsys, outcome, strict=True)[0] == 1
 
 
 @pytest.mark.parametrize("text", ["a|b", "<b>x</b>", "*a* _b_ `c`", "[a](b)", "# x", "a\\|b &amp;"])
@@ -81,9 +113,9 @@ def test_history_records_each_heat_once_and_keeps_hardware_apart(tmp_path, capsy
 
     def append(heat_id, day, hardware):
         machine = MACHINE.model_copy(update={"hardware": hardware})
-        run = result(heat_id=heat_id, measured=f"2020-01-0{day}T00:00:00+00:00", machine=machine)
-        run.cells[0].summary.samples_path = str(samples)
-        return history.append(run, folder)
+        one = result(heat_id=heat_id, measured=f"2020-01-0{day}T00:00:00+00:00", machine=machine)
+        one.cells[0].summary.samples_path = str(samples)
+        return history.append(one, folder)
 
     assert all([append("c", 3, "epyc"), append("b", 2, "xeon"), append("a", 1, "epyc")])
     assert append("a", 1, "epyc") is None

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from paceline.errors import PacelineError
 from paceline.measure.profile import kept_turns, summarize
 from paceline.records import Node, Profile, Stint
 from paceline.traces.attribution import inferences
-from paceline.traces.blame import OUTSIDE, blame, operator_times
+from paceline.traces.blame import NO_OPERATOR, OUTSIDE, blame, operator_times
 from tests.traces.made import ort_run, read
 
 BERT = {"MatMul": 8000, "Attention": 1500, "Gelu": 500}
@@ -47,6 +49,41 @@ def test_a_speed_up_is_credited_to_the_operator_that_shrank():
 def test_time_that_no_operator_took_is_not_given_to_one(outside):
     found = blame(profile(BERT, 1), profile(BERT, 2, outside=outside), 1.5)
     assert found.operators[0].name == OUTSIDE
+
+
+def tops(branch_times, ratio, drift=0.1, **branch):
+    sides = (
+        (profile(BERT, s, drift), profile(branch_times, s + 500, drift, **branch))
+        for s in range(100)
+    )
+    return Counter(blame(*pair, ratio).top for pair in sides)
+
+
+@pytest.mark.parametrize("outside", [10, 510], ids=["unseen by the profile", "seen"])
+def test_a_small_change_outside_the_operators_is_not_lost_in_drift(outside):
+    assert tops(BERT, 1.05, outside=outside)[OUTSIDE] >= 95
+
+
+@pytest.mark.parametrize(("operator", "us"), [("MatMul", 8500), ("Gelu", 1000)])
+def test_a_small_change_in_one_operator_is_named_through_drift(operator, us):
+    assert tops(BERT | {operator: us}, 1.05)[operator] >= 95
+
+
+def test_no_operator_stands_out_when_all_slow_alike():
+    slowed = {operator: 1.5 * us for operator, us in BERT.items()}
+    assert tops(slowed, 1.5, drift=0.02) == {NO_OPERATOR: 100}
+
+
+def test_time_between_the_operators_is_outside_them():
+    before, after = profile(BERT, 1, 0.1), profile(BERT, 2, 0.1)
+    before.between_us, after.between_us = [[100.0] * 20] * 3, [[1100.0] * 20] * 3
+    found = blame(before, after, 1.1)
+    assert (found.top, found.operators[0].share) == (OUTSIDE, pytest.approx(1, abs=0.15))
+
+
+def test_a_graphs_only_operator_is_named():
+    found = blame(profile({"LRN": 3000}, 1, 0.02), profile({"LRN": 9000}, 2, 0.02), 3)
+    assert found.top == "LRN"
 
 
 def test_a_lost_fusion_and_a_moved_node_are_named():

@@ -59,6 +59,7 @@ def test_devices_meet_in_one_heat_and_the_fastest_within_tolerance_is_named(fold
     assert best.compiled_path in folder.read("results/report.txt")
 
 
+@pytest.mark.long
 def test_a_decoder_keeps_its_cache_on_openvino_and_torch(folder, tiny):
     cells = direct.verified(folder, [tiny("gpt2")], devices=devices("ov", "ov-int8", "torch-bf16"))
     decode = {device: facts for (_, shape, device), facts in cells.items() if "decode" in shape}
@@ -79,6 +80,7 @@ def test_inductors_package_runs_where_there_is_no_compiler(folder, tiny, monkeyp
     assert (facts.provider, facts.rel_error < 1e-5) == ("inductor cpu", True)
 
 
+@pytest.mark.long
 def test_paddle_runs_what_it_can_convert_and_names_the_operator_of_the_rest(folder, tiny):
     models = [
         tiny("resnet"),

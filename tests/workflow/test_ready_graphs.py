@@ -27,6 +27,7 @@ def test_case_1_lrn_is_slower_in_onnxruntime_1_21(folder):
     assert folder.run("check", status=1).jobs == {"check": 1}
 
 
+@pytest.mark.long
 def test_case_3_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
     models = [
         graphs.unary(folder.path / "new-ir.onnx", ir_version=13),

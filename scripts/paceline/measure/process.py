@@ -6,13 +6,17 @@ import os
 import select
 import signal
 import subprocess
-from collections.abc import Mapping
+import sys
+import threading
+import time
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from paceline import worker
 from paceline.errors import PacelineError
-from paceline.worker.protocol import Calls, Compiled, DeviceSettings, GraphInfo, Identity
+from paceline.records import SlicedCall
+from paceline.worker.protocol import Calls, Compiled, DeviceSettings, GraphInfo, Identity, ThreadUse
 
 LAUNCHER = Path(worker.__file__).with_name("launch.py")
 # All that a worker sees of the host's variables: where programs and drivers are, and which
@@ -30,6 +34,10 @@ INHERITED_VARIABLES = (
     "XPU_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
 )
+# A call has waited if the process's other threads took more than this share of its CPU. Even an
+# idle thread takes some, as it wakes at each stop.
+LARGEST_SHARED_CPU = 0.03
+WATCH_INTERVAL_S = 1.0
 
 
 class WorkerError(PacelineError):
@@ -91,10 +99,7 @@ class Worker(Calls):
     def pause(self) -> None:
         """Take every thread off the CPU: an idle thread pool spins, and would slow the rival."""
         self._signal(signal.SIGSTOP)
-        _, status = os.waitpid(self.pid, os.WUNTRACED)
-        if not os.WIFSTOPPED(status):
-            self._process.returncode = os.waitstatus_to_exitcode(status)
-            raise WorkerError(f"the worker {describe_exit(self._process.returncode)}")
+        self._await_stop()
 
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
@@ -121,6 +126,58 @@ class Worker(Calls):
     def run(self, count: int) -> list[int]:
         return self._call("run", count)
 
+    def prepare_slices(self) -> str:
+        """Why its calls cannot be sliced. Empty if they can."""
+        import psutil
+
+        if sys.platform != "linux":
+            return "slices need Linux"
+        try:
+            is_launched = self._call("prepare_slices") != self.pid
+        except WorkerError as error:
+            if self._process.poll() is not None:
+                raise
+            return f"the worker has no CPU timer ({error})"
+        if is_launched or psutil.Process(self.pid).children():
+            return "a side has a launcher, or processes of its own"
+        return ""
+
+    def sliced_call(self, slice_ns: int) -> Generator[SlicedCall | None]:
+        """Each step runs a paused worker for one slice. The last step gives the call's times."""
+        self._send("run_sliced", slice_ns)
+        wall_ns, stops, began = 0, 0, 0
+        has_ended, has_hung = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            # Waiting for a stop has no time-out of its own.
+            while not has_ended.wait(WATCH_INTERVAL_S):
+                if (since := began) and wall_ns + time.perf_counter_ns() - since > limit_ns:
+                    has_hung.set()
+                    self._signal(signal.SIGKILL)
+
+        limit_ns = self.timeout_s * 1e9
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            while True:
+                began = time.perf_counter_ns()
+                self.resume()
+                self._await_stop()
+                wall_ns, began = wall_ns + time.perf_counter_ns() - began, 0
+                if select.select([self._replies], [], [], 0)[0]:
+                    break
+                stops += 1
+                yield None
+        except WorkerError:
+            if has_hung.is_set():
+                raise self._hung("run") from None
+            raise
+        finally:
+            has_ended.set()
+        use: ThreadUse = self._receive("run")
+        waited = use["switches"] != stops or use["beside_ns"] > LARGEST_SHARED_CPU * use["cpu_ns"]
+        cpu_ns = use["cpu_ns"] + (0 if waited else max(0, use["beside_ns"]))
+        yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited)
+
     def end_trace(self) -> str:
         return self._call("end_trace")
 
@@ -135,15 +192,30 @@ class Worker(Calls):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, number)
 
+    def _await_stop(self) -> None:
+        _, status = os.waitpid(self.pid, os.WUNTRACED)
+        if not os.WIFSTOPPED(status):
+            self._process.returncode = os.waitstatus_to_exitcode(status)
+            raise WorkerError(f"the worker {describe_exit(self._process.returncode)}")
+
+    def _hung(self, name: str) -> WorkerError:
+        return WorkerError(f"the worker hung: no answer to `{name}` in {self.timeout_s:g} s")
+
     def _call(self, name: str, *arguments: object) -> Any:
+        self._send(name, *arguments)
+        return self._receive(name)
+
+    def _send(self, name: str, *arguments: object) -> None:
         assert self._process.stdin
-        # A dead worker shows as the end of its replies, just below.
+        # A dead worker shows as the end of its replies.
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps([name, arguments]).encode() + b"\n")
+
+    def _receive(self, name: str) -> Any:
         line = b""
         while not line.endswith(b"\n"):
             if not select.select([self._replies], [], [], self.timeout_s)[0]:
-                raise WorkerError(f"the worker hung: no answer to `{name}` in {self.timeout_s:g} s")
+                raise self._hung(name)
             if not (chunk := os.read(self._replies, 1 << 16)):
                 raise WorkerError(f"the worker {describe_exit(self._process.wait())} in `{name}`")
             line += chunk

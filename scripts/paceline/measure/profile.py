@@ -85,6 +85,10 @@ def summarize(pairs: list[list[Turn]]) -> Profile:
     def outside_us(turn: Turn) -> float:
         return statistics.fmean(ns / 1000 - _total(events, "call") for events, ns in turn)
 
+    def between_us(turn: Turn, nodes: dict[NodeKey, float]) -> float:
+        inside = statistics.fmean(_total(events, "call") for events, _ in turn)
+        return max(0.0, inside - sum(nodes.values()))
+
     times = [[node_times(turn) for turn in pair] for pair in pairs]
     runs = [events for pair in pairs for turn in pair for events, _ in turn]
     profile = Profile(
@@ -94,6 +98,7 @@ def summarize(pairs: list[list[Turn]]) -> Profile:
         ],
         self_us=[[[round(t.get(node, 0.0), 2) for node in calls] for t in pair] for pair in times],
         outside_us=[[outside_us(turn) for turn in pair] for pair in pairs],
+        between_us=[list(map(between_us, *both)) for both in zip(pairs, times, strict=True)],
     )
     if any(event.kind == "kernel" for events in runs for event in events):
         busy = [busy_us([e for e in events if e.kind in DEVICE_KINDS]) for events in runs]

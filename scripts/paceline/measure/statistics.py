@@ -15,15 +15,15 @@ from paceline.records import Stint
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 Pair = dict[int, Stint]
 
-# The numbers of pairs at which a heat may stop early. They share half of the allowed error, and
-# the look at the end of the budget has the other half.
-LOOKS = (3, 5, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
+# The numbers of pairs at which a heat may stop early.
+LOOKS = (3, 4, 5, 6, 7, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
 # A heat stops as if the run had this many times its comparisons, so its verdict survives growth.
 STOP_HEADROOM = 4
 WARM_LEAD_IN = 1.05
 PAIR_TRIM = 0.2
 FEWEST_PAIRS_TO_TRIM = 8
 SAMPLES_FOR_P99 = 200
+FEWEST_PAIRS_TO_ADVISE = 5
 MOST_PAIRS_TO_ADVISE = 5000
 
 
@@ -67,7 +67,7 @@ def pair_log_ratio(pair: Pair) -> float:
 
 
 def look_alpha(confidence: float, comparisons: int, is_final: bool) -> float:
-    """The chance of error that one look may spend."""
+    """For one metric under one budget. A heat shares its error out further: see `verdicts.Look`."""
     return (1 - confidence) / comparisons / 2 / (1 if is_final else len(LOOKS))
 
 
@@ -80,9 +80,26 @@ def interval(log_ratios: Sequence[float], alpha: float) -> Interval:
     return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
 
 
+def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
+    """From each pair's total time, by side. Nothing is trimmed, so rare slow calls count.
+
+    The standard error is the jackknife's. What only one pair shows then stays within about one
+    standard error of nothing, however large it is and however long that pair was.
+    """
+    whole, count = totals.sum(axis=0), len(totals)
+    center = math.log(whole[1] / whole[0])
+    if count < 2:
+        return Interval(math.exp(center), 0.0, math.inf)
+    without = np.log((whole[1] - totals[:, 1]) / (whole[0] - totals[:, 0]))
+    error = math.sqrt((count - 1) * float(without.var()))
+    half = min(float(stdtrit(count - 1, 1 - alpha / 2)) * error, 50.0)
+    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+
+
 def may_stop(
     log_ratios: Sequence[float], threshold: float, confidence: float, comparisons: int
 ) -> bool:
+    """For one series of log ratios. A heat judges more than that: see `verdicts.Evidence`."""
     alpha = look_alpha(confidence, comparisons * STOP_HEADROOM, is_final=False)
     return len(log_ratios) in LOOKS and interval(log_ratios, alpha).is_clear(threshold)
 
@@ -90,7 +107,7 @@ def may_stop(
 def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float) -> int | None:
     """How many pairs would give a verdict, were the estimate and scatter to hold."""
     if len(log_ratios) < LOOKS[0]:
-        return LOOKS[1]
+        return FEWEST_PAIRS_TO_ADVISE
     center, spread = _center_and_spread(log_ratios)
     count = len(log_ratios)
     while (count := math.ceil(count * 1.25)) <= MOST_PAIRS_TO_ADVISE:
@@ -121,7 +138,10 @@ def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:
 
 def round_scatter(pairs: Sequence[Pair]) -> float:
     """A robust standard deviation of the rounds' log ratios."""
-    log_ratios = np.concatenate([round_log_ratios(pair) for pair in pairs])
+    return scatter(np.concatenate([round_log_ratios(pair) for pair in pairs]))
+
+
+def scatter(log_ratios: np.ndarray) -> float:
     return float(1.4826 * np.median(np.abs(log_ratios - np.median(log_ratios))))
 
 

@@ -3,9 +3,10 @@
 import random
 import re
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from paceline.measure import warmup
@@ -23,6 +24,12 @@ SAME_TURNS_WITHIN = 8
 # A turn has hung once it takes this long, and this many times as long as it should.
 HUNG_AFTER_S = 20
 HUNG_AFTER_FACTOR = 100
+# Shorter slices cancel little more drift, and swell changes that depend on the caches.
+SLICE_NS = 12_000_000
+# A shorter call is over within a slice or two, so its whole turns cancel as much drift.
+SLICED_FROM_NS = 30e6
+# Latencies come from whole calls, so one round in this many has them, starting with the first.
+WHOLE_ROUND_EVERY = 4
 OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
 
 # Given the seconds spent starting, the rounds done and the seconds spent on them: go on?
@@ -61,6 +68,15 @@ class Track:
     unsettled: set[int] = field(default_factory=set)
     _warmup_runs: dict[int, int] = field(default_factory=dict)
     _run_ns: dict[int, float] = field(default_factory=dict)
+    # Why the next pair will not be sliced. Empty if it may be.
+    why_whole: str = field(default="slices were not asked for", kw_only=True)
+    # The fewest timed calls that a side of the latest pair has made so far.
+    calls: int = field(default=0, init=False)
+
+    @property
+    def fewest_rounds(self) -> int:
+        """A sliced pair needs a round of each kind."""
+        return 1 if self.why_whole else 2
 
     @property
     def seats(self) -> list[int]:
@@ -85,6 +101,7 @@ class Track:
         cpus = choose_cpus(max(contender.device["threads"] for contender in order), self.rng)
         if self.together:
             return self._stints(order, cpus, go_on)
+        self.why_whole = "the sides do not fit in memory together"
         # The first stands for all of them when it asks, and the rest do as many rounds.
         count = len(order)
         stints = self._stints(order[:1], cpus, lambda a, n, b: go_on(a * count, n, b * count))
@@ -109,10 +126,17 @@ class Track:
                 self._warm_up(rider, cpus)
             self._line_up(riders)
             counts = {rider.contender.seat: self._size_turns(rider) for rider in riders}
-            ready, rounds = self.clock(), 0
-            while not rounds or go_on(ready - began, rounds, self.clock() - ready):
-                for rider in self.rng.sample(riders, len(riders)):
-                    rider.stint.turns.append(rider.run(counts[rider.contender.seat]))
+            self.why_whole = self.why_whole or self._prepare_slices(riders, counts)
+            ready, rounds, self.calls = self.clock(), 0, 0
+            while rounds < self.fewest_rounds or go_on(ready - began, rounds, self.clock() - ready):
+                order = self.rng.sample(riders, len(riders))
+                if self.why_whole or rounds % WHOLE_ROUND_EVERY == 0:
+                    for rider in order:
+                        rider.stint.turns.append(rider.run(counts[rider.contender.seat]))
+                    self.calls += min(counts.values())
+                else:
+                    _interleave(order)
+                    self.calls += 1
                 rounds += 1
             for rider in riders:
                 self._finish(rider)
@@ -168,6 +192,21 @@ class Track:
         rider.worker.timeout_s = min(rider.contender.timeout_s, patience_s)
         return lead_in + kept
 
+    def _prepare_slices(self, riders: list[_Rider], counts: dict[int, int]) -> str:
+        """Why this pair cannot be sliced. Empty if it can."""
+        if len(riders) < 2:
+            return "it has one side"
+        if min(self._run_ns.values()) < SLICED_FROM_NS or len(set(counts.values())) > 1:
+            return "the calls are short"
+        for rider in riders:
+            with rider.contender.at_fault():
+                rider.worker.resume()
+                obstacle = rider.worker.prepare_slices()
+                rider.worker.pause()
+            if obstacle:
+                return obstacle
+        return ""
+
     def _finish(self, rider: _Rider) -> None:
         with rider.contender.at_fault():
             rider.worker.timeout_s = rider.contender.timeout_s
@@ -175,3 +214,19 @@ class Track:
             rider.stint.peak_memory_bytes = rider.worker.peak_memory()
             if self.trace_folder:
                 self.traces[rider.contender.seat] = rider.worker.end_trace()
+
+
+def _interleave(riders: list[_Rider]) -> None:
+    """One call of each, a slice at a time, so that both meet the same moments of the machine."""
+    with ExitStack() as stack:
+        running = deque(
+            (r, stack.enter_context(closing(r.worker.sliced_call(SLICE_NS)))) for r in riders
+        )
+        while running:
+            rider, steps = running.popleft()
+            with rider.contender.at_fault():
+                call = next(steps)
+            if call:
+                rider.stint.sliced.append(call)
+            else:
+                running.append((rider, steps))

@@ -111,6 +111,17 @@ class Timing(Section):
     )
     timeout_s: Positive = Field(120.0, description="The most seconds for a load or an inference.")
     compile_timeout_s: Positive = Field(1800.0, description="The most seconds for a compile.")
+    total_budget_s: Positive | None = Field(
+        None, description="The seconds for all of a run's heats, spent where they are undecided."
+    )
+    slices: StrictBool = Field(True, description="Swap the sides inside long calls, where safe.")
+
+    @property
+    def most_s(self) -> float:
+        """For one heat. Under a total, `budget_s` limits it only if the config gives it."""
+        if self.total_budget_s is None or "budget_s" in self.model_fields_set:
+            return self.budget_s
+        return self.total_budget_s
 
 
 class Quality(Section):

@@ -30,7 +30,18 @@ STAGE_CODE = {
     "reference": ("measure/verify.py", *WORKER),
     "verify": ("measure/verify.py", "measure/accuracy.py", *WORKER),
     "quality": ("measure/quality.py", "measure/loss.py", *WORKER),
-    "time": ("measure/heat.py", "measure/energy.py", *HEAT),
+    # Stored pairs are added to, so they must have been taken and looked at by the same rules.
+    "time": (
+        "measure/heat.py",
+        "measure/stopping.py",
+        "measure/verdicts.py",
+        "measure/slices.py",
+        "measure/statistics.py",
+        "measure/energy.py",
+        "averages.py",
+        *HEAT,
+    ),
+    "extend": ("workflow/extension.py",),
     "profile": (
         "measure/profile.py",
         "traces/readers.py",

@@ -11,6 +11,8 @@ from paceline.plan.devices import Device
 from paceline.worker.protocol import DeviceSettings
 
 Spec = TypeVar("Spec")
+# How far past its budget a heat may go, rather than leave a large slowdown undecided.
+LONGEST_OVERRUN_S = 30.0
 
 
 def incidental(default: Any) -> Any:
@@ -109,11 +111,24 @@ class Run:
 @dataclass(frozen=True)
 class Heat:
     threshold: float
-    budget_s: float
+    # Incidental, so that a larger budget adds pairs to the same heat.
+    budget_s: float = field(compare=False)
     confidence: float
     timeout_s: float = incidental(0.0)
     # Incidental, so that a new branch does not time the old ones again; see docs/method.md.
     comparisons: int = incidental(1)
+    slices: bool = True
+    is_ranking: bool = False
+    # The seats whose own figures come from another heat.
+    timed_elsewhere: tuple[int, ...] = incidental(())
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The seconds for all the heats on one piece of hardware, and the most for any one of them."""
+
+    budget_s: float
+    most_s: float
 
 
 @dataclass(frozen=True, eq=False)

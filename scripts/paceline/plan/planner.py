@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from paceline.plan.cells import Cell, Meeting, Plan
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
-from paceline.plan.jobs import Heat
+from paceline.plan.jobs import Extension, Heat
 from paceline.plan.shapes import shape_label
 from paceline.plan.stages import Pins, Stages
 from paceline.plan.tasks import GENERATION, PHASES, shape_for
@@ -17,16 +17,20 @@ def make_plan(config: Config, pins: Pins) -> Plan:
     stages = Stages(config, pins)
     cells = list(_cells(config, stages))
     runnable = [cell for cell in cells if cell.verify]
-    comparisons = sum(1 for cell in runnable if cell.baseline)
-    for cell in runnable:
-        if cell.baseline:
-            _meet(stages, [cell.baseline, cell], comparisons)
-    rankings = [
-        _meet(stages, rivals, math.comb(len(rivals), 2)) for rivals in _sharing_hardware(runnable)
-    ]
-    for cell in runnable:
-        if not cell.meetings:
-            _meet(stages, [cell], 1)
+    compared = [[cell.baseline, cell] for cell in runnable if cell.baseline]
+    ranked = _sharing_hardware(runnable)
+    met = {cell for group in compared + ranked for cell in group}
+    alone = [[cell] for cell in runnable if cell not in met]
+    timing, budget_s = config.timing, config.timing.most_s
+    if timing.total_budget_s:
+        budget_s = min(budget_s, timing.total_budget_s / max(1, len(compared + ranked + alone)))
+    for group in compared:
+        _meet(stages, group, len(compared), budget_s)
+    rankings = [_meet(stages, group, math.comb(len(group), 2), budget_s) for group in ranked]
+    for group in alone:
+        _meet(stages, group, 1, budget_s)
+    if timing.total_budget_s:
+        _share_total(stages, timing.total_budget_s)
     return Plan(config, cells, rankings, stages.jobs)
 
 
@@ -78,17 +82,26 @@ def _sharing_hardware(cells: list[Cell]) -> list[list[Cell]]:
     ]
 
 
-def _meet(stages: Stages, cells: list[Cell], comparisons: int) -> Meeting:
+def _meet(stages: Stages, cells: list[Cell], comparisons: int, budget_s: float) -> Meeting:
     """A ranking is profiled only if it is some cell's first heat."""
     timing = stages.config.timing
     needs = {str(seat): cell.verify for seat, cell in enumerate(cells) if cell.verify}
     last = needs[str(len(cells) - 1)]
-    heat = Heat(timing.threshold, timing.budget_s, timing.confidence, timing.timeout_s, comparisons)
+    is_ranking = cells[0].device is not cells[-1].device
+    heat = Heat(
+        timing.threshold,
+        budget_s,
+        timing.confidence,
+        timing.timeout_s,
+        comparisons,
+        slices=timing.slices or is_ranking,
+        is_ranking=is_ranking,
+        timed_elsewhere=tuple(s for s, cell in enumerate(cells) if is_ranking and cell.meetings),
+    )
     details = {
         "tolerates": frozenset(needs),
         "device": max((cell.device for cell in cells), key=lambda device: device.threads),
     }
-    is_ranking = cells[0].device is not cells[-1].device
     words = [last.needs["inputs"].stem, "ranking"] if is_ranking else [last.stem]
     time, profile = stages.add("time", words, heat, needs, **details), None
     if not all(cell.meetings for cell in cells):
@@ -97,3 +110,19 @@ def _meet(stages: Stages, cells: list[Cell], comparisons: int) -> Meeting:
     for cell in cells:
         cell.meetings.append(meeting)
     return meeting
+
+
+def _share_total(stages: Stages, total_s: float) -> None:
+    """One job for each piece of hardware, so that no heat waits for another kind of node."""
+    heats = [job for job in stages.jobs.values() if job.stage == "time"]
+    places = defaultdict(list)
+    for heat in heats:
+        assert heat.device
+        places[heat.device.place].append((heat, heat.device))
+    for group in places.values():
+        needs = {heat.name: heat for heat, _ in group}
+        spec = Extension(total_s * len(group) / len(heats), stages.config.timing.most_s)
+        device = max((device for _, device in group), key=lambda device: device.threads)
+        stages.add(
+            "extend", [device.hardware], spec, needs, tolerates=frozenset(needs), device=device
+        )

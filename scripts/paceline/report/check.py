@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from paceline.errors import PacelineError
+from paceline.measure.margins import gross_ratio
 from paceline.report import wording
 from paceline.report.result import CellResult, RunResult
 from paceline.store import write_whole
@@ -23,14 +24,21 @@ def read_result(path: Path) -> RunResult:
         raise PacelineError(f"{path} is damaged, or from a newer Paceline") from None
 
 
-def objections_to(cell: CellResult, strict: bool) -> dict[str, str]:
+def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dict[str, str]:
     """Each state that blocks a merge, with its detail."""
     summary, row, found = cell.summary, cell.comparison, dict[str, str]()
     if summary.status in ("failed", "inaccurate"):
         found[summary.status] = summary.reason
-    if row and (row.verdict == "slower" or (strict and row.verdict == "inconclusive")):
+    if not row:
+        return found
+    if worse := wording.worse_mean(cell):
+        found["worse mean"] = worse
+    could_be_gross = row.ci_high >= gross_ratio(threshold)
+    if row.verdict == "slower" or (row.verdict == "inconclusive" and (strict or could_be_gross)):
         details = [wording.ratio_with_interval(row), row.top_operator, row.note]
         found[row.verdict] = ", ".join(filter(None, details))
+    elif (strict or any(m.blocks for m in cell.metrics)) and (doubt := wording.doubt(cell)):
+        found["inconclusive"] = f"it {doubt}; raise `budget_s`"
     return found
 
 
@@ -38,7 +46,7 @@ def objections(result: RunResult, strict: bool = False) -> list[str]:
     return [
         f"{state}: {cell.summary.title}: {detail}"
         for cell in wording.worst_first(result)
-        for state, detail in objections_to(cell, strict).items()
+        for state, detail in objections_to(cell, strict, result.threshold).items()
     ]
 
 
@@ -46,7 +54,7 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
     """A test case for each cell."""
     suite = ElementTree.Element("testsuite", name="paceline")
     for cell in result.cells:
-        summary, blocks = cell.summary, objections_to(cell, strict)
+        summary, blocks = cell.summary, objections_to(cell, strict, result.threshold)
         name = f"{summary.shape} on {summary.device}, {summary.branch}"
         case = ElementTree.SubElement(suite, "testcase", classname=summary.model, name=name)
         if blocks:
@@ -69,5 +77,5 @@ def check(path: Path, strict: bool = False, junit: Path | None = None) -> int:
     lines = objections(result, strict)
     if junit:
         write_whole(junit, junit_xml(result, strict))
-    print(*lines, wording.headline(result), sep="\n")
+    print(wording.not_shown(result), *lines, wording.headline(result), sep="\n")
     return 1 if lines else 0

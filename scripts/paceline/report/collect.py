@@ -9,7 +9,7 @@ from paceline.credentials import redact
 from paceline.plan.cells import Cell, Plan
 from paceline.records import HeatFacts, Profile
 from paceline.report.cells import skipped_row, summary_row
-from paceline.report.comparisons import comparison_row, noise_warnings
+from paceline.report.comparisons import compare, noise_warnings
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
 from paceline.report.recipes import differences, drift_warnings, provenance
@@ -61,7 +61,9 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
     if cell.baseline and len(heat.seats) == 2:
         labels = cell.labels | {"baseline": cell.baseline.branch.name}
         comparisons = records.meeting.time.spec.comparisons
-        row = comparison_row(labels, records.samples, heat, plan.config.timing, comparisons)
+        row, result.metrics = compare(
+            labels, records.samples, heat, plan.config.timing, comparisons
+        )
         result.comparison = row
         if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
             _add_blame(result, cell, baseline, profile)
@@ -70,7 +72,7 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
 def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:
     assert result.comparison
     found = blame(baseline, branch, result.comparison.ratio)
-    result.comparison.top_operator = found.operators[0].name
+    result.comparison.top_operator = found.top
     kinds: list[tuple[Literal["operator", "node"], list[Change]]]
     kinds = [("operator", found.operators), ("node", found.nodes[:NODES_KEPT])]
     result.changes = [

@@ -6,6 +6,7 @@ from paceline.store import RESULTS
 
 SUMMARY = RESULTS / "summary.csv"
 COMPARISON = RESULTS / "comparison.csv"
+METRICS = RESULTS / "metrics.csv"
 OPERATORS = RESULTS / "operators.csv"
 CHANGES = RESULTS / "changes.csv"
 QUALITY = RESULTS / "quality.csv"
@@ -23,6 +24,7 @@ def remove_all() -> None:
         RESULT,
         SUMMARY,
         COMPARISON,
+        METRICS,
         OPERATORS,
         CHANGES,
         QUALITY,

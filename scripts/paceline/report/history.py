@@ -97,7 +97,11 @@ def series(
         for cell in record.result.cells:
             row, source = cell.summary, cell.provenance
             if source.machine and all(getattr(row, key) == name for key, name in labels.items()):
-                found.setdefault(series_key(cell), {}).setdefault(source.heat_id, cell)
+                heats = found.setdefault(series_key(cell), {})
+                heats.setdefault(source.heat_id, cell)
+                # A heat that was added to is one measurement, and not two.
+                for earlier in source.earlier_heat_ids:
+                    heats.pop(earlier, None)
     ordered = [sorted(s.values(), key=lambda c: c.provenance.measured) for s in found.values()]
     return sorted(ordered, key=lambda cells: cells[0].summary.title)
 

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paceline.measure import statistics
+from paceline.measure.statistics import Interval, between
+from paceline.measure.stopping import look_at
+from paceline.measure.verdicts import Evidence, Finding
 from paceline.plan.cells import Cell, Meeting
 from paceline.records import HeatFacts
 from paceline.report.records import latencies_ms, read_samples
@@ -21,19 +23,19 @@ def rank(meeting: Meeting, results: Mapping[Cell, CellResult], store: Store) -> 
             summary.warnings.append(f"not ranked: its heat failed ({heat.log})")
         return []
     facts = heat.facts(HeatFacts)
-    if not (seats := [seat for seat in facts.seats if summaries[seat].p50_ms]):
+    seats = [seat for seat in facts.seats if summaries[seat].p50_ms]
+    if not (seats and facts.pairs):
         return []
     samples = read_samples(heat)
-    alpha = statistics.look_alpha(spec.confidence, spec.comparisons, facts.ended == "budget")
+    look = look_at(spec, facts.ended == "budget", facts.continued)
 
     @functools.cache
-    def against(baseline: int, seat: int) -> statistics.Interval:
+    def against(baseline: int, seat: int) -> Finding:
         if seat == baseline:
-            return statistics.Interval(1.0, 1.0, 1.0)
-        pairs = (statistics.between(pair, baseline, seat) for pair in samples.pairs)
-        return statistics.interval(list(map(statistics.pair_log_ratio, pairs)), alpha)
+            return Finding(Interval(1.0, 1.0, 1.0), Interval(1.0, 1.0, 1.0), "same")
+        return Evidence([between(pair, baseline, seat) for pair in samples.pairs], look).latency
 
-    order = sorted(seats, key=lambda seat: against(seats[0], seat).ratio)
+    order = sorted(seats, key=lambda seat: against(seats[0], seat).interval.ratio)
     best = next((seat for seat in order if summaries[seat].status == "ok"), None)
     rows = []
     for place, seat in enumerate(order, 1):
@@ -45,10 +47,10 @@ def rank(meeting: Meeting, results: Mapping[Cell, CellResult], store: Store) -> 
             recommended=seat == best,
             status=summary.status,
             p50_ms=float(np.median(latencies_ms(samples, seat))),
-            ratio=found.ratio,
-            ci_low=found.low,
-            ci_high=found.high,
-            verdict="" if seat == best else found.verdict(spec.threshold),
+            ratio=found.interval.ratio,
+            ci_low=found.interval.low,
+            ci_high=found.interval.high,
+            verdict="" if seat == best else found.verdict,
             rel_error=summary.rel_error,
             compiled_path=summary.compiled_path,
             samples_path=str(heat.folder / SAMPLES),

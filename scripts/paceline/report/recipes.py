@@ -23,7 +23,7 @@ def provenance(records: CellRecords) -> Provenance:
     if not records.failure:
         heat = records.heat.facts(HeatFacts)
         found.heat_id, found.measured, found.machine = heat.id, heat.started, heat.machine
-        found.seat = records.seat
+        found.seat, found.earlier_heat_ids = records.seat, heat.earlier_ids
         found.digests["time"] = records.heat.job.digest
     return found
 

@@ -43,7 +43,7 @@ class CellRecords:
     @cached_property
     def meeting(self) -> Meeting:
         """The first of its heats that ran."""
-        return next((m for m, heat in self._heats.items() if heat.ok), self.cell.meetings[0])
+        return next((m for m, heat in self._heats.items() if _ran(heat)), self.cell.meetings[0])
 
     @cached_property
     def seat(self) -> int:
@@ -89,6 +89,11 @@ class CellRecords:
         if not self.profiled.ok or seat not in self.profiled.facts(MeetingFacts).seats:
             return None
         return Profile.model_validate_json((self.profiled.folder / profile_file(seat)).read_bytes())
+
+
+def _ran(heat: Artifact[Any]) -> bool:
+    """A ranking with one device left is not run, where another heat times that device."""
+    return heat.ok and not (heat.spec.is_ranking and not heat.facts(HeatFacts).pairs)
 
 
 def read_samples(heat: Artifact[Any]) -> Samples:

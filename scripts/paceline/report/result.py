@@ -86,6 +86,34 @@ class ComparisonRow(Record):
     memory_ratio: float | None = None
     memory_verdict: str = ""
     note: str = ""
+    # Of the equivalence test, which gives `same` where both lie inside the threshold.
+    bound_low: float | None = None
+    bound_high: float | None = None
+    # What the ratio was read from: `slices` or `whole calls`; and for whole calls, why.
+    method: str = "whole calls"
+    method_reason: str = ""
+
+
+class MetricRow(Record):
+    model: str
+    shape: str
+    scenario: str = "single"
+    device: str
+    baseline: str
+    branch: str
+    metric: str
+    unit: str
+    baseline_value: float
+    branch_value: float
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: Literal["worse", "better", "same", "inconclusive"]
+    gates: bool
+    # Why it was not shown to be harmless. Empty if it was, or if it is `worse`.
+    doubt: str = ""
+    # It is `worse`, or undecided where a large slowdown is possible.
+    blocks: bool = False
 
 
 class OperatorRow(CellLabels):
@@ -144,6 +172,8 @@ class Provenance(Record):
     device: dict[str, Any] = {}
     runtime_path: str = ""
     heat_id: str = ""
+    # The ids that the heat had before pairs were added to it.
+    earlier_heat_ids: list[str] = []
     seat: int = 0
     measured: str = ""
     machine: Machine | None = None
@@ -153,6 +183,7 @@ class CellResult(Record):
     summary: SummaryRow
     provenance: Provenance
     comparison: ComparisonRow | None = None
+    metrics: list[MetricRow] = []
     operators: list[OperatorRow] = []
     changes: list[ChangeRow] = []
     quality: list[QualityRow] = []

@@ -10,6 +10,7 @@ from paceline.report import files
 from paceline.report.result import (
     ChangeRow,
     ComparisonRow,
+    MetricRow,
     OperatorRow,
     QualityRow,
     RankRow,
@@ -26,6 +27,7 @@ def write_tables(result: RunResult) -> None:
     cells = result.cells
     _write(files.SUMMARY, SummaryRow, (cell.summary for cell in cells))
     _write(files.COMPARISON, ComparisonRow, (cell.comparison for cell in cells if cell.comparison))
+    _write(files.METRICS, MetricRow, (row for cell in cells for row in cell.metrics))
     _write(files.OPERATORS, OperatorRow, (row for cell in cells for row in cell.operators))
     _write(files.CHANGES, ChangeRow, (row for cell in cells for row in cell.changes))
     # A decoder's shapes and phases share one loss.

@@ -3,20 +3,88 @@
 import math
 from collections import Counter
 
-from paceline.report.result import CellResult, ComparisonRow, RankRow, RunResult
+from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
 
 # Worst first.
-STATES = ("failed", "inaccurate", "slower", "inconclusive", "faster", "same", "ok", "skipped")
-NEWS = STATES[:5]
+STATES = (
+    "failed",
+    "inaccurate",
+    "slower",
+    "worse mean",
+    "inconclusive",
+    "faster",
+    "same",
+    "ok",
+    "skipped",
+)
+NEWS = STATES[:6]
 SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
+SHOWN_DOUBTS = 20
 SMALLEST_SHOWN_SHARE = 0.05
 
 
 def states(cell: CellResult) -> list[str]:
     """A cell can be both inaccurate and slower."""
-    found = [] if cell.summary.status == "ok" else [cell.summary.status]
-    return [*found, cell.comparison.verdict] if cell.comparison else [*found] or ["ok"]
+    found: list[str] = [] if cell.summary.status == "ok" else [cell.summary.status]
+    if not cell.comparison:
+        return found or ["ok"]
+    verdict, mean = cell.comparison.verdict, mean_of(cell)
+    if mean and mean.blocks and verdict != "slower":
+        verdict = "worse mean" if mean.verdict == "worse" else "inconclusive"
+    return [*found, verdict]
+
+
+def mean_of(cell: CellResult) -> MetricRow | None:
+    return next((row for row in cell.metrics if row.metric == "mean_latency"), None)
+
+
+def worse_mean(cell: CellResult) -> str:
+    """What to say of a mean that is worse, where `slower` does not already say it."""
+    mean = mean_of(cell)
+    if not (mean and cell.comparison) or mean.verdict != "worse":
+        return ""
+    if cell.comparison.verdict == "slower":
+        return ""
+    return (
+        f"mean_latency is {ratio_with_interval(mean)} of the baseline's, "
+        f"where the typical call is {cell.comparison.ratio:.3f}"
+    )
+
+
+def could_hide(high: float) -> str:
+    if high > 1000:
+        return "could hide any slowdown"
+    return f"could hide a slowdown of {max(high - 1, 0):.1%}"
+
+
+def doubt(cell: CellResult) -> str:
+    """What a comparison that is neither worse nor shown to be harmless could still hide."""
+    row, mean = cell.comparison, mean_of(cell)
+    if not row or row.verdict == "slower" or worse_mean(cell):
+        return ""
+    if row.verdict == "inconclusive" and not (mean and mean.blocks):
+        return could_hide(row.ci_high)
+    return f"{mean.doubt} (mean_latency)" if mean and mean.doubt else ""
+
+
+def not_shown(result: RunResult) -> str:
+    """How many comparisons were not shown to be the same, and what each could still hide."""
+    compared = [cell for cell in worst_first(result) if cell.comparison]
+    if not compared:
+        return "Nothing was compared, so nothing was shown to be the same"
+    others = [cell for cell in compared if states(cell)[-1] != "same" or doubt(cell)]
+    line = f"{len(others)} of {len(compared)} comparisons not shown to be the same"
+    decided = Counter(states(cell)[-1] for cell in others if not doubt(cell))
+    doubted = [
+        (cell.comparison.ci_high, cell) for cell in others if cell.comparison and doubt(cell)
+    ]
+    doubted.sort(key=lambda entry: -entry[0])
+    parts = [f"{count} {state}" for state, count in decided.items()]
+    parts += [f"{cell.summary.title} {doubt(cell)}" for _, cell in doubted[:SHOWN_DOUBTS]]
+    if len(doubted) > SHOWN_DOUBTS:
+        parts.append(f"and {len(doubted) - SHOWN_DOUBTS} more: see `doubt` in metrics.csv")
+    return f"{line}: {'; '.join(parts)}" if parts else line
 
 
 def worst_first(result: RunResult) -> list[CellResult]:
@@ -34,7 +102,7 @@ def headline(result: RunResult) -> str:
     if not compared:
         timed = sum(1 for cell in result.cells if cell.summary.p50_ms)
         parts.append(f"{timed} of {len(result.cells)} timed, none compared")
-    others = ("inaccurate", "failed", "inconclusive", "faster", "same", "skipped")
+    others = ("worse mean", "inaccurate", "failed", "inconclusive", "faster", "same", "skipped")
     return ", ".join(parts + [f"{counts[state]} {state}" for state in others if counts[state]])
 
 
@@ -46,7 +114,7 @@ def error(value: float | None) -> str:
     return "" if value is None else f"{value:.1e}" if value else "0"
 
 
-def ratio_with_interval(row: ComparisonRow | RankRow | None) -> str:
+def ratio_with_interval(row: ComparisonRow | MetricRow | RankRow | None) -> str:
     if row is None:
         return ""
     if row.ci_high > 1000 * row.ratio:
@@ -130,6 +198,7 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
         *((kind, shortened(names)) for kind, names in cell.graph_differences.items()),
     ]
     if row:
+        found += [("worse mean", worse_mean(cell)), ("not shown", doubt(cell))]
         found.append((row.verdict, row.note))
         if row.p99_verdict in ("slower", "faster"):
             found.append(("p99", f"{row.p99_verdict}, ratio {row.p99_ratio:.2f}"))

@@ -1,8 +1,10 @@
 """Which operators and nodes explain a change in time. docs/method.md gives the reasoning."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +12,12 @@ from paceline.averages import trimmed_mean
 from paceline.records import Node, Profile
 
 OUTSIDE = "(outside operators)"
-DRIFT_STANDARD_ERRORS = 4
+NO_OPERATOR = "(no operator stands out)"
+STANDARD_ERRORS = DRIFT_STANDARD_ERRORS = 4
+# Parts of the whole change.
+LEAST_PART, MOST_PART, NEARLY_ALL = 0.25, 0.5, 0.9
+CLIPPED = 0.2
+SMALLEST_US = SMALLEST_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class Blame:
     operators: list[Change]  # most to blame first
     nodes: list[Change]
     moved: list[str]  # nodes that changed provider
+    top: str = ""  # an operator, OUTSIDE or NO_OPERATOR
 
 
 def operator_times(profile: Profile) -> list[OperatorTime]:
@@ -70,47 +78,106 @@ def provider_shares(profile: Profile, usual: str) -> dict[str, float]:
 def blame(baseline: Profile, branch: Profile, ratio: float) -> Blame:
     """`ratio` is the heat's, which is far sharper than any profile's."""
     providers = {node.name: node.provider for node in baseline.nodes}
+    by_operator = _Sides(baseline, branch, ratio, _by_operator)
+    top = by_operator.top()
+    # Where the profiles show no cause at all, the time went where they cannot see.
+    is_unseen = top == OUTSIDE and not by_operator.stands_out[-1]
+    nodes = _Sides(baseline, branch, ratio, _by_node).changes(is_unseen)
     return Blame(
-        operators=_changes(baseline, branch, ratio, _by_operator),
-        nodes=[c for c in _changes(baseline, branch, ratio, _by_node) if c.name != OUTSIDE],
+        operators=by_operator.changes(is_unseen),
+        nodes=[change for change in nodes if change.name != OUTSIDE],
         moved=[
             f"{node.name}: {providers[node.name]} to {node.provider}"
             for node in branch.nodes
             if providers.get(node.name, node.provider) != node.provider
         ],
+        top=top,
     )
 
 
-def _changes(
-    baseline: Profile, branch: Profile, ratio: float, key: Callable[[Node], str]
-) -> list[Change]:
-    names = sorted({key(node) for node in baseline.nodes + branch.nodes})
-    before, after = _with_outside(baseline, names, key), _with_outside(branch, names, key)
-    typical, differences = trimmed_mean(before), after - before
-    deltas = trimmed_mean(differences)
-    whole = (ratio - 1) * typical.sum()
-    # What the profiles miss of the heat's change is drift, which hits each operator by its size.
-    # But only as much as their own scatter allows: the rest happened where they cannot see.
-    gap = whole - deltas.sum()
-    allowed = DRIFT_STANDARD_ERRORS * _standard_error(differences.sum(axis=1), baseline)
-    drift = float(np.clip(gap, -allowed, allowed))
-    deltas += drift * typical / (typical.sum() or 1.0)
-    deltas[-1] += gap - drift
-    calls = _calls(baseline, key), _calls(branch, key)
-    changes = [
-        Change(name, delta / 1000, delta / (whole or 1.0), calls[0][name], calls[1][name])
-        for name, delta in zip([*names, OUTSIDE], deltas.tolist(), strict=True)
-    ]
-    return sorted(changes, key=lambda change: -change.share)
+class _Sides:
+    """Two profiles, as shares of each round's time. Drift scales a round, and leaves its shares."""
+
+    def __init__(
+        self, baseline: Profile, branch: Profile, ratio: float, key: Callable[[Node], str]
+    ) -> None:
+        names = sorted({key(node) for node in baseline.nodes + branch.nodes})
+        self.names, self.ratio = [*names, OUTSIDE], ratio
+        self.calls = _calls(baseline, key), _calls(branch, key)
+        self.pair_ends = np.cumsum([len(pair) for pair in baseline.self_us])[:-1]
+        # The profiler's cost lies between the nodes, so that time compares only for as many nodes.
+        counts = [round(sum(calls.values())) for calls in self.calls]
+        has_between = bool(baseline.between_us and branch.between_us) and counts[0] == counts[1]
+        times = [_with_outside(profile, names, key, has_between) for profile in (baseline, branch)]
+        totals = [np.maximum(t.sum(axis=1, keepdims=True), SMALLEST_US) for t in times]
+        self.total_us = float(np.median(totals[0]))
+        self.shares = [t / total for t, total in zip(times, totals, strict=True)]
+        self.before, self.after = (_adding_to_one(trimmed_mean(s)) for s in self.shares)
+        operators_us = [np.maximum(t[:, :-1].sum(axis=1), SMALLEST_US) for t in times]
+        self.operators_log_ratios = np.log(operators_us[1] / operators_us[0])
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """Of the whole change, once the branch's shares are scaled by the heat's ratio."""
+        return (self.ratio * self.after - self.before) / ((self.ratio - 1) or 1.0)
+
+    @cached_property
+    def _own_parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The part that each explains by changing more than all the rest did, and its margin."""
+        scale = self.ratio / ((self.ratio - 1) or 1.0) / np.maximum(1 - self.before, SMALLEST_SHARE)
+        margin = STANDARD_ERRORS * self._standard_error(self.shares[1] - self.shares[0])
+        return scale * (self.after - self.before), np.abs(scale) * margin
+
+    @cached_property
+    def stands_out(self) -> np.ndarray:
+        own, margin = self._own_parts
+        more_calls = np.array([self.calls[1][name] - self.calls[0][name] for name in self.names])
+        is_called_more = (more_calls * (self.ratio - 1) > 0) & (self.parts > MOST_PART)
+        is_large = np.minimum(own, self.parts) > LEAST_PART
+        return (is_large & (own > margin)) | is_called_more
+
+    def top(self) -> str:
+        if self.stands_out.any():
+            return self.names[int(np.argmax(np.where(self.stands_out, self.parts, -np.inf)))]
+        # As parts of the heat's change: what the operators' own total shows, and its margin.
+        whole = math.log(self.ratio) or 1.0
+        seen = float(trimmed_mean(self.operators_log_ratios)) / whole
+        margin = (
+            STANDARD_ERRORS * float(self._standard_error(self.operators_log_ratios)) / abs(whole)
+        )
+        if seen > max(margin, LEAST_PART):
+            largest = int(np.argmax(self.parts))
+            return self.names[largest] if self.parts[largest] > NEARLY_ALL else NO_OPERATOR
+        own, own_margin = self._own_parts
+        none_could = bool(np.all((own + own_margin)[:-1] < 1))
+        return OUTSIDE if none_could or seen + margin < MOST_PART else NO_OPERATOR
+
+    def changes(self, is_unseen: bool) -> list[Change]:
+        parts = self.parts
+        if is_unseen:
+            parts = (self.after - self.before) / ((self.ratio - 1) or 1.0)
+            parts[-1] += 1
+        whole_ms = (self.ratio - 1) * self.total_us / 1000
+        changes = [
+            Change(name, part * whole_ms, part, self.calls[0][name], self.calls[1][name])
+            for name, part in zip(self.names, parts.tolist(), strict=True)
+        ]
+        return sorted(changes, key=lambda change: -change.share)
+
+    def _standard_error(self, by_round: np.ndarray) -> np.ndarray:
+        """Between rounds or between pairs of processes, whichever is larger."""
+        by_pair = np.array([np.median(pair, axis=0) for pair in np.split(by_round, self.pair_ends)])
+        # Clipped, since the estimate leaves a disturbed round out too.
+        clipped = np.clip(by_round, *np.quantile(by_round, [CLIPPED, 1 - CLIPPED], axis=0))
+        errors = [np.zeros(by_round.shape[1:])]
+        for values, kept in ((clipped, 1 - 2 * CLIPPED), (by_pair, 1.0)):
+            if len(values) > 1:
+                errors.append(np.std(values, axis=0, ddof=1) / kept / len(values) ** 0.5)
+        return np.max(errors, axis=0)
 
 
-def _standard_error(totals: np.ndarray, profile: Profile) -> float:
-    """Between rounds or between pairs of processes, whichever is larger."""
-    pairs = np.split(totals, np.cumsum([len(pair) for pair in profile.self_us])[:-1])
-    groups = (totals, np.array([np.median(pair) for pair in pairs]))
-    return max(
-        (float(np.std(g, ddof=1) / len(g) ** 0.5) for g in groups if len(g) > 1), default=0.0
-    )
+def _adding_to_one(shares: np.ndarray) -> np.ndarray:
+    return shares / (shares.sum() or 1.0)
 
 
 def _by_operator(node: Node) -> str:
@@ -137,5 +204,10 @@ def _grouped(profile: Profile, names: list[str], key: Callable[[Node], str]) -> 
     return grouped.T
 
 
-def _with_outside(profile: Profile, names: list[str], key: Callable[[Node], str]) -> np.ndarray:
-    return np.column_stack([_grouped(profile, names, key), np.concatenate(profile.outside_us)])
+def _with_outside(
+    profile: Profile, names: list[str], key: Callable[[Node], str], has_between: bool
+) -> np.ndarray:
+    outside = np.concatenate(profile.outside_us)
+    if has_between:
+        outside = outside + np.concatenate(profile.between_us)
+    return np.column_stack([_grouped(profile, names, key), outside])

@@ -70,6 +70,16 @@ class Identity(TypedDict):
     card: Card | None
 
 
+class ThreadUse(TypedDict):
+    """What the calling thread did during one call."""
+
+    cpu_ns: int
+    # How often it left the CPU without being pushed off: to sleep, to block, or to be stopped.
+    switches: int
+    # The CPU time of the process's other threads that may share its CPU.
+    beside_ns: int
+
+
 class Calls(Protocol):
     """What a worker offers. The host's proxy and the worker's service both follow it."""
 

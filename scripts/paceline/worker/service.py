@@ -6,17 +6,31 @@ import gc
 import json
 import os
 import resource
+import signal
 import sys
 import traceback
 from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING
 
-from .protocol import Absent, Calls, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+from .protocol import (
+    Absent,
+    Calls,
+    Compiled,
+    DeviceSettings,
+    GraphInfo,
+    Identity,
+    Refusal,
+    ThreadUse,
+)
 from .runtimes import Session, adapter
 
 if TYPE_CHECKING:
+    from .slicing import Slicer
     from .workloads import Arrays, Decode, Inference
+
+# A reply to a sliced call must fit in the pipe, since it is read only once the worker has stopped.
+LONGEST_ERROR = 5000
 
 
 class Service(Calls):
@@ -25,6 +39,7 @@ class Service(Calls):
     session: Session
     inputs: Arrays
     workload: Inference | Decode
+    slicer: Slicer
 
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
         return adapter(device).compile(device, graph, Path(folder))
@@ -68,6 +83,19 @@ class Service(Calls):
         gc.enable()
         return samples
 
+    def prepare_slices(self) -> int:
+        """The id of this process, which is the one that will stop."""
+        from .slicing import Slicer
+
+        self.slicer = Slicer()
+        return os.getpid()
+
+    def run_sliced(self, slice_ns: int) -> ThreadUse:
+        gc.disable()
+        use = self.slicer.run(self.workload.call, slice_ns)
+        gc.enable()
+        return use
+
     def end_trace(self) -> str:
         return self.session.end_trace()
 
@@ -94,6 +122,9 @@ def serve(reply_fd: int) -> None:
                 reply = {"error": str(refusal), "absent": isinstance(refusal, Absent)}
             except Exception as error:
                 traceback.print_exc()
-                reply = {"error": f"{type(error).__name__}: {error}"}
+                reply = {"error": f"{type(error).__name__}: {error}"[:LONGEST_ERROR]}
             replies.write(json.dumps(reply) + "\n")
             replies.flush()
+            if name == "run_sliced":
+                # The host waits for a stop, and then finds the reply.
+                os.kill(os.getpid(), signal.SIGSTOP)

@@ -1,6 +1,7 @@
 """`paceline bisect`: each step is a run of the workflow, in a folder of its own."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -112,7 +113,8 @@ class Bisection:
         if row.verdict == "slower" and self.model.shapes:
             # From here on, only the shape that shows it most.
             self.model = self.model.model_copy(update={"shapes": [cell.summary.sizes]})
-        return Interval(row.ratio, row.ci_low, row.ci_high)
+        # A heat stops by these, so a wider interval might never leave the threshold.
+        return Interval(row.ratio, row.bound_low or 0.0, row.bound_high or math.inf)
 
     def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
         first, second = (self.versions[i].label[:40] for i in (baseline, index))
@@ -150,7 +152,7 @@ class Bisection:
             "models": [model],
             "branches": branches,
             "devices": [self.device.model_dump(exclude_defaults=True)],
-            "timing": timing.model_dump()
+            "timing": timing.model_dump(exclude={"total_budget_s"})
             | {"threshold": threshold, "budget_s": factor * timing.budget_s},
             "quality": quality,
             "cache": str(store_of(self.config).cache.absolute()),

@@ -95,6 +95,8 @@ class Hooks:
         stages = Counter(job.stage for job in plan.jobs.values())
         kept = ", ".join(f"{stage} {cached[stage]} of {n}" for stage, n in stages.items())
         budget_s = sum(job.spec.budget_s for job in to_run if job.stage == "time")
+        if any(job.stage == "extend" for job in to_run):
+            budget_s = plan.config.timing.total_budget_s
         lines = [f"will fail: {job.problem}" for job in plan.jobs.values() if job.problem]
         cells = (
             f"{timed} of {len(plan.cells)} cells will run, with at most {budget_s:g} s of heats."

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.plan.config import Config
-from paceline.plan.jobs import Heat, Job
+from paceline.plan.jobs import Extension, Heat, Job
 
-HEAT_STAGES = ("time", "profile")
+HEAT_STAGES = ("time", "extend", "profile")
 OF_EVERY_JOB = ("mem_mb", "runtime")
 GPU_HARDWARE = ("cuda", "migraphx")
 # Of a device's `resources`, those that reach the executor as they are.
@@ -35,6 +35,7 @@ COSTS = {
     "verify": Cost(1500, 3, 5, 5),
     "quality": Cost(2000, 3, 30, 30),
     "time": Cost(1000, 3, 3, 3),
+    "extend": Cost(1000, 3, 3, 3),
     "profile": Cost(1500, 3, 5, 5),
 }
 
@@ -50,13 +51,14 @@ def resource_names(config: Config) -> list[str]:
 def resource(name: str, job: Job[Any], attempt: int) -> int | str | None:
     """Memory and time grow with each attempt."""
     cost, asked = COSTS[job.stage], job.device.resources if job.device else None
-    sides = len(job.needs) if job.stage in HEAT_STAGES else 1
+    heats = job.needs.values() if job.stage == "extend" else [job]
+    sides = max(len(heat.needs) for heat in heats) if job.stage in HEAT_STAGES else 1
     if name == "mem_mb":
         usual = sides * (cost.base_mb + cost.weights_multiple * (job.weights_bytes >> 20))
         return attempt * ((asked and asked.mem_mb) or usual)
     if name == "runtime":
         minutes = sides * (cost.base_minutes + cost.minutes_per_gb * job.weights_bytes / 2**30)
-        minutes += job.spec.budget_s / 60 if isinstance(job.spec, Heat) else 0
+        minutes += job.spec.budget_s / 60 if isinstance(job.spec, Heat | Extension) else 0
         return attempt * ((asked and asked.runtime) or math.ceil(minutes))
     if not (job.device and asked):
         return None

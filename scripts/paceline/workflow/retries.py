@@ -5,6 +5,7 @@ from typing import Any
 
 from paceline.measure.hardware import hardware_of
 from paceline.plan.jobs import Job
+from paceline.records import HeatFacts, Outcome
 from paceline.store import Artifact
 
 
@@ -15,6 +16,16 @@ def has_failed(artifact: Artifact[Any], required: Container[Job[Any]]) -> bool:
     return not artifact.outcome.complete
 
 
+def wants_more_pairs(job: Job[Any], outcome: Outcome) -> bool:
+    """A heat that is undecided and now has a larger budget, or was left out and is now needed."""
+    if job.stage != "time" or outcome.failure:
+        return False
+    heat = HeatFacts.model_validate(outcome.facts)
+    if not heat.pairs:
+        return any(seat not in job.spec.timed_elsewhere for seat in heat.seats)
+    return not heat.is_settled and heat.budget_s < job.spec.budget_s
+
+
 def needs_another_try(
     artifact: Artifact[Any], required: Container[Job[Any]], runs_here: bool
 ) -> bool:
@@ -22,5 +33,7 @@ def needs_another_try(
     if device and artifact.outdated_mark.exists():
         return True
     if device and runs_here and artifact.outcome.hardware != hardware_of(device):
+        return True
+    if wants_more_pairs(artifact.job, artifact.outcome):
         return True
     return has_failed(artifact, required) or (artifact.ok and not artifact.looks_whole())

@@ -16,10 +16,11 @@ from paceline.credentials import redact
 from paceline.errors import PacelineError, describe_os_error
 from paceline.measure.hardware import hardware_of
 from paceline.measure.process import DeviceAbsent, describe_exit
-from paceline.records import Facts, Outcome
+from paceline.records import Facts, HeatFacts, Outcome
 from paceline.store import Artifact, reusable_outcome, seal, write_whole
 from paceline.worker.lifetime import die_with
 from paceline.workflow import progress
+from paceline.workflow.retries import wants_more_pairs
 
 # Imported on use: a job should not pay for another stage's libraries.
 STAGES = {
@@ -34,6 +35,7 @@ STAGES = {
     "verify": "paceline.measure.verify:verify",
     "quality": "paceline.measure.quality:quality",
     "time": "paceline.measure.heat:time_contenders",
+    "extend": "paceline.workflow.extension:extend",
     "profile": "paceline.measure.profile:profile_contenders",
 }
 # Below this, a failure is put down to the disk, whatever the tool that met it has said.
@@ -105,17 +107,20 @@ def _outcome(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str)
     folder = artifact.home / hardware
     artifact.home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{artifact.home}.lock"):
-        if not afresh and (outcome := reusable_outcome(folder, made_from)):
-            print(f"reused {folder}")
-            return outcome
-        return _make(artifact, folder, made_from)
+        # An extension has no product of its own: it acts on the heats as they are now.
+        outcome = None if afresh or job.stage == "extend" else reusable_outcome(folder, made_from)
+        if not outcome:
+            return _make(artifact, folder, made_from)
+        if wants_more_pairs(job, outcome):
+            return _make(artifact, folder, made_from, (HeatFacts(**outcome.facts), folder))
+        print(f"reused {folder}")
+        return outcome
 
 
 def _require_same_hardware(needs: list[Artifact[Any]], hardware: str) -> None:
     elsewhere = [need for need in needs if need.ok and need.outcome.hardware != hardware]
     for need in elsewhere:
-        compiled = need if need.job.stage == "compile" else need.need("compile")
-        compiled.outdated_mark.touch()
+        _mark_compiles(need)
     if elsewhere:
         raise PacelineError(
             f"it was compiled on other hardware than {os.uname().nodename} has. The next run "
@@ -123,12 +128,20 @@ def _require_same_hardware(needs: list[Artifact[Any]], hardware: str) -> None:
         )
 
 
-def _make(artifact: Artifact[Any], folder: Path, made_from: list[str]) -> Outcome:
+def _mark_compiles(artifact: Artifact[Any]) -> None:
+    if artifact.job.stage == "compile":
+        artifact.outdated_mark.touch()
+    for role, need in artifact.job.needs.items():
+        if need.device:
+            _mark_compiles(artifact.need(role))
+
+
+def _make(artifact: Artifact[Any], folder: Path, made_from: list[str], *more: object) -> Outcome:
     partial = Path(f"{artifact.home}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
-        facts: Facts = pkgutil.resolve_name(STAGES[artifact.job.stage])(artifact, partial)
+        facts: Facts = pkgutil.resolve_name(STAGES[artifact.job.stage])(artifact, partial, *more)
         outcome = Outcome(complete=facts.complete, facts=facts.model_dump(mode="json"))
         seal(partial, outcome, made_from)
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,75 @@
+"""Real models against themselves, with work of a chosen size planted in the branch."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import planted, rig
+from paceline.averages import trimmed_mean
+from paceline.measure.contender import Contender, contenders_of
+from paceline.measure.statistics import Pair, round_log_ratios
+from paceline.plan.cells import Cell
+from paceline.store import Project
+
+MODELS = {
+    "bert": {"id": "bert-base-cased", "shapes": [{"batch": 1, "sequence": 128}]},
+    "resnet": {"id": "resnet-50"},
+    "decode": {"id": "distilgpt2"},
+}
+THREADS = 2
+SIZING_S = 8
+SIZING_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Case:
+    project: Project
+    sides: list[Contender]
+
+    @classmethod
+    def of(cls, model: str, **branch: object) -> "Case":
+        """`branch` has the second branch's keys. A decoder's last cell is its decode step."""
+        project = rig.prepare(
+            {
+                "models": [MODELS[model]],
+                "branches": [{"name": "a"}, {"name": "b", **branch}],
+                "devices": [{"name": "cpu", "threads": THREADS}],
+            }
+        )
+        time = project.plan.cells[-1].meetings[0].time
+        return cls(project, contenders_of(project.store.artifact(time)))
+
+    @property
+    def cell(self) -> Cell:
+        return self.project.plan.cells[-1]
+
+    def heat(self, **timing: float) -> rig.Trial:
+        return rig.trial(self.project, self.sides, **timing)
+
+    def with_steps(self, kind: str, steps: int) -> "Case":
+        baseline, branch = self.sides
+        graph = planted.with_side_work(Path(baseline.model), Path("planted"), kind, steps)
+        return Case(self.project, [baseline, dataclasses.replace(branch, model=str(graph))])
+
+    def slower_by(self, percent: float, kind: str = "compute") -> "Case":
+        """Short heats size the planted work, first roughly and then at twice what is wanted."""
+        steps, wanted = planted.FIRST_STEPS[kind], percent / 100
+        for _ in range(SIZING_ROUNDS):
+            ratio = self.with_steps(kind, steps).heat(threshold=1e-6, budget_s=SIZING_S).row.ratio
+            per_step = max(ratio - 1, 0.005) / steps
+            steps = math.ceil(min(2 * wanted, max(wanted, 0.15)) / per_step)
+        return self.with_steps(kind, max(1, round(wanted / per_step)))
+
+
+def in_whole_calls(pairs: Sequence[Pair]) -> tuple[float, float]:
+    """The ratio over all the pairs' whole calls, and its standard error by the bootstrap."""
+    by_pair, rng = [round_log_ratios(pair) for pair in pairs], np.random.default_rng(0)
+    drawn = [
+        trimmed_mean(np.concatenate([by_pair[index] for index in chosen]))
+        for chosen in rng.integers(len(pairs), size=(500, len(pairs)))
+    ]
+    return math.exp(trimmed_mean(np.concatenate(by_pair))), float(np.std(drawn))

@@ -1,0 +1,188 @@
+"""How many pairs a heat runs, and how long each is."""
+
+import dataclasses
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from paceline.measure import slices
+from paceline.measure.margins import MEAN_MARGIN
+from paceline.measure.statistics import LOOKS, STOP_HEADROOM, Pair, between
+from paceline.measure.turns import Track
+from paceline.measure.verdicts import LONG_PROCESS_CALLS, Evidence, Look
+from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
+
+SOLO_PROCESSES = 5
+# The share of the budget for one pair.
+PAIR_SHARE = 1 / 12
+# A pair takes turns for this long, or for a multiple of what it cost to start.
+USUAL_SAMPLING_S = 0.55
+SAMPLING_PER_SETUP = (0.3, 1.5)
+# Where the noise is in the calls and not in the processes, pairs grow by up to this factor.
+AMPLE_FACTOR = 2
+LONG_PAIR_SHARE = 1 / 5
+# Past its budget, a heat goes on to each of these numbers of pairs, to rule out a gross slowdown.
+OVERRUN_PAIRS = (3, 5, 8, 12)
+# It also goes on where the mean seems to be up, with this two-sided chance of being wrong.
+OVERRUN_ALPHA = 0.2
+Length = Literal["brief", "usual", "ample", "long"]
+
+
+@dataclass(frozen=True)
+class Raced:
+    pairs: list[Pair]
+    seconds: float
+    ended: Literal["decided", "budget"]
+    # How many earlier budgets had ended. Each was a look at the pairs, with its chance of error.
+    continued: int = 0
+    is_settled: bool = True
+
+
+def look_at(spec: Heat, is_final: bool, continued: int = 0) -> Look:
+    return Look(spec.threshold, spec.confidence, spec.comparisons, is_final, continued)
+
+
+def full_pair_seconds(pairs: list[Pair], heat_s: float) -> float:
+    """What a pair would take on an ample budget. A small one cuts its turns short."""
+    sampled_s = sum(stint.sampled_ns for pair in pairs for stint in pair.values()) / 1e9
+    setup_s = (heat_s - sampled_s) / len(pairs)
+    return setup_s + max(sampled_s / len(pairs), USUAL_SAMPLING_S, SAMPLING_PER_SETUP[1] * setup_s)
+
+
+def race(track: Track, spec: Heat, stored: Raced | None = None) -> Raced:
+    """The first pair always runs. `stored` has pairs to go on from, whose time counts as spent."""
+    return _Heat(track, spec, stored or Raced([], 0.0, "budget")).run()
+
+
+class _Heat:
+    def __init__(self, track: Track, spec: Heat, stored: Raced) -> None:
+        self.track, self.spec, self.stored = track, spec, stored
+        self.pairs = stored.pairs
+        self.began = track.clock() - stored.seconds
+        self.limit_s = spec.budget_s
+        self.shortest_pair_s = stored.seconds / max(1, len(stored.pairs))
+        self.most_pairs = math.inf
+        self.planned: Length = "usual"
+        self.length: Length = self.planned
+        # The ends of budgets that were looked at. Going past the budget is one more.
+        self.ends = stored.continued + self._was_judged()
+
+    @property
+    def seconds(self) -> float:
+        return self.track.clock() - self.began
+
+    def run(self) -> Raced:
+        if self.pairs and not self._has_room():
+            return self.stored
+        self._plan_next_pair()
+        while not self._is_needless():
+            if not (pair := self.track.pair(self._go_on)):
+                break
+            # A rival that failed part of the way leaves no samples.
+            self.pairs = [{seat: stints[seat] for seat in pair} for stints in [*self.pairs, pair]]
+            print(f"pair {len(self.pairs)}, {self.seconds:.0f} s of {self.spec.budget_s:g}")
+            if self._is_clear():
+                return Raced(self.pairs, self.seconds, "decided", self.ends)
+            self._plan_next_pair()
+            if not self._has_room() and not self._overruns():
+                return Raced(self.pairs, self.seconds, "budget", self.ends, self._is_settled())
+        return Raced([], self.seconds, "decided")
+
+    def _was_judged(self) -> bool:
+        """One pair has no interval, so a look at it spends no error."""
+        return len(self.pairs) > 1
+
+    def _is_needless(self) -> bool:
+        """A ranking of one says nothing, if another heat gives that one's figures."""
+        seats = self.track.seats
+        return len(seats) == 1 and seats[0] in self.spec.timed_elsewhere
+
+    def _go_on(self, setup_s: float, rounds: int, sampled_s: float) -> bool:
+        least, most = (share * setup_s for share in SAMPLING_PER_SETUP)
+        round_s, room_s = sampled_s / rounds, PAIR_SHARE * self.spec.budget_s - setup_s
+        self.shortest_pair_s = setup_s + max(least, self.track.fewest_rounds * round_s) + round_s
+        usual_s = max(USUAL_SAMPLING_S, most)
+        lacks_calls = self.track.calls < LONG_PROCESS_CALLS
+        is_wanted = {
+            "brief": False,
+            "usual": sampled_s < min(room_s, usual_s),
+            "ample": sampled_s < room_s and (sampled_s < AMPLE_FACTOR * usual_s or lacks_calls),
+            "long": sampled_s < min(room_s, usual_s) or lacks_calls,
+        }[self.length]
+        return (is_wanted or sampled_s < least) and self.seconds + 2 * round_s < self.limit_s
+
+    def _has_room(self) -> bool:
+        has_time = self.seconds + self.shortest_pair_s < self.limit_s
+        return has_time and len(self.pairs) < self.most_pairs
+
+    def _evidence(self, look: Look) -> list[Evidence]:
+        rivals = itertools.combinations(sorted(self.pairs[0]), 2)
+        return [Evidence([between(pair, *seats) for pair in self.pairs], look) for seats in rivals]
+
+    def _is_clear(self) -> bool:
+        if len(self.pairs[0]) == 1:
+            return len(self.pairs) >= SOLO_PROCESSES
+        if len(self.pairs) not in LOOKS:
+            return False
+        larger = dataclasses.replace(self.spec, comparisons=self.spec.comparisons * STOP_HEADROOM)
+        found = self._evidence(look_at(larger, is_final=False))
+        return all(e.latency_is_clear if self.spec.is_ranking else e.is_clear for e in found)
+
+    def _is_settled(self) -> bool:
+        found = self._evidence(look_at(self.spec, True, self.ends))
+        if self.spec.is_ranking:
+            return all(evidence.latency.verdict != "inconclusive" for evidence in found)
+        return all(evidence.is_settled for evidence in found)
+
+    def _plan_next_pair(self) -> None:
+        if not self._is_comparison():
+            return
+        # Between looks the plan stands, since making it reads all the samples.
+        if (
+            len(self.pairs) < LOOKS[0]
+            or len(self.pairs) in LOOKS
+            or self.pairs is self.stored.pairs
+        ):
+            self.track.why_whole = self.track.why_whole or slices.objection(self.pairs)
+            self.planned = self._best_length()
+        self.length = "long" if self._is_long_pair_due() else self.planned
+
+    def _is_long_pair_due(self) -> bool:
+        """Half-way through, a heat that has had no long pair runs one, if it can afford to."""
+        if self.seconds < self.spec.budget_s / 2 or len(self.pairs) < LOOKS[0]:
+            return False
+        latest = self.pairs[-1]
+        round_s = (latest[0].sampled_ns + latest[1].sampled_ns) / latest[1].calls / 1e9
+        is_cheap = LONG_PROCESS_CALLS * round_s < LONG_PAIR_SHARE * self.spec.budget_s
+        return is_cheap and all(pair[1].calls < LONG_PROCESS_CALLS for pair in self.pairs)
+
+    def _best_length(self) -> Length:
+        """Short pairs show a plain change soonest, and only long ones show every stall."""
+        if len(self.pairs) < LOOKS[0]:
+            return "usual"
+        [found] = self._evidence(look_at(self.spec, is_final=False))
+        if found.latency.verdict in ("same", "faster"):
+            return "long"
+        if found.mean_stands_out and found.would_show_stalls:
+            return "long"
+        return "brief" if found.processes_differ_most else "ample"
+
+    def _is_comparison(self) -> bool:
+        return bool(self.pairs) and len(self.pairs[0]) == 2 and not self.spec.is_ranking
+
+    def _overruns(self) -> bool:
+        """Whether to go on past the budget, because stopping here could pass a large slowdown."""
+        limit_s = self.spec.budget_s + LONGEST_OVERRUN_S
+        if not self._is_comparison() or self.seconds + self.shortest_pair_s >= limit_s:
+            return False
+        [found] = self._evidence(look_at(self.spec, True, self.ends))
+        if found.could_be_gross and len(self.pairs) < OVERRUN_PAIRS[-1]:
+            self.most_pairs = next(count for count in OVERRUN_PAIRS if count > len(self.pairs))
+        elif found.seems_to_stall(1 + MEAN_MARGIN, OVERRUN_ALPHA):
+            self.most_pairs, self.planned, self.length = math.inf, "long", "long"
+        else:
+            return False
+        self.ends += self._was_judged()
+        self.limit_s = limit_s
+        return True

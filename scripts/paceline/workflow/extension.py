@@ -1,0 +1,57 @@
+"""The extend stage: the time that settled heats left of `total_budget_s` goes to the others."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from paceline.plan.jobs import Extension, Heat
+from paceline.records import Facts, HeatFacts
+from paceline.store import Artifact, write_whole
+from paceline.workflow.runner import attempt
+
+
+def extend(artifact: Artifact[Extension], folder: Path) -> Facts:
+    """The heats get their new pairs in their own folders, where any later run finds them too."""
+    spec, roles = artifact.spec, list(artifact.job.needs)
+    while True:
+        heats = [heat for heat in map(artifact.need, roles) if heat.ok]
+        left_s = spec.budget_s - sum(_seconds(heat) for heat in heats)
+        waiting = [heat for heat in heats if _wants_time(heat, left_s, spec)]
+        # If there is not a pair's time for each, the quickest get it.
+        waiting.sort(key=_pair_seconds)
+        while waiting and left_s / len(waiting) <= _pair_seconds(waiting[-1]):
+            waiting.pop()
+        spent_s = 0.0
+        for index, heat in enumerate(waiting):
+            share_s = (left_s - spent_s) / (len(waiting) - index)
+            spent_s += _add_pairs(heat, min(_seconds(heat) + share_s, spec.most_s), artifact)
+        if spent_s <= 0:
+            return Facts()
+
+
+def _wants_time(heat: Artifact[Heat], left_s: float, spec: Extension) -> bool:
+    has_room = _pair_seconds(heat) < min(left_s, spec.most_s - _seconds(heat))
+    return has_room and heat.outcome.complete and not heat.facts(HeatFacts).is_settled
+
+
+def _seconds(heat: Artifact[Heat]) -> float:
+    return heat.facts(HeatFacts).seconds
+
+
+def _pair_seconds(heat: Artifact[Heat]) -> float:
+    return _seconds(heat) / max(1, heat.facts(HeatFacts).pairs)
+
+
+def _add_pairs(heat: Artifact[Heat], budget_s: float, extension: Artifact[Extension]) -> float:
+    """The seconds that it took."""
+    print(f"{heat.job.stem}: up to {budget_s:.0f} s")
+    job = dataclasses.replace(heat.job, spec=dataclasses.replace(heat.spec, budget_s=budget_s))
+    longer = heat.store.artifact(job)
+    outcome = attempt(longer, extension.job.threads, False, heat.outcome.hardware)
+    if outcome.failure:
+        outcome.failure.log = str(extension.log)
+    # With its old time, or Snakemake would take the jobs that follow the heat for outdated.
+    written = heat.outcome_path.stat()
+    write_whole(heat.outcome_path, outcome.model_dump_json())
+    os.utime(heat.outcome_path, ns=(written.st_atime_ns, written.st_mtime_ns))
+    return _seconds(longer) - _seconds(heat) if longer.ok else 0.0
