@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-long examples lint format schema
+.PHONY: run regression test test-long examples lint format schema
 
 run: .venv/installed ## ARGS go to `paceline run`
 	$(BIN)/paceline run $(ARGS)
+
+regression: .venv/installed ## finds a real one, between two releases of ONNX Runtime
+	$(BIN)/paceline run --configfile config/examples/lrn-regression.yaml
 
 test: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not long" $(ARGS)

@@ -6,7 +6,7 @@ models:
     shapes: [{batch: 1, sequence: 128}]
 
 branches: # the first is the baseline
-  - {name: ort-1.23, pip: [onnxruntime==1.23.2]}
+  - {name: ort-1.31, pip: [onnxruntime==1.31.1]}
   - {name: ort-1.32, pip: [onnxruntime==1.32.0]}
 
 devices:
@@ -14,4 +14,4 @@ devices:
 
 timing:
   threshold: 0.02 # the smallest change that matters
-  budget_s: 40 # the most seconds for a heat
+  budget_s: 90 # the seconds for a heat; it stops as soon as it has decided
