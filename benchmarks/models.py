@@ -1,12 +1,20 @@
 """How often a heat decides, and is right, on a real model: idle, and then beside a CPU hog."""
 
 import argparse
+import sys
 from collections import Counter
 
 import numpy as np
 
 from benchmarks import rig
 from benchmarks.cases import MODELS, Case, in_whole_calls
+
+
+def shown(trial: rig.Trial) -> rig.Trial:
+    row = trial.row
+    found = f"{row.ratio:.4f} [{row.ci_low:.4f}, {row.ci_high:.4f}] {row.verdict}"
+    print(f"  {found}, {len(trial.pairs)} pairs in {row.heat_s:.0f} s", file=sys.stderr)
+    return trial
 
 
 def describe(trials: list[rig.Trial], truth: float) -> str:
@@ -48,7 +56,7 @@ def main() -> None:
         truth = 1.0
         for is_loaded, count in ((False, options.trials), (True, options.loaded)):
             with rig.cpu_hog(is_loaded):
-                trials = [case.heat(**timing) for _ in range(count)]
+                trials = [shown(case.heat(**timing)) for _ in range(count)]
             if options.percent and not is_loaded:
                 # Whole calls are the definition, and no heat stops by those of a sliced pair.
                 truth, error = in_whole_calls([pair for t in trials for pair in t.pairs])

@@ -23,6 +23,7 @@ MACHINE = Machine(cpu="c", hardware="h", system="s", affinity=[0], governor=None
 class World:
     seed: int = 0
     run_s: float = 0.06
+    start_s: float = 0.15
     jitter: float = 0.01
     drift: float = 0.0  # of the machine's speed, in a second
     bursts: float = 0.0  # the chance, at each run, that a busy spell starts or ends
@@ -69,7 +70,7 @@ class FakeWorker:
     def __enter__(self):
         self.world.alive.append(self)
         self.world.most_alive = max(self.world.most_alive, len(self.world.alive))
-        self.world.now += 0.15
+        self.world.now += self.world.start_s
         return self
 
     def __exit__(self, *_):

@@ -6,8 +6,9 @@ import pytest
 from paceline.measure import contender, warmup
 from paceline.measure.heat import race
 from paceline.measure.statistics import Interval
+from paceline.measure.verdicts import Evidence, Look
 from paceline.plan.jobs import Heat
-from paceline.records import HeatFacts, Samples
+from paceline.records import HeatFacts, Samples, Stint
 from paceline.report.comparisons import noise_warnings
 from tests.measure.simulation import MACHINE, World, heat, track
 
@@ -115,3 +116,37 @@ def test_a_noisy_machine_gets_a_warning_with_what_to_try(machine, jitter, advice
     facts = HeatFacts.model_construct(machine=MACHINE.model_copy(update=machine), seats=[0, 1])
     warnings = noise_warnings(Samples(pairs=raced.pairs), facts)
     assert [advice in warning for warning in warnings] == ([True] if advice else [])
+
+
+def test_where_calls_are_noisy_and_pairs_are_dear_half_of_the_budget_goes_to_slices():
+    def sliced_s(seed):
+        world = World(seed, run_s=0.35, start_s=0.5, jitter=0.02, drift=0.1)
+        _, raced = heat(world, threshold=1e-6, budget_s=40)
+        return sum(c.wall_ns for p in raced.pairs for s in p.values() for c in s.sliced) / 1e9
+
+    assert np.median([sliced_s(seed) for seed in range(15)]) > 20
+
+
+def test_short_pairs_are_not_taken_for_processes_that_differ():
+    rng = np.random.default_rng(0)
+
+    def differ(process_bias):
+        def stint(rounds):
+            times = 1e8 * np.exp(rng.normal(0, process_bias) + rng.normal(0, 0.02, rounds))
+            return Stint(turns=[[round(time)] for time in times])
+
+        pairs = [{0: stint(rounds), 1: stint(rounds)} for rounds in [12] * 3 + [1] * 7]
+        return Evidence(pairs, Look(0.02, 0.95, 1, False)).processes_differ_most
+
+    assert np.mean([differ(0) for _ in range(100)]) < 0.1
+    assert np.mean([differ(0.06) for _ in range(100)]) > 0.8
+
+
+def test_a_later_warm_up_of_long_calls_ends_at_the_first_fast_one():
+    world = World(run_s=0.2, slow_first_runs=3, jitter=0)
+    lanes = track(world)
+    cold = lanes.pair(lambda *_: False)
+    still_cold = lanes.pair(lambda *_: False)
+    world.slow_first_runs = 0
+    warm = lanes.pair(lambda *_: False)
+    assert [len(pair[0].warmup) for pair in (cold, still_cold, warm)] == [8, 3, 1]

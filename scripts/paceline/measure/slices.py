@@ -16,7 +16,7 @@ ROUNDS_TO_SIZE_CHANGE = 6
 PLAIN_CHANGE = 1.5
 # A side that slices slow by more than this lives on its caches, which the other side empties.
 LARGEST_SLOWING = 1.05
-SLOWING_ALPHA = 0.05
+SLOWING_ALPHA = 0.01
 LARGEST_DISAGREEMENT = 1.01
 DISAGREEMENT_ALPHA = 0.002
 LEAST_CPU_SHARE = 0.5

@@ -14,8 +14,11 @@ from paceline.measure.verdicts import LONG_PROCESS_CALLS, Evidence, Look
 from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
 
 SOLO_PROCESSES = 5
-# The share of the budget for one pair.
+# The share of the budget for one pair. One that is dear to start gets up to the larger share,
+# so that it lasts for a multiple of that cost.
 PAIR_SHARE = 1 / 12
+DEAR_PAIR_SHARE = 1 / 6
+PAIR_PER_COST = 3
 # A pair takes turns for this long, or for a multiple of what it cost to start.
 USUAL_SAMPLING_S = 0.55
 SAMPLING_PER_SETUP = (0.3, 1.5)
@@ -99,10 +102,14 @@ class _Heat:
         return len(seats) == 1 and seats[0] in self.spec.timed_elsewhere
 
     def _go_on(self, setup_s: float, rounds: int, sampled_s: float) -> bool:
-        least, most = (share * setup_s for share in SAMPLING_PER_SETUP)
-        round_s, room_s = sampled_s / rounds, PAIR_SHARE * self.spec.budget_s - setup_s
-        self.shortest_pair_s = setup_s + max(least, self.track.fewest_rounds * round_s) + round_s
-        usual_s = max(USUAL_SAMPLING_S, most)
+        least, round_s = SAMPLING_PER_SETUP[0] * setup_s, sampled_s / rounds
+        fewest_s = max(least, self.track.fewest_rounds * round_s)
+        self.shortest_pair_s = setup_s + fewest_s + round_s / 2
+        # A sliced pair's first round is of whole calls, and adds nothing to its ratio.
+        whole_s = (self.track.fewest_rounds - 1) * round_s
+        cost_s = setup_s + whole_s
+        room_s = self._pair_seconds(cost_s, setup_s + sampled_s) - setup_s - round_s / 2
+        usual_s = max(USUAL_SAMPLING_S, whole_s + SAMPLING_PER_SETUP[1] * cost_s)
         lacks_calls = self.track.calls < LONG_PROCESS_CALLS
         is_wanted = {
             "brief": False,
@@ -110,7 +117,16 @@ class _Heat:
             "ample": sampled_s < room_s and (sampled_s < AMPLE_FACTOR * usual_s or lacks_calls),
             "long": sampled_s < min(room_s, usual_s) or lacks_calls,
         }[self.length]
-        return (is_wanted or sampled_s < least) and self.seconds + 2 * round_s < self.limit_s
+        return (is_wanted or sampled_s < least) and self.seconds + 1.5 * round_s < self.limit_s
+
+    def _pair_seconds(self, cost_s: float, spent_s: float) -> float:
+        """The most for this pair. What is left of the budget is divided into equal pairs."""
+        budget_s = self.spec.budget_s
+        seconds = min(DEAR_PAIR_SHARE * budget_s, PAIR_PER_COST * cost_s)
+        # Until there is a pair, nothing says whether long ones help.
+        seconds = max(seconds if self.pairs else 0, PAIR_SHARE * budget_s)
+        left_s = budget_s - self.seconds + spent_s
+        return left_s / max(1, round(left_s / seconds)) if left_s > 0 else seconds
 
     def _has_room(self) -> bool:
         has_time = self.seconds + self.shortest_pair_s < self.limit_s
@@ -159,9 +175,9 @@ class _Heat:
 
     def _best_length(self) -> Length:
         """Short pairs show a plain change soonest, and only long ones show every stall."""
-        if len(self.pairs) < LOOKS[0]:
-            return "usual"
         [found] = self._evidence(look_at(self.spec, is_final=False))
+        if len(self.pairs) < LOOKS[0]:
+            return "brief" if len(self.pairs) > 1 and found.processes_differ_most else "usual"
         if found.latency.verdict in ("same", "faster"):
             return "long"
         if found.mean_stands_out and found.would_show_stalls:

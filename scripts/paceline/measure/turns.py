@@ -29,7 +29,7 @@ SLICE_NS = 12_000_000
 # A shorter call is over within a slice or two, so its whole turns cancel as much drift.
 SLICED_FROM_NS = 30e6
 # Latencies come from whole calls, so one round in this many has them, starting with the first.
-WHOLE_ROUND_EVERY = 4
+WHOLE_ROUND_EVERY = 8
 OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
 
 # Given the seconds spent starting, the rounds done and the seconds spent on them: go on?
@@ -155,7 +155,12 @@ class Track:
         # Only now: some runtimes start their threads in the first run.
         rider.contender.pin(rider.worker, cpus)
         if seat in self._warmup_runs:
-            samples += rider.run(self._warmup_runs[seat] - 1)
+            # Noise may have drawn out the first process's warm-up, and long runs are dear.
+            is_dear = self._run_ns[seat] >= SLICED_FROM_NS
+            while (left := self._warmup_runs[seat] - len(samples)) > 0:
+                if is_dear and samples[-1] <= warmup.SETTLED_WITHIN * self._run_ns[seat]:
+                    break
+                samples += rider.run(1 if is_dear else left)
             return
         while True:
             samples += rider.run(len(samples))

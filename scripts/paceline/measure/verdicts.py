@@ -24,6 +24,7 @@ LONG_PROCESS_CALLS = 20
 STALLING_RATIO = 1.1
 STALLING_ALPHA = 0.1
 PROCESS_VARIANCE_FACTOR = 3
+FREEDOM_TO_COMPARE_SCATTER = 6
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,12 @@ class Evidence:
     @property
     def processes_differ_most(self) -> bool:
         """Whether the pairs scatter so much more than their rounds explain that only more help."""
-        rounds = [r for r in self.round_log_ratios if len(r) > 2]
-        if len(rounds) < statistics.LOOKS[0]:
+        rounds = self.round_log_ratios
+        if (freedom := sum(len(r) - 1 for r in rounds)) < FREEDOM_TO_COMPARE_SCATTER:
             return False
-        within = np.mean([np.var(r, ddof=1) / len(r) for r in rounds])
+        # Short pairs scatter more for that reason alone, so every pair's length counts.
+        of_round = sum(len(r) * np.var(r) for r in rounds) / freedom
+        within = of_round * np.mean([1 / len(r) for r in rounds])
         return bool(np.var(self.log_ratios, ddof=1) > PROCESS_VARIANCE_FACTOR * within)
 
     @property
