@@ -10,11 +10,10 @@ import numpy as np
 from benchmarks import planted, rig
 from benchmarks.cases import MODELS, Case, in_whole_calls
 from paceline.averages import trimmed_mean
-from paceline.measure import slices
-from paceline.measure.turns import Track
+from paceline.measure import slices, turns
 from tests import plants
 
-PAIR_S = 4
+PAIR_S = 8
 PERCENT = 10
 # Each runs before the runtime's call.
 WRAPPERS = {
@@ -51,8 +50,10 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=10)
     options = parser.parse_args()
     rig.enter_work_folder()
+    # Whole calls are by far the noisier reading, so here they get half of the rounds.
+    turns.WHOLE_ROUND_EVERY = 2
     for kind in options.kinds:
-        track = Track(changed(options.model, kind).sides, True, 1, why_whole="")
+        track = turns.Track(changed(options.model, kind).sides, True, 1, why_whole="")
         pairs = [track.pair(lambda _, __, seconds: seconds < PAIR_S) for _ in range(options.pairs)]
         whole, error = in_whole_calls(pairs)
         sliced = [trimmed_mean(slices.sliced_log_ratios(pair)) for pair in pairs]
