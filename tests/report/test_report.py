@@ -11,7 +11,14 @@ from paceline.report import history, tables
 from paceline.report.check import check, objections
 from paceline.report.markdown import escape
 from paceline.report.recipes import drift_warnings
-from paceline.report.result import CellResult, ComparisonRow, Provenance, RunResult, SummaryRow
+from paceline.report.result import (
+    CellResult,
+    ComparisonRow,
+    MetricRow,
+    Provenance,
+    RunResult,
+    SummaryRow,
+)
 from tests.measure.simulation import LABELS, MACHINE, World, run
 from tests.projects import ROOT
 
@@ -38,6 +45,20 @@ def result(status="ok", verdict="same", model="m", **provenance):
 def test_what_blocks_a_merge(status, verdict, blocks, blocks_if_strict):
     assert bool(objections(result(status, verdict))) == blocks
     assert bool(objections(result(status, verdict), strict=True)) == blocks_if_strict
+
+
+@pytest.mark.parametrize(("mean", "is_named"), [(1.04, False), (1.42, True)])
+def test_a_slower_branch_is_also_named_for_a_mean_that_is_worse_still(mean, is_named):
+    def around(ratio):
+        return {"ratio": ratio, "ci_low": ratio - 0.02, "ci_high": ratio + 0.02}
+
+    outcome, values = result(verdict="slower"), {"baseline_value": 1, "branch_value": mean}
+    [cell] = outcome.cells
+    cell.comparison = cell.comparison.model_copy(update=around(1.04))
+    metric = {"metric": "mean_latency", "unit": "ms", "verdict": "worse", "gates": True}
+    cell.metrics = [MetricRow(**LABELS, **metric, **values, **around(mean), blocks=True)]
+    states = [line.partition(":")[0] for line in objections(outcome)]
+    assert states == (["worse mean", "slower"] if is_named else ["slower"])
 
 
 def checked(tmp_path, capsys, outcome, strict=False):

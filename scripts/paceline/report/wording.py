@@ -44,7 +44,7 @@ def worse_mean(cell: CellResult) -> str:
     mean = mean_of(cell)
     if not (mean and cell.comparison) or mean.verdict != "worse":
         return ""
-    if cell.comparison.verdict == "slower":
+    if cell.comparison.verdict == "slower" and mean.ci_low <= cell.comparison.ci_high:
         return ""
     return (
         f"mean_latency is {ratio_with_interval(mean)} of the baseline's, "
