@@ -21,8 +21,8 @@ MODELS = {
     "decode": {"id": "distilgpt2"},
 }
 THREADS = 2
-SIZING_S = 8
-SIZING_ROUNDS = 2
+SIZING_BUDGETS_S = (5, 20)
+SIZING_CHANGE = 0.12
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,12 @@ class Case:
         return Case(self.project, [baseline, dataclasses.replace(branch, model=str(graph))])
 
     def slower_by(self, percent: float, kind: str = "compute") -> "Case":
-        """Short heats size the planted work, first roughly and then at twice what is wanted."""
+        """Short heats size the planted work, first roughly and then at a size far above noise."""
         steps, wanted = planted.FIRST_STEPS[kind], percent / 100
-        for _ in range(SIZING_ROUNDS):
-            ratio = self.with_steps(kind, steps).heat(threshold=1e-6, budget_s=SIZING_S).row.ratio
+        for budget_s in SIZING_BUDGETS_S:
+            ratio = self.with_steps(kind, steps).heat(threshold=1e-6, budget_s=budget_s).row.ratio
             per_step = max(ratio - 1, 0.005) / steps
-            steps = math.ceil(min(2 * wanted, max(wanted, 0.15)) / per_step)
+            steps = math.ceil(max(wanted, SIZING_CHANGE) / per_step)
         return self.with_steps(kind, max(1, round(wanted / per_step)))
 
 

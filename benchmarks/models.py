@@ -13,7 +13,8 @@ from benchmarks.cases import MODELS, Case, in_whole_calls
 def shown(trial: rig.Trial) -> rig.Trial:
     row = trial.row
     found = f"{row.ratio:.4f} [{row.ci_low:.4f}, {row.ci_high:.4f}] {row.verdict}"
-    print(f"  {found}, {len(trial.pairs)} pairs in {row.heat_s:.0f} s", file=sys.stderr)
+    spent = f"{len(trial.pairs)} pairs in {row.heat_s:.0f} s, steal {trial.steal:.0%}"
+    print(f"  {found}, {spent}", file=sys.stderr)
     return trial
 
 
@@ -32,7 +33,8 @@ def describe(trials: list[rig.Trial], truth: float) -> str:
         f"median ratio {np.median(ratios):.4f}, sd {np.std(ratios, ddof=1):.2%}, "
         f"half-width {half_width:.2%}; p50 {np.median([r.baseline_p50_ms for r in rows]):.1f} ms; "
         f"median heat {np.median([row.heat_s for row in rows]):.1f} s, "
-        f"longest {max(row.heat_s for row in rows):.1f} s; {dict(methods)}"
+        f"longest {max(row.heat_s for row in rows):.1f} s; {dict(methods)}; "
+        f"median steal {np.median([trial.steal for trial in trials]):.1%}"
     )
 
 

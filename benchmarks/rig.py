@@ -66,6 +66,7 @@ class Trial:
     mean: MetricRow
     blocks: bool  # in `paceline check`
     pairs: list[Pair]
+    steal: float  # the share of the CPU that the hypervisor took
 
 
 def heat(project: Project) -> ComparisonRow:
@@ -91,7 +92,7 @@ def trial(project: Project, sides: list[Contender] | None = None, **changes: Any
     summary = SummaryRow(**cell.labels, status="ok")
     result = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     blocks = bool(objections_to(result, strict=False, threshold=timing.threshold))
-    return Trial(row, metrics[1], blocks, samples.pairs)
+    return Trial(row, metrics[1], blocks, samples.pairs, facts.machine.steal or 0)
 
 
 @contextlib.contextmanager
