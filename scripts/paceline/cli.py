@@ -1,5 +1,6 @@
 """The `paceline` command."""
 
+import io
 import shutil
 import sys
 from pathlib import Path
@@ -62,7 +63,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file too.")] = None,
 ) -> None:
-    """Exit 1 if a cell of the last run is slower, inaccurate or failed, or may be far slower."""
+    """Exit 1 if a cell is slower, inaccurate, failed or not compared; 2 if the result is stale."""
     from paceline.report import check as gate
     from paceline.report import files
 
@@ -211,6 +212,9 @@ def export(
 
 
 def main() -> None:
+    # A terminal may lack a character of a model's or an operator's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (PacelineError, OSError) as error:

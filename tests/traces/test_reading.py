@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+import subprocess
 
 import pytest
 from typer.testing import CliRunner
@@ -14,7 +16,7 @@ from paceline.traces.attribution import inferences
 from paceline.traces.loading import load_trace
 from paceline.traces.summary import describe, summarize
 from paceline.traces.timeline import timeline
-from tests.projects import SHARED
+from tests.projects import PACELINE, SHARED
 from tests.traces.made import ort_run, read, span
 
 TRACES = SHARED / "data/traces"
@@ -187,3 +189,42 @@ def test_what_is_no_trace_or_too_large_is_refused(tmp_path, monkeypatch, content
     (tmp_path / "t").write_bytes(content)
     with pytest.raises(PacelineError, match=message):
         load_trace(tmp_path / "t")
+
+
+def test_a_trace_with_no_operators_has_a_summary():
+    found = summarize(read([event for event in KINETO if event["cat"] != "cpu_op"]))
+    assert "operator events: not captured" in describe(found)
+    assert found.kernels == 2
+
+
+def test_xpu_launches_and_times_written_as_text_are_read():
+    text = json.dumps(KINETO).replace("cuda_runtime", "xpu_runtime")
+    other = [event | {"ts": str(event["ts"])} for event in json.loads(text)]
+    assert summarize(read(other)) == summarize(read(KINETO))
+
+
+@pytest.mark.parametrize("name", ['say "hi"', 'f("a", "b")', "C:\\dir"])
+def test_a_name_that_was_not_escaped_loses_no_event(tmp_path, name):
+    events = [span("cpu_op", "odd" if n == 3 else "add", 10 * n, 5) for n in range(10)]
+    (tmp_path / "t").write_text(json.dumps(events, indent=1).replace("odd", name))
+    found = summarize(load_trace(tmp_path / "t"))
+    assert {row.operator: row.calls for row in found.operators} == {"add": 9, name: 1}
+
+
+def test_damage_in_the_middle_is_named_and_not_taken_for_the_end(tmp_path):
+    lines = [json.dumps(span("cpu_op", "add", 10 * n, 5)) for n in range(10)]
+    lines[3] = lines[3].replace("30", "3 0")
+    (tmp_path / "t").write_text("[" + ",\n".join(lines) + "]")
+    with pytest.raises(PacelineError, match="on line 4 is not JSON"):
+        load_trace(tmp_path / "t")
+
+
+def test_a_trailing_comma_is_not_a_cut(tmp_path):
+    (tmp_path / "t").write_text(json.dumps(KINETO)[:-1] + ",]")
+    assert summarize(load_trace(tmp_path / "t")) == summarize(read(KINETO))
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    trace = saved(tmp_path / "t", [span("cpu_op", "café", 0, 5)])
+    variables = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"caf\\xe9" in subprocess.check_output([*PACELINE, "trace", trace], env=variables)

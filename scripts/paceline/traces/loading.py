@@ -26,6 +26,8 @@ NOT_A_TRACE = (ValueError, LookupError, TypeError, AttributeError, RecursionErro
 MALFORMED = "an event's `name` is not text, or its `ts` or `dur` is not a number"
 EVENTS_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
 BETWEEN_EVENTS = re.compile(r"[\s,]*")
+NAME = re.compile(r'("name":\s*)"(.*?)"(?=\s*(?:,\s*"[\w ]+"\s*:|\}\s*(?:[,\]}]|\Z)))')
+PHASE = re.compile(r'"ph"\s*:')
 
 
 def load_trace(path: Path) -> Trace:
@@ -85,14 +87,32 @@ def _parse(text: str) -> tuple[Any, bool]:
     """The document and True or, of one that breaks off, the events before that and False."""
     # Not strict: profilers write names with line breaks and tabs in them as they are.
     decoder = json.JSONDecoder(strict=False)
+    with contextlib.suppress(ValueError):
+        return decoder.decode(text), True
+    text = NAME.sub(_escaped, text)
     try:
         return decoder.decode(text), True
     except ValueError:
         if not (start := EVENTS_START.search(text)):
             raise PacelineError("it is not JSON") from None
-    events, position = [], start.end()
+    events, position = list[Any](), start.end()
     with contextlib.suppress(ValueError):
         while gap := BETWEEN_EVENTS.match(text, position):
-            event, position = decoder.raw_decode(text, gap.end())
+            position = gap.end()
+            if text.startswith("]", position):
+                return events, True
+            event, position = decoder.raw_decode(text, position)
             events.append(event)
+    # A file that was cut off has no event after the one that cannot be read.
+    if len(PHASE.findall(text, position)) > 1:
+        line = text.count("\n", 0, position) + 1
+        raise PacelineError(f"the event that starts on line {line} is not JSON")
     return events, False
+
+
+def _escaped(name: re.Match[str]) -> str:
+    """torch writes a name's quotation marks and backslashes as they are."""
+    with contextlib.suppress(ValueError):
+        json.loads(f'"{name[2]}"', strict=False)
+        return name[0]
+    return name[1] + json.dumps(name[2])

@@ -14,6 +14,11 @@ KINETO_KINDS: dict[str, Kind] = {
     "cpu_op": "operator",
     "cuda_runtime": "runtime",  # on ROCm too
     "cuda_driver": "runtime",  # Triton's launches
+    "xpu_runtime": "runtime",
+    "xpu_driver": "runtime",
+    "mtia_runtime": "runtime",
+    "privateuse1_runtime": "runtime",
+    "privateuse1_driver": "runtime",
     "kernel": "kernel",
     "gpu_memcpy": "copy",
     # As PyTorch 1 wrote them.
@@ -43,7 +48,19 @@ def read_document(document: Any) -> Trace:
     raw = document.get("traceEvents") if isinstance(document, dict) else document
     if not isinstance(raw, list):
         raise PacelineError("it has no `traceEvents`")
+    # Some profilers write times as text, to keep their digits.
+    for event in raw:
+        if isinstance(event.get("ts"), str) or isinstance(event.get("dur"), str):
+            _read_times(event)
     return _reader_of(raw)(raw)
+
+
+def _read_times(event: RawEvent) -> None:
+    for key in event.keys() & {"ts", "dur"}:
+        try:
+            event[key] = float(event[key])
+        except ValueError:
+            raise PacelineError(f"an event's `{key}` is not a number: {event[key]!r:.40}") from None
 
 
 def _reader_of(raw: list[RawEvent]) -> Callable[[list[RawEvent]], Trace]:
@@ -85,6 +102,7 @@ def _kineto(raw: list[RawEvent]) -> Trace:
 
 def _paddle(raw: list[RawEvent]) -> Trace:
     trace = Trace("Paddle", [])
+    has_copies = any(event.get("cat") == "Memcpy" for event in raw)
     for event in raw:
         if event.get("ph") != "X":
             continue
@@ -94,9 +112,9 @@ def _paddle(raw: list[RawEvent]) -> Trace:
         kind = "call" if name == CALL_MARK else PADDLE_KINDS.get(category)
         correlation = event.get("args", NO_ARGUMENTS).get("correlation id") or None
         if kind == "runtime":
-            # On an XPU, copies are runtime events too, and only API calls carry the key.
-            is_copy = correlation is None and "memcpy" in name.lower()
-            kind = "copy" if is_copy else driver_kind(name)
+            # On an XPU, copies are runtime events too. Their ids and those of waits are not set.
+            kind = "copy" if "memcpy" in name.lower() and not has_copies else driver_kind(name)
+            correlation = correlation if kind == "runtime" else None
         if kind:
             track = (event["pid"], event["tid"])
             operator = name.removeprefix("pd_op.") if kind == "operator" else ""

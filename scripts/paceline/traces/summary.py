@@ -62,6 +62,8 @@ class TraceDifference(Record):
 
 def summarize(trace: Trace) -> TraceSummary:
     events, dropped, warnings = _steady_events(trace)
+    if not any(event.kind == "operator" for event in events):
+        warnings.append(f"operator events: {NOT_CAPTURED}")
     by_kind: dict[str, list[Event]] = defaultdict(list)
     for event in events:
         by_kind[event.kind].append(event)
@@ -121,7 +123,8 @@ def describe(found: TraceSummary | TraceDifference) -> str:
         lines += [f"on {name}: {share:.1%}" for name, share in found.providers.items()]
         warnings = found.warnings
     rows = [row.model_dump() for row in found.operators[:SHOWN_OPERATORS]]
-    table = tabulate(rows, "keys", floatfmt=",.1f", missingval=NOT_CAPTURED, disable_numparse=[0])
+    layout = {"floatfmt": ",.1f", "missingval": NOT_CAPTURED, "disable_numparse": [0]}
+    table = tabulate(rows, "keys", **layout) if rows else ""
     more = len(found.operators) - len(rows)
     ending = [f"and {more} more operators: see --json"] * (more > 0)
     return "\n".join([*lines, "", table, *ending, *(f"warning: {w}" for w in warnings)])
