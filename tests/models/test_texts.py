@@ -50,3 +50,16 @@ def test_an_error_names_the_line_and_the_cause(tmp_path, name, content, message)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(PacelineError, match=message):
         read_passages(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'prompt, completion\nHello, "a, b"\n',
+        "sep=;\nprompt;completion\nHello;a, b\n",
+        'Texts for the loss,\n\nprompt,completion\nHello,"a, b"\n',
+    ],
+)
+def test_spaces_after_commas_a_stated_delimiter_and_a_title_are_no_text(tmp_path, content):
+    (tmp_path / "d.csv").write_text(content)
+    assert read_passages(tmp_path / "d.csv") == [Passage("Hello", "a, b")]

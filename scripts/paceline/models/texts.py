@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from paceline.models.user_files import read_text
 COLUMNS = ("text", "prompt", "completion")
 WANTED = "`text`, or `prompt` and `completion`"
 DELIMITERS = ",;\t"
+MOST_LINES_TO_HEADER = 4
 LARGEST_BYTES = 256 << 20
 
 
@@ -53,16 +55,11 @@ def _json_rows(lines: list[str]) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
 
 def _csv_rows(lines: list[str]) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
     csv.field_size_limit(LARGEST_BYTES)
-    first = next((n for n, line in enumerate(lines) if line.strip(f'{DELIMITERS} "\n')), 0)
-    headers = {
-        mark: [name.strip().lower() for name in next(csv.reader([lines[first]], delimiter=mark))]
-        for mark in DELIMITERS
-    }
-    mark = next((mark for mark, names in headers.items() if set(names) & set(COLUMNS)), None)
-    if mark is None:
-        raise ValueError(f"line {first + 1}: the header must name {WANTED}")
-    reader = csv.reader(lines[first + 1 :], delimiter=mark, strict=True)
-    header, number = headers[mark], first + 2
+    first, mark, header = _header(lines)
+    # A space after each delimiter of the header is layout, and not the start of a text.
+    is_spaced = f"{mark} " in lines[first]
+    reader = csv.reader(lines[first + 1 :], delimiter=mark, strict=True, skipinitialspace=is_spaced)
+    number = first + 2
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
@@ -74,6 +71,21 @@ def _csv_rows(lines: list[str]) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
             number = first + 2 + reader.line_num
     except csv.Error as error:
         raise ValueError(f"line {number}: {error}: is a quote left open?") from None
+
+
+def _header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """Its index, its delimiter and its names. A title, or a spreadsheet's `sep=`, may be above."""
+    filled = [(n, line) for n, line in enumerate(lines) if line.strip(f'{DELIMITERS} "\n')]
+    marks = DELIMITERS
+    for index, line in filled[:MOST_LINES_TO_HEADER]:
+        if stated := re.fullmatch(r'"?sep=(.)"?[,;\s]*', line, re.IGNORECASE):
+            marks = stated[1]
+        for mark in marks:
+            cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+            names = [name.strip().lower() for name in cells]
+            if "text" in names or {"prompt", "completion"} <= set(names):
+                return index, mark, names
+    raise ValueError(f"line {filled[0][0] + 1 if filled else 1}: the header must name {WANTED}")
 
 
 def _passage(line: int, row: list[tuple[str, Any]]) -> Passage:
