@@ -5,6 +5,9 @@ from paceline.workflow.config_files import read_config
 from paceline.workflow.lock import Lock
 
 CLEAN = "models:\n  - id: a/b\n    name: é\n"
+NESTED_ALIASES = "k0: &k0 x\n" + "".join(
+    f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12)
+)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +25,10 @@ def test_a_file_as_editors_save_it_reads_like_a_clean_one(tmp_path, saved):
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         (b"models:\n\t- id: a\n", "line 2.*not tabs"),
         (b"models: []\ntiming: {}\nmodels: []\n", "line 3: `models` is given twice"),
+        (CLEAN.replace("id: ", "id:\xa0").encode(), "no-break spaces"),
         (b"", "must hold keys"),
+        (b"a: &a [*a]\n", "hold themselves"),
+        (NESTED_ALIASES.encode(), "stand for more than 1,000,000 values"),
     ],
 )
 def test_an_unreadable_file_names_the_cause(tmp_path, saved, message):

@@ -1,6 +1,8 @@
 """Read a config file as people save it."""
 
+import math
 from collections.abc import Hashable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,18 @@ from paceline.credentials import redact
 from paceline.errors import PacelineError
 from paceline.paths import DEFAULT_CONFIG
 
+# With every alias written out. The largest config that has cells enough is far below it.
+MOST_VALUES = 1_000_000
+
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """A few lines of nested aliases can stand for billions of values."""
+        if _count_values(node, {}) > MOST_VALUES:
+            problem = f"its aliases stand for more than {MOST_VALUES:,} values, or hold themselves"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         """YAML readers keep the last of two equal keys, which would drop a setting unseen."""
         seen = set()
@@ -24,9 +36,19 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _count_values(node: yaml.Node, counts: dict[int, float]) -> float:
+    if id(node) not in counts:
+        counts[id(node)] = math.inf  # Until it is known, which shows a cycle.
+        children = [] if isinstance(node, yaml.ScalarNode) else node.value
+        parts = chain.from_iterable(children) if isinstance(node, yaml.MappingNode) else children
+        counts[id(node)] = 1 + sum(_count_values(part, counts) for part in parts)
+    return counts[id(node)]
+
+
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        raw = yaml.load(path.read_text(encoding="utf-8-sig"), _Loader)
+        text = path.read_text(encoding="utf-8-sig")
+        raw = yaml.load(text, _Loader)
     except FileNotFoundError:
         hint = ": run `paceline init`, or pass --configfile" if path == DEFAULT_CONFIG else ""
         raise PacelineError(f"there is no {path}{hint}") from None
@@ -37,7 +59,11 @@ def read_config(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        if not hint and "\N{NO-BREAK SPACE}" in text:
+            hint = "; the file has no-break spaces, which YAML does not take for spaces"
         raise PacelineError(redact(f"{path}, line {line}: {error.problem}{hint}")) from None
+    except RecursionError:
+        raise PacelineError(f"{path} is nested too deeply to be a config") from None
     except (yaml.YAMLError, ValueError) as error:
         raise PacelineError(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(raw, dict):
