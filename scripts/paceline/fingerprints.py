@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -19,8 +20,10 @@ class Fingerprints:
     def __init__(self) -> None:
         self._known: dict[str, Any] = {}
         self._changed = False
-        with contextlib.suppress(OSError, ValueError):
-            self._known = json.loads(MEMO.read_bytes())
+        # The digests of the paths that a result will rest on.
+        self.watched: dict[str, str] = {}
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            self._known = dict(json.loads(MEMO.read_bytes()))
 
     def remembered(self, question: str, path: Path, answer: Callable[[Path], Any]) -> Any:
         key, stamp = f"{question} {path.absolute()}", file_stamp(path)
@@ -36,9 +39,26 @@ class Fingerprints:
         """Of a file or a package's folder, wherever it lies."""
         if path.is_file():
             return digest(self.of_files([path]))
-        names = [name for name in files_under(path) if not BUILD_LEFTOVER.search(name)]
+        names = [name for name in files_under(path, True) if not BUILD_LEFTOVER.search(name)]
         names = [name for name in names if (path / name).is_file()]
         return digest([names, self.of_files(path / name for name in names)])
+
+    def now(self, path: Path) -> str:
+        """Empty if nothing is there."""
+        return self.of_path(path) if path.exists() else ""
+
+    def watch(self, path: Path) -> str:
+        found = self.watched[str(path)] = self.now(path)
+        return found
+
+    def of_libraries(self, search_path: str) -> str:
+        """Of the shared libraries in a search path's folders. Empty if there are none."""
+        folders = [Path(folder) for folder in search_path.split(os.pathsep) if folder]
+        found = [path for folder in folders for path in sorted(folder.glob("*.so*"))]
+        readable = [path for path in found if path.is_file() and os.access(path, os.R_OK)]
+        # A library has several names, and is read once.
+        contents = self.of_files(path.resolve() for path in readable)
+        return digest([[path.name for path in readable], contents]) if readable else ""
 
     def save(self) -> None:
         if self._changed:

@@ -39,12 +39,24 @@ class Outcome(Record):
     facts: dict[str, Any] = {}
     # Where it ran, if its product depends on that.
     hardware: str = ""
+    # Of the product and all that it was made from. A forced job gets a new one.
+    version: str = ""
+
+
+class Basis(Record):
+    """What a run read on the user's disk, with digests. An empty one means that it was absent."""
+
+    folder: str
+    files: dict[str, str]
+    lock: str
 
 
 class TensorInfo(Record):
     name: str
     dtype: str
     dims: list[int | str] | None
+    is_sequence: bool = False
+    is_optional: bool = False
 
 
 class ExportFacts(Facts):
@@ -57,11 +69,27 @@ class ExportFacts(Facts):
     # Attention heads and hidden size, if it is an encoder that fusion applies to.
     encoder: tuple[int, int] | None = None
     recipe: dict[str, str] = {}
+    # The parts of the checkpoint's architecture that the task does not use.
+    left_out: list[str] = []
+
+
+class MadeUp(Record):
+    """An input of a ready graph whose values are ours to choose."""
+
+    dtype: str
+    shape: list[int]
+    # How many tensors it has, if it is a sequence.
+    items: int = 0
+    # Integers lie below this.
+    limit: int = 0
+    # Where an operator reads it as a setting, and takes only these.
+    values: list[int | float] | None = None
 
 
 class InputFacts(Facts):
     shapes: dict[str, list[int]]
     decode_steps: int = 0
+    made_up: dict[str, MadeUp] = {}
 
 
 class LossTotals(Record):
@@ -96,6 +124,15 @@ class CompileFacts(Facts):
     fusions: dict[str, int]
 
 
+class Agreement(Record):
+    """Of a cell's outputs with those of the baseline's model."""
+
+    rel_error: float
+    worst_output: str
+    mismatch: str = ""
+    had_other_inputs: bool = False
+
+
 class VerifyFacts(Facts):
     rel_error: float
     worst_output: str
@@ -109,6 +146,10 @@ class VerifyFacts(Facts):
     peak_memory_bytes: int
     device_memory_bytes: int | None = None
     token_agreement: float | None = None
+    # None where its own source is the baseline's model, or there is none to compare with.
+    baseline: Agreement | None = None
+    # The outputs whose reference is empty, or one value many times.
+    thin: list[str] = []
 
 
 class Machine(Record):

@@ -7,6 +7,7 @@ outcome in this project, and the product is a folder that other projects may be 
 import hashlib
 import json
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from paceline.plan.cells import Plan
+from paceline.plan.digests import digest
 from paceline.plan.jobs import Job, Spec
-from paceline.records import Facts, Failure, Outcome
+from paceline.records import Basis, Facts, Failure, Outcome
 
 RESULTS = Path("results")
 BISECT = RESULTS / "bisect"
@@ -29,6 +31,9 @@ EXPECTED = "expected.npz"
 TEXTS = "texts.npz"
 MASKS = "masks.npz"
 SAMPLES = "samples.json"
+
+# What reading a manifest raises if it is missing, or is something else.
+DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 SomeFacts = TypeVar("SomeFacts", bound=Facts)
 
@@ -65,20 +70,29 @@ def file_stamp(path: str | Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def files_under(folder: Path) -> Iterator[str]:
+def files_under(folder: Path, follow_links: bool = False) -> Iterator[str]:
     """Relative names of the files that count: not bytecode, which comes and goes with use."""
-    for parent, folders, files in os.walk(folder):
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=follow_links):
+        # A link may lead back to a folder above it.
+        if follow_links and (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real if follow_links else parent)
         folders[:] = sorted(name for name in folders if name not in ("__pycache__", ".git"))
         prefix = os.path.relpath(parent, folder)
         yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(files))
 
 
 def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:
-    """List a finished product's files, so that damage can be noticed."""
+    """List a finished product's files, so that damage can be noticed, and give it its version."""
+    _share(folder)
     files = {
         name: [file_digest(folder / name), *file_stamp(folder / name)]
         for name in files_under(folder)
     }
+    contents = {name: known[0] for name, known in files.items()}
+    outcome.version = digest([outcome.version, made_from, contents])
     manifest = {
         "format": 1,
         "outcome": outcome.model_dump(mode="json"),
@@ -86,6 +100,15 @@ def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:
         "files": files,
     }
     write_whole(folder / MANIFEST, json.dumps(manifest))
+
+
+def _share(folder: Path) -> None:
+    """Some libraries write files for their owner alone. These get what the umask allows."""
+    os.umask(mask := os.umask(0o022))
+    for path in (path for path in folder.rglob("*") if not path.is_symlink()):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        if (shared := mode | (0o055 if mode & stat.S_IXUSR else 0o044) & ~mask) != mode:
+            path.chmod(shared)
 
 
 def reusable_outcome(folder: Path, made_from: list[str]) -> Outcome | None:
@@ -99,7 +122,7 @@ def reusable_outcome(folder: Path, made_from: list[str]) -> Outcome | None:
             if file_digest(folder / name) != known[0]:
                 return None
             known[1:] = file_stamp(folder / name)
-    except (OSError, ValueError):
+    except DAMAGED:
         return None
     write_whole(folder / MANIFEST, json.dumps(manifest))
     return outcome
@@ -117,6 +140,7 @@ class Store:
 class Project:
     plan: Plan
     store: Store
+    basis: Basis | None = None
 
 
 @dataclass(frozen=True)
@@ -175,11 +199,26 @@ class Artifact(Generic[Spec]):
     def facts(self, kind: type[SomeFacts]) -> SomeFacts:
         return kind.model_validate(self.outcome.facts)
 
+    def made_from(self) -> list[str]:
+        """The version of each need that is there."""
+        needs = {role: self.need(role) for role in sorted(self.job.needs)}
+        return [f"{role} {need.outcome.version}" for role, need in needs.items() if need.ok]
+
+    def is_outdated(self) -> bool:
+        """Whether it, or one of its needs, has been made again since this project last saw it."""
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            # An extension itself makes its heats again.
+            is_behind = self.job.stage != "extend" and manifest["made_from"] != self.made_from()
+            return bool(is_behind or manifest["outcome"]["version"] != self.outcome.version)
+        except DAMAGED:
+            return True
+
     def looks_whole(self) -> bool:
         """A quick look, at stamps and not content."""
         try:
             files = json.loads((self.folder / MANIFEST).read_bytes())["files"]
             folder = str(self.folder)
             return all(file_stamp(f"{folder}/{name}") == known[1:] for name, known in files.items())
-        except (OSError, ValueError):
+        except DAMAGED:
             return False

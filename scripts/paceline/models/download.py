@@ -32,18 +32,26 @@ def _fetch(source: Source, name: str) -> Path:
     """Into the Hub's own cache, which other tools share."""
     from huggingface_hub import hf_hub_download
 
-    def blob(force: bool) -> Path:
+    def link(force: bool) -> Path:
         path = hf_hub_download(source.location, name, revision=source.version, force_download=force)
-        return Path(path).resolve()
+        return Path(path)
 
     try:
-        path = blob(force=False)
-        # That cache names a large file by its SHA-256, and does not check it again.
-        if re.fullmatch("[0-9a-f]{64}", path.name) and file_digest(path) != path.name:
-            path = blob(force=True)
+        path = link(force=False)
+        if _is_damaged(path):
+            path = link(force=True)
     except Exception as error:  # The Hub's client has no one base class for its errors.
         raise PacelineError(f"cannot download {name} of {source.location}: {error}") from error
-    return path
+    return path.resolve()
+
+
+def _is_damaged(link: Path) -> bool:
+    """That cache names a large file by its SHA-256, and does not check it again.
+
+    Only the first link has that name: with Xet storage it leads on to a file under another hash.
+    """
+    name = link.readlink().name if link.is_symlink() else ""
+    return bool(re.fullmatch("[0-9a-f]{64}", name)) and file_digest(link) != name
 
 
 def _snapshot(source: Source, target: Path) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Literal
@@ -16,11 +17,16 @@ from paceline.plan.tasks import estimate_weights_bytes, infer_task
 from paceline.records import Record
 
 HUB_TIMEOUT_S = 30
-TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "merges.txt", "*.model", "*.codes")
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tekken.json", "*vocab*.json", "vocab.*", "merges.txt"),
+    *("*.model", "tokenizer.model*", "*.spm", "*.codes"),
+)
 PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
 SUPPORT_FILES = (
     "config.json",
     PREPROCESSOR,
+    PROCESSOR,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -35,6 +41,10 @@ WEIGHT_FILES = (
 )
 
 
+# From the name of a model's file, its path.
+Fetch = Callable[[str], Path]
+
+
 class HubPin(Record):
     commit: str
     files: dict[str, int]  # with their sizes
@@ -46,7 +56,8 @@ def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
     return sorted(n for n in names if "/" not in n and any(fnmatch(n, p) for p in patterns))
 
 
-def needed_files(model: Model, names: list[str]) -> list[str]:
+def needed_files(model: Model, names: list[str], fetch: Fetch | None = None) -> list[str]:
+    """With `fetch`, an index is read for the names of its shards."""
     if "config.json" not in names:
         raise PacelineError(f"{model.id} has no config.json, so it is not a transformers model")
     weights: tuple[str, ...] | None
@@ -58,25 +69,25 @@ def needed_files(model: Model, names: list[str]) -> list[str]:
             f"{model.id} has no model.safetensors or pytorch_model.bin; try `weights: random`"
         )
     code = ["*.py"] if model.trust_remote_code else []
-    return matching(names, [*SUPPORT_FILES, *weights, *code])
+    if not (fetch and weights and weights[0].endswith(".index.json")):
+        return matching(names, [*SUPPORT_FILES, *weights, *code])
+    shards = set(dict(_read_config(fetch(weights[0])).get("weight_map", {})).values())
+    if missing := sorted(map(str, shards - set(names))):
+        raise PacelineError(f"{model.id} lacks {missing[0]}, which {weights[0]} names")
+    return sorted({*matching(names, [*SUPPORT_FILES, weights[0], *code]), *shards})
 
 
 def pin_hub_model(model: Model) -> HubPin:
-    from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
+    from huggingface_hub import hf_hub_download
 
     try:
-        if constants.HF_HUB_OFFLINE:
-            snapshot = Path(
-                snapshot_download(model.id, revision=model.revision, allow_patterns="config.json")
-            )
-            commit, sizes = snapshot.name, {p.name: p.stat().st_size for p in snapshot.iterdir()}
-        else:
-            info = HfApi().model_info(
-                model.id, revision=model.revision, files_metadata=True, timeout=HUB_TIMEOUT_S
-            )
-            commit, sizes = str(info.sha), {f.rfilename: f.size or 0 for f in info.siblings or []}
-        files = {name: sizes[name] for name in needed_files(model, list(sizes))}
-        config = _read_config(Path(hf_hub_download(model.id, "config.json", revision=commit)))
+        commit, sizes = _listing(model)
+
+        def fetch(name: str) -> Path:
+            return Path(hf_hub_download(model.id, name, revision=commit))
+
+        files = {name: sizes[name] for name in needed_files(model, list(sizes), fetch)}
+        config = _read_config(fetch("config.json"))
     except PacelineError:
         raise
     except Exception as error:  # The Hub's client has no one base class for its errors.
@@ -86,6 +97,31 @@ def pin_hub_model(model: Model) -> HubPin:
         ) from None
     size = max(sum(files.values()), estimate_weights_bytes(config))
     return HubPin(commit=commit, files=files, task=infer_task(config), weights_bytes=size)
+
+
+def _listing(model: Model) -> tuple[str, dict[str, int]]:
+    """The commit, and the size of each file: from the Hub or, with no network, from its cache."""
+    from huggingface_hub import HfApi, errors, snapshot_download
+
+    try:
+        info = HfApi().model_info(
+            model.id, revision=model.revision, files_metadata=True, timeout=HUB_TIMEOUT_S
+        )
+        return str(info.sha), {file.rfilename: file.size or 0 for file in info.siblings or []}
+    except (errors.HfHubHTTPError, errors.HFValidationError):
+        raise
+    except Exception as unreachable:  # Each release of the client has another HTTP library.
+        cached: dict[str, Any] = {"revision": model.revision, "allow_patterns": "config.json"}
+        try:
+            snapshot = Path(snapshot_download(model.id, local_files_only=True, **cached))
+        except OSError:
+            raise unreachable from None
+    print(
+        f"warning: the Hub is out of reach, so {model.id} is pinned to the cached commit "
+        f"{snapshot.name[:10]}; --update moves it",
+        file=sys.stderr,
+    )
+    return snapshot.name, {path.name: path.stat().st_size for path in snapshot.iterdir()}
 
 
 def hub_source(model: Model, pin: HubPin) -> Source:
@@ -102,8 +138,12 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
             for name in (name for name in files if not (folder / name).is_file()):
                 raise PacelineError(f"{path} keeps weights in {folder / name}, which is missing")
         else:
-            folder, files = path, needed_files(model, os.listdir(path))
+            folder, files = path, needed_files(model, os.listdir(path), path.joinpath)
         contents = fingerprints.of_files(folder / name for name in files)
+        # One of these that appears later would be read too, or in another's place.
+        expected = [] if model.is_graph else [*SUPPORT_FILES, *WEIGHT_FILES[0]]
+        for name in (name for name in [*files, *expected] if "*" not in name):
+            fingerprints.watch(folder / name)
         config = {} if model.is_graph else _read_config(folder / "config.json")
     except OSError as error:
         raise PacelineError(f"cannot read {error.filename}: {error.strerror}") from None
