@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run regression test test-long examples lint format schema
+.PHONY: run regression test test-long test-oldest test-newest examples lint format schema
 
 run: .venv/installed ## ARGS go to `paceline run`
 	$(BIN)/paceline run $(ARGS)
@@ -14,6 +14,13 @@ test: .venv/installed
 
 test-long: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 -m long $(ARGS)
+
+# The tests that export a model, at one end of the ranges in pyproject.toml.
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --constraint envs/$*.txt --editable . pytest hypothesis
+	.venv-$*/bin/python -m pytest tests/models tests/workflow/test_exports.py \
+	  tests/workflow/test_wrong_answers.py -m "not long" $(ARGS)
 
 # A dry run of each example config. Git may use no network, so it fetches no large repository.
 examples: export GIT_ALLOW_PROTOCOL = file
