@@ -6,12 +6,17 @@ import tomllib
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.specifiers import Specifier
 
 from paceline import SNAKEFILE
+from paceline.branches.resolve import stock_pins
 from paceline.measure import hardware
+from paceline.plan.devices import Device
 from paceline.plan.jobs import Build, Job
 from paceline.store import Store
 from paceline.workflow import runner, tickets
+from paceline.workflow.resources import resource
 from paceline.workflow.retries import needs_another_try
 from tests import direct, graphs, plants
 from tests.projects import HASTY, ROOT
@@ -92,6 +97,32 @@ def test_a_clusters_jobs_are_told_no_credentials(tmp_path, monkeypatch):
     assert tickets.load(path).jobs["build", "b"].spec.url == "https://host/x.git"
 
 
-def test_the_conda_file_holds_what_the_package_needs():
+def test_the_conda_file_and_both_ends_of_the_ranges_fit_what_the_package_needs():
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    ranges = {need.name: need.specifier for need in map(Requirement, needs)}
     conda = yaml.safe_load((ROOT / "envs/host.yaml").read_text())["dependencies"][-1]["pip"]
-    assert conda == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert [Requirement(line).name for line in conda] == list(ranges)
+    oldest, newest = stock_pins("oldest"), stock_pins("newest")
+    for pin in {*conda, *oldest, *newest} - set(needs):
+        name, version = pin.split("==")
+        assert version in ranges[name]
+    for name, version in (pin.split("==") for pin in oldest):
+        assert Specifier(f">={version}") in list(ranges[name])
+
+
+def test_requests_that_the_slurm_executor_would_refuse_are_put_in_its_terms():
+    asked = {"gpu": 2, "gpu_model": "a100-80gb", "slurm_extra": "--qos=high --nice=5"}
+    job = Job(
+        "compile", "c", "0", None, {}, device=Device(name="d", target="cuda", resources=asked)
+    )
+    found = {
+        name: resource(name, job, 1) for name in ("gpu", "gpu_model", "nodes", "qos", "slurm_extra")
+    }
+    extra = "--nice=5 --gpus-per-node=a100-80gb:2"
+    assert found == {
+        "gpu": None,
+        "gpu_model": None,
+        "nodes": 1,
+        "qos": "high",
+        "slurm_extra": extra,
+    }

@@ -1,10 +1,13 @@
 """What each job asks a cluster for."""
 
 import math
+import re
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
 from paceline.plan.config import Config
+from paceline.plan.devices import Device
 from paceline.plan.jobs import Extension, Heat, Job
 
 HEAT_STAGES = ("time", "extend", "profile")
@@ -12,6 +15,9 @@ OF_EVERY_JOB = ("mem_mb", "runtime")
 GPU_HARDWARE = ("cuda", "migraphx")
 # Of a device's `resources`, those that reach the executor as they are.
 PASSED_ON = ("slurm_partition", "slurm_account", "gpu_model", "gres", "constraint")
+# The executor refuses this flag in `slurm_extra`, and any other name for a model of card.
+QOS = re.compile(r"""--qos[= ]+['"]?([^\s'"]+)['"]?""")
+PLAIN_MODEL = re.compile(r"[\w.]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,10 @@ def resource_names(config: Config) -> list[str]:
     names = {name for d in config.devices for name in PASSED_ON if getattr(d.resources, name)}
     if any(d.resources.gpu or d.hardware in GPU_HARDWARE for d in config.devices):
         names.add("gpu")
+    if any((d.resources.gpu or 0) > 1 for d in config.devices):
+        names.add("nodes")
+    if any(QOS.search(d.resources.slurm_extra or "") for d in config.devices):
+        names.add("qos")
     return [*OF_EVERY_JOB, "slurm_extra", *sorted(names)]
 
 
@@ -62,9 +72,23 @@ def resource(name: str, job: Job[Any], attempt: int) -> int | str | None:
         return attempt * ((asked and asked.runtime) or math.ceil(minutes))
     if not (job.device and asked):
         return None
-    if name == "gpu":
-        return asked.gpu or (1 if job.device.hardware in GPU_HARDWARE and not asked.gres else None)
-    if name == "slurm_extra":
-        is_alone = job.stage in HEAT_STAGES and asked.exclusive == "node"
-        return " ".join(filter(None, [asked.slurm_extra, "--exclusive" * is_alone])) or None
-    return getattr(asked, name)
+    return _requests(job.device, job.stage in HEAT_STAGES)[name]
+
+
+def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
+    """In the terms that Snakemake's Slurm executor accepts."""
+    asked = device.resources
+    cards = asked.gpu or (1 if device.hardware in GPU_HARDWARE and not asked.gres else None)
+    qos = QOS.search(asked.slurm_extra or "")
+    extra = [QOS.sub("", asked.slurm_extra or "").strip()]
+    found = {name: getattr(asked, name) for name in PASSED_ON} | {
+        "gpu": cards,
+        # Or the cards might lie on several nodes.
+        "nodes": 1 if (cards or 0) > 1 else None,
+        "qos": qos and qos[1],
+    }
+    if cards and asked.gpu_model and not PLAIN_MODEL.fullmatch(asked.gpu_model):
+        extra.append(shlex.quote(f"--gpus-per-node={asked.gpu_model}:{cards}"))
+        found |= {"gpu": None, "gpu_model": None}
+    extra.append("--exclusive" * (is_heat and asked.exclusive == "node"))
+    return found | {"slurm_extra": " ".join(filter(None, extra)) or None}
