@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,6 +20,24 @@ HOST_PYTHON_VARIABLES = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_CONSTRAINT
 # Told of its parent's death, this shell takes all of a build's processes with it.
 GUARDED = ("bash", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "paceline")
 SHELLS_OWN_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
+# What `module` needs in order to work, but not its record of what is loaded.
+MODULE_SYSTEM = re.compile(r"MODULE|LMOD_|BASH_FUNC_|BASH_ENV$")
+SETUP_FAILED = "the `setup` commands failed"
+# All that a worker sees of the host's variables: where programs and drivers are, and which
+# devices it may use.
+INHERITED_VARIABLES = (
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "XPU_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+)
 
 
 def tool_variables() -> dict[str, str]:
@@ -26,19 +45,34 @@ def tool_variables() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(HOST_PYTHON_VARIABLES)}
 
 
+def worker_variables() -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+    # NumPy only holds the inputs, and its idle BLAS threads would spin beside the runtime's.
+    return inherited | {"OPENBLAS_NUM_THREADS": "1"}
+
+
 @functools.cache
 def variables_set_by(setup: tuple[str, ...]) -> dict[str, str]:
-    """What commands such as `module load` add to the host's variables, or change in them."""
+    """What commands such as `module load` set, whether or not the host has it set already."""
     if not setup:
         return {}
-    script = "{\n" + "\n".join(setup) + "\n} >&2\nenv -0"
-    listing = output_of("the `setup` commands failed", "bash", "-e", "-c", script)
-    before, after = tool_variables(), (entry.partition("=") for entry in listing.split("\0")[:-1])
+    host, commands = tool_variables(), "{\n" + "\n".join(setup) + "\n} >&2\n"
+    after = _listed(output_of(SETUP_FAILED, "bash", "-e", "-c", f"{commands}env -0"))
+    # Where a module is loaded already they change nothing, so a bare shell shows what they set.
+    bare = worker_variables() | {n: v for n, v in host.items() if MODULE_SYSTEM.match(n)}
+    script = f"({commands}env -0) || true"
+    from_bare = _listed(output_of(SETUP_FAILED, "bash", "-c", script, variables=bare))
     return {
         name: value
-        for name, _, value in after
-        if before.get(name) != value and name not in SHELLS_OWN_VARIABLES
+        for name, value in after.items()
+        if name not in SHELLS_OWN_VARIABLES
+        and (value != host.get(name) or from_bare.get(name) != bare.get(name))
     }
+
+
+def _listed(listing: str) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in listing.split("\0")[:-1])
+    return {name: value for name, _, value in entries}
 
 
 def output_of(

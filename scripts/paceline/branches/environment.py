@@ -8,11 +8,11 @@ from pathlib import Path
 
 import uv
 
-from paceline.branches.installed import probe
+from paceline.branches.installed import probe, try_import
 from paceline.commands import run_logged
 from paceline.credentials import restore
 from paceline.plan.jobs import Environment
-from paceline.plan.packages import package_name, replaces
+from paceline.plan.packages import EXPORTER, package_name, replaces
 from paceline.records import BuildFacts, EnvironmentFacts
 from paceline.store import Artifact
 
@@ -27,6 +27,7 @@ def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFac
     spec = artifact.spec
     if spec.is_own:
         found = probe(spec.python, spec.purpose, spec.setup)
+        try_import(spec.python, spec.purpose, spec.setup)
         return EnvironmentFacts(python_version=found.python_version, packages=found.packages)
     python = make_venv(folder / VENV)
     packages = [restore(pin, spec.as_written) for pin in spec.packages]
@@ -42,6 +43,7 @@ def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFac
     if spec.borrowed:
         _lend_host_packages(folder / VENV)
         found.packages = dict(pin.split("==") for pin in spec.borrowed) | found.packages
+    try_import(python, "transformers" if spec.purpose == EXPORTER else spec.purpose, spec.setup)
     return EnvironmentFacts(
         python_version=found.python_version, packages=found.packages, wheel_needs=wheel_needs
     )

@@ -20,6 +20,8 @@ OLDEST_PYTHON = "3.11"
 HOST_EXPORT_PACKAGES = ("torch", "transformers", "onnx", "onnxscript")
 # These were built against NumPy 1, and do not say so.
 FIRST_ORT_FOR_NUMPY_2 = Version("1.19")
+# onnx 1.19.0 accepts any ml_dtypes, but cannot be imported with the one that NumPy 1 gets.
+USABLE_RELEASES = {"onnx": "onnx!=1.19.0"}
 
 
 def stock_pins(purpose: str) -> list[str]:
@@ -46,6 +48,7 @@ def resolve(stock: list[str], requirements: list[str]) -> list[str]:
     """For every platform, with markers. A stock pin gives way only where it has to."""
     asked = [package_name(requirement) for requirement in requirements]
     kept = [name for name in map(package_name, stock) if not any(replaces(a, name) for a in asked)]
+    kept = [USABLE_RELEASES.get(name, name) for name in kept]
     pins = _compile([*kept, *requirements], stock)
     releases = (re.match(r"onnxruntime[\w-]*==([^\s;]+)", pin) for pin in pins)
     if any(release and Version(release[1]) < FIRST_ORT_FOR_NUMPY_2 for release in releases):

@@ -14,26 +14,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from paceline import worker
+from paceline.commands import INHERITED_VARIABLES, worker_variables
 from paceline.errors import PacelineError
 from paceline.records import SlicedCall
 from paceline.worker.protocol import Calls, Compiled, DeviceSettings, GraphInfo, Identity, ThreadUse
 
+__all__ = ["INHERITED_VARIABLES", "Worker", "worker_variables"]
+
 LAUNCHER = Path(worker.__file__).with_name("launch.py")
-# All that a worker sees of the host's variables: where programs and drivers are, and which
-# devices it may use.
-INHERITED_VARIABLES = (
-    "PATH",
-    "HOME",
-    "TMPDIR",
-    "LANG",
-    "LC_ALL",
-    "LD_LIBRARY_PATH",
-    "CUDA_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "XPU_VISIBLE_DEVICES",
-    "CUDA_DEVICE_ORDER",
-)
 # A call has waited if the process's other threads took more than this share of its CPU. Even an
 # idle thread takes some, as it wakes at each stop.
 LARGEST_SHARED_CPU = 0.03
@@ -48,10 +36,8 @@ class DeviceAbsent(WorkerError):
     """The machine, or the branch's build of the runtime, lacks the device."""
 
 
-def worker_variables() -> dict[str, str]:
-    inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
-    # NumPy only holds the inputs, and its idle BLAS threads would spin beside the runtime's.
-    return inherited | {"OPENBLAS_NUM_THREADS": "1"}
+class WorkerHung(WorkerError):
+    """It gave no answer in time."""
 
 
 def describe_exit(returncode: int) -> str:
@@ -106,6 +92,9 @@ class Worker(Calls):
 
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
         return self._call("compile", device, graph, folder)
+
+    def seed(self, device: DeviceSettings) -> None:
+        self._call("seed", device)
 
     def load(
         self,
@@ -199,7 +188,7 @@ class Worker(Calls):
             raise WorkerError(f"the worker {describe_exit(self._process.returncode)}")
 
     def _hung(self, name: str) -> WorkerError:
-        return WorkerError(f"the worker hung: no answer to `{name}` in {self.timeout_s:g} s")
+        return WorkerHung(f"the worker hung: no answer to `{name}` in {self.timeout_s:g} s")
 
     def _call(self, name: str, *arguments: object) -> Any:
         self._send(name, *arguments)
