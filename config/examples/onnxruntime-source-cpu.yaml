@@ -11,7 +11,9 @@ branches:
     git:
       url: https://github.com/microsoft/onnxruntime.git
       ref: main
-      build: ./build.sh --config Release --build_wheel --parallel --skip_tests
+      build: >-
+        ./build.sh --config Release --build_wheel --parallel --skip_tests
+        --allow_running_as_root
       wheel: build/Linux/Release/dist/*.whl
 
 devices:

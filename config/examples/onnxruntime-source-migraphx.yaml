@@ -11,7 +11,7 @@ branches:
       ref: main
       build: >-
         ./build.sh --config Release --build_wheel --parallel --skip_tests
-        --use_migraphx --migraphx_home /opt/rocm
+        --allow_running_as_root --use_migraphx --migraphx_home /opt/rocm
       wheel: build/Linux/Release/dist/*.whl
   - name: rocm7.2_internal_testing
     git: {<<: *rocm, ref: rocm7.2_internal_testing}

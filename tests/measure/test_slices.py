@@ -24,7 +24,7 @@ def work(seconds=0.03):
 def call():
 {body}
 
-service.Service.workload = types.SimpleNamespace(call=call)
+service.Service.workload = types.SimpleNamespace(call=call, ready=lambda: None)
 service.serve(int(sys.argv[2]))
 """
 
@@ -57,7 +57,7 @@ def test_a_sleep_counts_in_a_sliced_call():
         (0.06, {"sleep_s": 0.1, "baseline": {"sleep_s": 0.1}}, "mostly waits", 1),
         (0.06, {"in_slices": 1.15, "baseline": {"in_slices": 1.15}}, "slices slow the calls", 1),
         (0.06, {"factor": 1.1, "in_slices": 1 / 1.1}, "disagree", 1.1),
-        (0.06, {"together": False}, "do not fit in memory", 1),
+        (0.06, {"together": False}, "cannot be loaded together", 1),
     ],
 )
 def test_where_slices_would_mislead_whole_calls_are_used_and_the_row_says_why(

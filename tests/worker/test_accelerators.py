@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 from unittest import mock
@@ -11,9 +12,10 @@ import pytest
 
 from paceline.measure import energy
 from paceline.plan.devices import Device
-from paceline.worker import cards
+from paceline.worker import cards, service
 from paceline.worker.arrays import save_arrays
 from paceline.worker.protocol import Absent, Refusal
+from paceline.worker.workloads import Decode
 from tests import direct, graphs
 from tests.measure.simulation import World, track
 
@@ -57,8 +59,12 @@ def session_on(module, provider, options=None):
         ("cuda", "tf32", {"use_tf32": "1"}),
         ("tensorrt", "fp16", {"trt_fp16_enable": "True", "trt_engine_cache_path": "engines"}),
         ("tensorrt", "fp32", {"trt_profile_min_shapes": "a:2x8,b:2", "trt_fp16_enable": None}),
-        ("migraphx", "fp16", {"migraphx_fp16_enable": "1", "migraphx_model_cache_dir": "engines"}),
-        ("migraphx", "bf16", {"migraphx_bf16_enable": "1", "migraphx_fp16_enable": None}),
+        (
+            "migraphx",
+            "fp16",
+            {"migraphx_fp16_enable": "True", "migraphx_model_cache_dir": "engines"},
+        ),
+        ("migraphx", "bf16", {"migraphx_bf16_enable": "True", "migraphx_fp16_enable": None}),
     ],
 )
 def test_settings_become_provider_options_and_read_back(adapter, target, precision, expected):
@@ -87,13 +93,14 @@ def test_a_timed_call_copies_nothing_and_waits_for_the_card(adapter):
     assert called == ["run_with_iobinding", "io_binding().synchronize_outputs"]
 
 
-def test_a_provider_that_is_not_built_or_does_not_load_is_absent(adapter):
+def test_a_provider_that_is_not_built_is_absent_and_one_that_does_not_load_is_broken(adapter):
     module = adapter("onnxruntime")
     session_on(module, CPU)
-    with pytest.raises(Absent, match="CUDAExecutionProvider did not load"):
+    with pytest.raises(Refusal, match="CUDAExecutionProvider did not load") as refused:
         module.load(settings("cuda"), "m", INPUTS, None)
+    assert not isinstance(refused.value, Absent)
     module.ort.get_available_providers.return_value = [CPU]
-    with pytest.raises(Absent, match=r"pip: \[onnxruntime-migraphx\]"):
+    with pytest.raises(Absent, match="AMD's own onnxruntime-migraphx wheel"):
         module.load(settings("migraphx"), "m", INPUTS, None)
 
 
@@ -114,11 +121,43 @@ def test_engines_are_built_in_the_compile_and_a_provider_that_takes_no_node_fail
     assert options["trt_engine_cache_path"] == str(tmp_path / "engines")
 
 
+@pytest.mark.parametrize(("target", "precision"), [("cuda", "tf32"), ("tensorrt", "bf16")])
+def test_a_precision_that_the_card_lacks_is_refused(adapter, monkeypatch, target, precision):
+    module = adapter("onnxruntime")
+    session_on(module, module.providers.NAMES[target])
+    monkeypatch.setattr(cards, "nvidia_capability", lambda _: (7, 5))
+    module.load(settings(target, "fp16"), "m", INPUTS, None)
+    with pytest.raises(Absent, match=f"no {precision} arithmetic"):
+        module.load(settings(target, precision), "m", INPUTS, None)
+
+
+def test_tensorrt_gets_no_profile_and_amds_tensors_no_nvidia_name(adapter):
+    module = adapter("onnxruntime")
+    session_on(module, TENSORRT)
+    module.load(settings("tensorrt"), "m", INPUTS, None)
+    options = module.ort.InferenceSession.call_args.kwargs["providers"][0][1]
+    assert not [key for key in options if "profile" in key]
+    session = session_on(module, module.providers.NAMES["migraphx"])
+    module.load(settings("migraphx"), "m", INPUTS, None).prepare(INPUTS)
+    session.io_binding().bind_output.assert_called_once_with("y", "gpu", 0)
+
+
+def test_a_decode_step_is_bound_before_its_clock_starts(monkeypatch):
+    events, session = [], mock.Mock(put=lambda array: array)
+    session.bind = lambda _: events.append("bind") or (lambda: events.append("run"))
+    monkeypatch.setattr(service, "perf_counter_ns", lambda: events.append("clock") or 0)
+    worker, mask = service.Service(), np.ones((1, 2), int)
+    worker.workload = Decode(session, {"attention_mask": mask, "next_tokens": mask})
+    worker.run(2)
+    assert events == ["bind", "clock", "run", "clock"] * 2
+
+
 def test_an_xpu_is_enabled_by_position_and_not_in_int16(adapter):
     config = adapter("paddle").configure(
         mock.Mock(), settings("xpu", runtime="paddle", device_id=2)
     )
     assert config.enable_xpu.call_args.args[4] == "int31"
+    assert os.environ["XPU_PADDLE_FC_FLOAT"] == "1"
     config.set_xpu_device_id.assert_called_once_with(2)
 
 

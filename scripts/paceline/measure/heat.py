@@ -98,8 +98,9 @@ def _warnings(track: Track) -> list[str]:
     warnings = []
     if not track.together:
         warnings.append(
-            "they do not fit in memory together, so whole processes alternated and the "
-            "interval is wider: free some memory, or raise `budget_s`"
+            "they do not fit in memory together, or the card takes one process at a time, so "
+            "whole processes alternated and the interval is wider: free some memory, or raise "
+            "`budget_s`"
         )
     if track.unsettled:
         warnings.append(

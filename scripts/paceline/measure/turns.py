@@ -30,7 +30,10 @@ SLICE_NS = 12_000_000
 SLICED_FROM_NS = 30e6
 # Latencies come from whole calls, so one round in this many has them, starting with the first.
 WHOLE_ROUND_EVERY = 8
-OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
+# The last is what a second process hears from a card in exclusive-process mode.
+OUT_OF_MEMORY = re.compile(
+    "out of memory|failed to allocate|ALLOC_FAILED|busy or unavailable", re.IGNORECASE
+)
 
 # Given the seconds spent starting, the rounds done and the seconds spent on them: go on?
 GoOn = Callable[[float, int, float], bool]
@@ -101,7 +104,7 @@ class Track:
         cpus = choose_cpus(max(contender.device["threads"] for contender in order), self.rng)
         if self.together:
             return self._stints(order, cpus, go_on)
-        self.why_whole = "the sides do not fit in memory together"
+        self.why_whole = "the sides cannot be loaded together"
         # The first stands for all of them when it asks, and the rest do as many rounds.
         count = len(order)
         stints = self._stints(order[:1], cpus, lambda a, n, b: go_on(a * count, n, b * count))

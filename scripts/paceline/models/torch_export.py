@@ -14,9 +14,9 @@ from paceline.models.tasks.base import Axes, Flat, Task
 from paceline.plan.jobs import Export
 from paceline.plan.tasks import ALL_AXES
 from paceline.worker.protocol import SIGNATURE
-from paceline.worker.runtimes.torch import DTYPES
 
 RECORDED = ("torch", "transformers", "onnxscript")
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def export(request: ExportRequest) -> Exported:
@@ -62,6 +62,7 @@ def export(request: ExportRequest) -> Exported:
         versions={f"{name} (export)": importlib.metadata.version(name) for name in RECORDED},
         inputs=task.names,
         warnings=task.warnings,
+        left_out=task.left_out,
     )
 
 

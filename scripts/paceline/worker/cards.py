@@ -12,6 +12,9 @@ from .protocol import Absent, Card
 
 NVML_VALUE_NOT_AVAILABLE = 2**64 - 1
 MOST_PROCESSES = 256
+CAPABILITY_ATTRIBUTES = (75, 76)  # major and minor, in cuda.h
+# The first compute capability with each kind of arithmetic.
+CAPABILITIES = {"fp16": (5, 3), "int8": (6, 1), "tf32": (8, 0), "bf16": (8, 0)}
 
 
 class _NvmlProcess(ctypes.Structure):
@@ -30,6 +33,30 @@ def nvidia_card(index: int) -> Card:
     if nvml := _nvml():
         nvml.nvmlSystemGetDriverVersion(version, len(version))
     return Card(name=name, id=f"GPU-{uuid.UUID(bytes=identifier)}", driver=version.value.decode())
+
+
+def nvidia_capability(index: int) -> tuple[int, ...] | None:
+    """None where the driver does not say."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    handle, numbers = ctypes.c_int(), (ctypes.c_int(), ctypes.c_int())
+    statuses = [driver.cuInit(0), driver.cuDeviceGet(ctypes.byref(handle), index)]
+    for number, attribute in zip(numbers, CAPABILITY_ATTRIBUTES):
+        statuses.append(driver.cuDeviceGetAttribute(ctypes.byref(number), attribute, handle))
+    return None if any(statuses) else tuple(number.value for number in numbers)
+
+
+def require_nvidia_precision(index: int, precision: str) -> None:
+    """Runtimes report the precision that was asked for, even on a card that lacks it."""
+    needed, found = CAPABILITIES.get(precision), nvidia_capability(index)
+    if needed and found and found < needed:
+        has, needs = (".".join(map(str, numbers)) for numbers in (found, needed))
+        raise Absent(
+            f"this card has no {precision} arithmetic (compute capability {has}, not {needs}): "
+            "use `precision: fp32`"
+        )
 
 
 def amd_card(index: int) -> Card:

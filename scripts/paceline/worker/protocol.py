@@ -37,7 +37,14 @@ class TransformerHints(TypedDict):
     hidden_size: int
 
 
-class GraphInfo(TypedDict):
+class _GraphChoices(TypedDict, total=False):
+    # It is the user's own file.
+    is_ready: bool
+    # A runtime's optimised copy of it may not load again.
+    is_fragile: bool
+
+
+class GraphInfo(_GraphChoices):
     path: str
     ir_version: int | None
     opset: int | None
@@ -85,6 +92,9 @@ class Calls(Protocol):
 
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
         """Optimise the graph for the device, into the folder."""
+
+    def seed(self, device: DeviceSettings) -> None:
+        """Have the random operators of models that are loaded later draw the same numbers."""
 
     def load(
         self,

@@ -44,6 +44,10 @@ class Service(Calls):
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
         return adapter(device).compile(device, graph, Path(folder))
 
+    def seed(self, device: DeviceSettings) -> None:
+        if seed := getattr(adapter(device), "seed", None):
+            seed()
+
     def load(
         self,
         device: DeviceSettings,
@@ -73,10 +77,11 @@ class Service(Calls):
         save_arrays(path, {n: token_losses(self.session, self.inputs, ids) for n, ids in rows})
 
     def run(self, count: int) -> list[int]:
-        call, clock = self.workload.call, perf_counter_ns
+        ready, call, clock = self.workload.ready, self.workload.call, perf_counter_ns
         samples = [0] * count
         gc.disable()
         for index in range(count):
+            ready()
             start = clock()
             call()
             samples[index] = clock() - start
@@ -92,6 +97,7 @@ class Service(Calls):
 
     def run_sliced(self, slice_ns: int) -> ThreadUse:
         gc.disable()
+        self.workload.ready()
         use = self.slicer.run(self.workload.call, slice_ns)
         gc.enable()
         return use

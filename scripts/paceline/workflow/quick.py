@@ -9,7 +9,7 @@ import yaml
 from paceline.errors import PacelineError
 from paceline.measure.machine import allowed_cpus
 from paceline.store import RESULTS, write_whole
-from paceline.worker.settings import BUILDS
+from paceline.worker.settings import BUILDS, PUBLISHERS, how_to_get
 
 # In the project, where a cluster's jobs can read it too.
 QUICK_CONFIG = RESULTS / "command-line.yaml"
@@ -47,6 +47,8 @@ def with_quick_config(arguments: list[str], config_files: list[Path]) -> list[st
         config["devices"] = _devices(flags)
     asked = [(engine, flags.provider) for engine in flags.engines or ["onnxruntime"]]
     if not config_files and (builds := [BUILDS[key] for key in asked if key in BUILDS]):
+        for key in (key for key in asked if BUILDS.get(key) in PUBLISHERS):
+            raise PacelineError(f"--provider {key[1]} needs a --configfile: {how_to_get(*key)}")
         config["branches"] = [{"name": "latest", "pip": builds}]
     write_whole(QUICK_CONFIG, yaml.safe_dump(config, allow_unicode=True))
     return [*rest, "--configfile", *map(str, config_files), str(QUICK_CONFIG)]

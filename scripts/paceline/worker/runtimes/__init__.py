@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -19,8 +19,8 @@ class Session(Protocol):
 
     def put(self, array: np.ndarray) -> Any: ...
 
-    def get(self, tensor: Any) -> np.ndarray:
-        """A copy on the host."""
+    def get(self, tensor: Any) -> Any:
+        """A copy on the host, as `save_arrays` takes it."""
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         """One inference, which returns once the device has finished.
@@ -38,6 +38,10 @@ class Session(Protocol):
 
     def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
         """`run` on these feeds, with all done beforehand that can be."""
+        return functools.partial(self.run, feeds)
+
+    def bind(self, feeds: dict[str, Any]) -> Callable[[], Mapping[str, Any]]:
+        """As `prepare`, for one call whose outputs are needed."""
         return functools.partial(self.run, feeds)
 
     def device_memory(self) -> int | None:

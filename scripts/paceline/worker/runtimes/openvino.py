@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -13,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import load_arrays
+from ..arrays import foreign_type, from_bytes, load_arrays, to_bytes
 from ..protocol import Absent, Card, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+from ..settings import is_coarser, nearest
 from . import Session
 
 # Importing openvino imports its converter, which reports that to Intel. It does without.
@@ -24,9 +26,22 @@ import openvino as ov  # noqa: E402
 from openvino import opset13 as ops  # noqa: E402
 
 BLOB = "model.blob"
+# It brought the import of a model from a tensor.
+OLDEST = (2025, 4)
 # Left alone, it would take bf16 wherever the CPU has it.
 ELEMENT_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
 ACTIVATION_GROUP = 32
+# By its name for each type that NumPy lacks, ours.
+FOREIGN_TYPES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "i4": "int4",
+    "u4": "uint4",
+    "u2": "uint2",
+}
 
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
@@ -35,9 +50,19 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     if graph["inputs"]:
         arrays = load_arrays(graph["inputs"])
         model.reshape({port: list(arrays[_name(port, arrays)].shape) for port in model.inputs})
-    if device["precision"] == "int8" and graph["precision"] != "int8":
+    if device["precision"] == "int8" and is_coarser("int8", graph["precision"]):
         _quantize_weights(model)
-    compiled = core.compile_model(model, device["options"]["device"], _properties(device))
+    name = device["options"]["device"]
+    try:
+        compiled = core.compile_model(model, name, _properties(device))
+    except RuntimeError as error:
+        # Its list leaves out some that it takes, so a key is blamed only once it is refused.
+        known = core.get_property(name, "SUPPORTED_PROPERTIES")
+        for key in (
+            k for k in device["options"]["properties"] if k not in known and k in str(error)
+        ):
+            raise Refusal(f"OpenVINO has no property `{key}`; {nearest(key, known)}") from None
+        raise
     (folder / BLOB).write_bytes(compiled.export_model().getbuffer())
     return Compiled(file=BLOB, seconds=time.perf_counter() - start, warnings=[])
 
@@ -64,9 +89,18 @@ class OpenVinoSession(Session):
         self._totals: dict[str, float] = {}
 
     def put(self, array: np.ndarray) -> Any:
-        return ov.Tensor(array, shared_memory=False)
+        if not isinstance(array, np.ndarray):
+            raise Refusal("OpenVINO takes only tensors as inputs")
+        if not (name := foreign_type(array)):
+            return ov.Tensor(array, shared_memory=False)
+        element = next(theirs for theirs, ours in FOREIGN_TYPES.items() if ours == name)
+        tensor = ov.Tensor(getattr(ov.Type, element), list(array.shape))
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(to_bytes(array), np.uint8)
+        return tensor
 
     def get(self, tensor: Any) -> np.ndarray:
+        if name := FOREIGN_TYPES.get(tensor.element_type.get_type_name()):
+            return from_bytes(tensor.data.tobytes(), name, list(tensor.shape))
         return np.array(tensor.data)
 
     def keep(self, tensor: Any) -> Any:
@@ -137,6 +171,8 @@ load = OpenVinoSession
 
 
 def _core(device: DeviceSettings) -> Any:
+    if tuple(map(int, re.findall(r"\d+", ov.__version__)[:2])) < OLDEST:
+        raise Refusal(f"OpenVINO {ov.__version__} is too old: Paceline needs 2025.4 or later")
     core, name = ov.Core(), device["options"]["device"]
     # AUTO and HETERO are not among these, and would choose a device unseen.
     if name != "CPU" and not {name, f"{name}.0"} & set(core.available_devices):

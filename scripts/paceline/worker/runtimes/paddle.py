@@ -30,11 +30,15 @@ from ..protocol import (
     Identity,
     Refusal,
 )
+from ..settings import how_to_get
 from . import Session
 
 OPSETS = range(7, 16)
 PROGRAM, WEIGHTS = "model.json", "model.pdiparams"
 XPU_L3_BYTES = 16 << 20
+# Without them, matrix products run in TF32 or int16. Despite its name, the second chooses fp32
+# too, and older releases know only that one.
+XPU_FP32_VARIABLES = {"XPU_PADDLE_FC_FLOAT": "1", "XPU_PADDLE_FC_LOCAL_INT16": "1"}
 
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
@@ -143,6 +147,7 @@ def configure(config: Any, device: DeviceSettings) -> Any:
     if device["target"] == "xpu":
         # By position, for its name differs between releases. Left alone, encoders run in int16.
         config.enable_xpu(XPU_L3_BYTES, False, False, "", "int31")
+        os.environ.update(XPU_FP32_VARIABLES)
         config.set_xpu_device_id(device["options"]["device_id"])
     elif device["options"]["onednn"]:
         config.enable_mkldnn()
@@ -155,7 +160,7 @@ def _require(device: DeviceSettings) -> None:
     if device["target"] != "xpu":
         return
     if not paddle.is_compiled_with_xpu():
-        raise Absent("this build of Paddle has no XPU: give the branch `pip: [paddlepaddle-xpu]`")
+        raise Absent(f"this build of Paddle has no XPU: {how_to_get('paddle', 'xpu')}")
     if (index := device["options"]["device_id"]) >= paddle.device.xpu.device_count():
         raise Absent(f"Paddle finds no XPU {index}: check the driver and XPU_VISIBLE_DEVICES")
 

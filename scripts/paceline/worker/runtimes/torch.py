@@ -24,10 +24,14 @@ from ..protocol import (
     DeviceSettings,
     GraphInfo,
     Identity,
+    Refusal,
 )
+from ..settings import nearest
 from . import Session
 
 PROGRAM = "model.pt2"
+# It brought `check_guards`. torch compares its version with text by release number.
+OLDEST = "2.9.0.dev0"
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -132,6 +136,8 @@ load = TorchSession
 
 
 def _set_up(device: DeviceSettings) -> Any:
+    if torch.__version__ < OLDEST:
+        raise Refusal(f"torch {torch.__version__} is too old: Paceline needs 2.9 or later")
     torch.set_grad_enabled(False)
     torch.set_num_threads(device["threads"])
     if device["target"] == "cpu":
@@ -147,6 +153,8 @@ def _set_up(device: DeviceSettings) -> Any:
     is_tf32 = device["precision"] == "tf32"
     if is_tf32 and (torch.version.hip or torch.cuda.get_device_capability(index) < (8, 0)):
         raise Absent("TF32 needs an NVIDIA GPU from Ampere on: use `precision: fp32`")
+    if not torch.version.hip:
+        cards.require_nvidia_precision(index, device["precision"])
     # Convolutions would use TF32 unasked.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = is_tf32
     torch.cuda.set_device(index)
@@ -159,6 +167,9 @@ def _compile_with_inductor(program: Any, device: DeviceSettings, folder: Path) -
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch
         from torch import _inductor
 
+        known = _inductor.list_options()
+        for key in (key for key in device["options"]["inductor"] if key not in known):
+            raise Refusal(f"Inductor has no `{key}`; {nearest(key, known)}")
         settings = {"cpp.enable_kernel_profile": True, **device["options"]["inductor"]}
         _inductor.aoti_compile_and_package(
             program, package_path=str(folder / PROGRAM), inductor_configs=settings

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import re
+import shutil
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
 from ... import cards
 from ...arrays import load_arrays
-from ...protocol import Absent, Card, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
-from ...settings import BUILDS
+from ...protocol import Absent, Card, Compiled, DeviceSettings, GraphInfo, Refusal
+from ...settings import how_to_get
 from .. import Session
 from . import providers, rewrites
+from .sessions import BoundSession, CpuSession, session_for
+
+__all__ = ["BoundSession", "CpuSession", "compile", "load", "seed"]
 
 OPTIMIZATION_LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -30,11 +31,49 @@ OPTIMIZATION_LEVELS = {
 }
 MODEL = "model.onnx"
 ENGINES = "engines"
+# A graph in a folder of this name is optimised as it loads.
+UNOPTIMISED = "unoptimised"
 
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     start = time.perf_counter()
     _require(device)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        source, warnings = rewrites.rewrite(device, graph, Path(scratch))
+        is_as_saved = graph.get("is_ready") and source == graph["path"]
+        try:
+            if is_as_saved or graph.get("is_fragile"):
+                file = _keep_unoptimised(device, Path(source), folder)
+            else:
+                file = _save_optimised(device, source, folder)
+        except Exception as error:
+            _explain_too_new(graph, str(error))
+            raise
+        if device["target"] in providers.ENGINE_BUILDERS:
+            (folder / file).with_name(ENGINES).mkdir()
+            _build_engines(device, folder / file, load_arrays(str(graph["inputs"])), scratch)
+    return Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
+
+
+def seed() -> None:
+    ort.set_seed(0)
+
+
+def load(
+    device: DeviceSettings, model: str, inputs: dict[str, np.ndarray], trace_folder: str | None
+) -> Session:
+    card = _require(device)
+    is_unoptimised = Path(model).parent.name == UNOPTIMISED
+    options = _session_options(
+        device, device["options"]["optimization"] if is_unoptimised else "none"
+    )
+    if trace_folder:
+        options.enable_profiling = True
+        options.profile_file_prefix = os.path.join(trace_folder, f"trace-{os.getpid()}")
+    return session_for(_open(device, model, options), device, card)
+
+
+def _save_optimised(device: DeviceSettings, source: str, folder: Path) -> str:
     builds_engines = device["target"] in providers.ENGINE_BUILDERS
     # A graph that holds an engine's nodes cannot be saved, and engines take only plain operators.
     saver: DeviceSettings = {**device, "target": "cpu"} if builds_engines else device
@@ -44,106 +83,27 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     options.add_session_config_entry(
         "session.optimized_model_external_initializers_file_name", f"{MODEL}.data"
     )
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        source, warnings = rewrites.rewrite(device, graph, Path(scratch))
-        try:
-            _open(saver, source, options, {}, is_saving=True)
-        except Exception as error:
-            _explain_too_new(graph, str(error))
-            raise
-        if builds_engines:
-            (folder / ENGINES).mkdir()
-            _build_engines(device, folder, load_arrays(str(graph["inputs"])), scratch)
-    return Compiled(file=MODEL, seconds=time.perf_counter() - start, warnings=warnings)
+    _open(saver, source, options, is_saving=True)
+    return MODEL
 
 
-class CpuSession(Session):
-    def __init__(
-        self, session: ort.InferenceSession, device: DeviceSettings, card: Card | None
-    ) -> None:
-        self._session, self._device, self._card = session, device, card
-        self._outputs = [output.name for output in session.get_outputs()]
-        # Fusion prunes inputs that nothing reads.
-        self._inputs = [wanted.name for wanted in session.get_inputs()]
-
-    def put(self, array: np.ndarray) -> Any:
-        return array
-
-    def get(self, tensor: Any) -> np.ndarray:
-        return _flatten(tensor)
-
-    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(self._outputs, self._session.run(self._outputs, self._wanted(feeds))))
-
-    def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
-        return functools.partial(self._session.run, self._outputs, self._wanted(feeds))
-
-    def identity(self) -> Identity:
-        provider = self._session.get_providers()[0]
-        in_force = self._session.get_provider_options().get(provider, {})
-        return Identity(
-            runtime_version=ort.__version__,
-            runtime_path=os.path.dirname(ort.__file__),
-            provider=provider,
-            threads=self._session.get_session_options().intra_op_num_threads,
-            precision=providers.precision_in_force(self._device, in_force),
-            card=self._card,
-        )
-
-    def end_trace(self) -> str:
-        return str(self._session.end_profiling())
-
-    def _wanted(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        return {name: feeds[name] for name in self._inputs}
-
-
-class BoundSession(CpuSession):
-    """With IO binding, so that no copy to or from the card is timed."""
-
-    def get(self, tensor: Any) -> np.ndarray:
-        return tensor.numpy()
-
-    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        binding = self._bind(feeds)
-        self._run_bound(binding)
-        return dict(zip(self._outputs, binding.get_outputs()))
-
-    def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
-        return functools.partial(self._run_bound, self._bind(feeds))
-
-    def device_memory(self) -> int | None:
-        assert self._card
-        is_amd = self._device["target"] == "migraphx"
-        return cards.amd_memory() if is_amd else cards.nvidia_memory(self._card)
-
-    def _bind(self, feeds: dict[str, Any]) -> Any:
-        binding = self._session.io_binding()
-        for name, value in self._wanted(feeds).items():
-            if isinstance(value, np.ndarray):
-                binding.bind_cpu_input(name, value)  # It is copied to its node's device now.
-            else:
-                binding.bind_ortvalue_input(name, value)
-        for name in self._outputs:
-            # AMD's builds call their card "cuda" too.
-            binding.bind_output(name, "cuda", self._device["options"]["device_id"])
-        binding.synchronize_inputs()
-        return binding
-
-    def _run_bound(self, binding: Any) -> None:
-        self._session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
-
-
-def load(
-    device: DeviceSettings, model: str, inputs: dict[str, np.ndarray], trace_folder: str | None
-) -> Session:
-    card = _require(device)
-    options = _session_options(device, "none")
-    if trace_folder:
-        options.enable_profiling = True
-        options.profile_file_prefix = os.path.join(trace_folder, f"trace-{os.getpid()}")
-    session = _open(device, model, options, inputs)
-    return (BoundSession if card else CpuSession)(session, device, card)
+def _keep_unoptimised(device: DeviceSettings, source: Path, folder: Path) -> str:
+    """The runtime then optimises it as it loads, as it does for anyone who opens that file."""
+    (folder / UNOPTIMISED).mkdir()
+    for file in source.parent.glob(f"{source.name}*"):
+        shutil.copyfile(file, folder / UNOPTIMISED / file.name)
+    kept = f"{UNOPTIMISED}/{source.name}"
+    if device["target"] in providers.ENGINE_BUILDERS:
+        return kept
+    # The optimised copy only shows what was fused, so it needs no weights and may be missing.
+    try:
+        _save_optimised(device, str(source), folder)
+    except Exception as error:
+        print(f"no optimised copy: {error}")
+        (folder / MODEL).unlink(missing_ok=True)
+        load(device, str(folder / kept), {}, None)
+    (folder / f"{MODEL}.data").unlink(missing_ok=True)
+    return kept
 
 
 def _require(device: DeviceSettings) -> Card | None:
@@ -154,8 +114,10 @@ def _require(device: DeviceSettings) -> Card | None:
     if providers.NAMES[target] not in ort.get_available_providers():
         raise Absent(
             f"this build of onnxruntime has no {providers.NAMES[target]}: "
-            f"give the branch `pip: [{BUILDS['onnxruntime', target]}]`"
+            + how_to_get("onnxruntime", target)
         )
+    if target != "migraphx":
+        cards.require_nvidia_precision(index, device["precision"])
     if target != "migraphx" and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()  # CUDA and cuDNN, where they were installed with pip
     os.environ.update(providers.variables(device))
@@ -176,30 +138,31 @@ def _open(
     device: DeviceSettings,
     model: str,
     options: ort.SessionOptions,
-    inputs: dict[str, np.ndarray],
     is_saving: bool = False,
 ) -> ort.InferenceSession:
     ort.disable_telemetry_events()
-    shapes = {name: array.shape for name, array in inputs.items()}
-    asked = providers.chain(device, Path(model).absolute().with_name(ENGINES), shapes)
+    asked = providers.chain(device, Path(model).absolute().with_name(ENGINES), {})
     if is_saving and device["target"] == "cpu":
         asked = [(providers.NAMES["cpu"], {})]
+    # Older releases ignore the argument, set this themselves, and would try again on the CPU.
+    ort.InferenceSession._enable_fallback = property(lambda _: False, lambda *_: None)
     session = ort.InferenceSession(model, options, providers=asked, enable_fallback=0)
     session.disable_fallback()
-    # A provider whose libraries do not load is dropped with only a warning.
+    # A provider whose libraries do not load is dropped with only a warning. The card and the
+    # build are both there, so this is a broken branch and no absent device.
     if session.get_providers()[0] != asked[0][0]:
-        raise Absent(
-            f"{asked[0][0]} did not load: the log names the library that it lacks; "
-            "put that on LD_LIBRARY_PATH, or load it with `setup`"
+        raise Refusal(
+            f"{asked[0][0]} did not load: the log names the library that it lacks; put that on "
+            "LD_LIBRARY_PATH, load it with `setup`, or add the extras `[cuda,cudnn]`"
         )
     return session
 
 
 def _build_engines(
-    device: DeviceSettings, folder: Path, inputs: dict[str, np.ndarray], scratch: str
+    device: DeviceSettings, model: Path, inputs: dict[str, np.ndarray], scratch: str
 ) -> None:
     """They are built in the first run. Its trace shows whether the provider took any node."""
-    session = load(device, str(folder / MODEL), inputs, scratch)
+    session = load(device, str(model), inputs, scratch)
     session.run(inputs)
     events = json.loads(Path(session.end_trace()).read_bytes())
     provider = providers.NAMES[device["target"]]
@@ -216,13 +179,3 @@ def _explain_too_new(graph: GraphInfo, message: str) -> None:
             f"the graph needs opset {graph['opset']} and IR {graph['ir_version']}, but onnxruntime "
             f"{ort.__version__} reads up to {limit}: give this branch an older opset or graph"
         )
-
-
-def _flatten(value: Any) -> np.ndarray:
-    """Sequence and map outputs become one vector, so that they can be compared."""
-    if isinstance(value, dict):
-        return np.array([value[key] for key in sorted(value)])
-    if isinstance(value, list):
-        return np.concatenate([_flatten(item).ravel() for item in value] or [np.empty(0)])
-    array = np.asarray(value)
-    return array.astype(str) if array.dtype == object else array

@@ -22,7 +22,11 @@ TRUE = ("1", "true", "True")
 def chain(
     device: DeviceSettings, engines: Path, shapes: Mapping[str, tuple[int, ...]]
 ) -> list[tuple[str, dict[str, str]]]:
-    """The target's provider, then those that run what it leaves."""
+    """The target's provider, then those that run what it leaves.
+
+    Without `shapes`, TensorRT takes those of the first run. Explicit ones must cover every
+    subgraph's dynamic inputs and no other, or it fails, or builds its engines at each load.
+    """
     target, precision = device["target"], device["precision"]
     card = {"device_id": str(device["options"]["device_id"])}
     # TF32 is on unless it is turned off.
@@ -30,13 +34,15 @@ def chain(
     options = {"cpu": {}, "cuda": cuda}.get(target, card)
     if target == "tensorrt":
         sizes = ",".join(f"{n}:{'x'.join(map(str, dims))}" for n, dims in shapes.items() if dims)
-        options.update({f"trt_profile_{bound}_shapes": sizes for bound in ("min", "opt", "max")})
+        # Their syntax has no way to write a colon or a comma in a name.
+        if sizes and not any(mark in name for name in shapes for mark in ":,"):
+            options.update({f"trt_profile_{end}_shapes": sizes for end in ("min", "opt", "max")})
         options.update(trt_engine_cache_enable="True", trt_engine_cache_path=str(engines))
     if target == "migraphx":
         options["migraphx_model_cache_dir"] = str(engines)
     if target in ENGINE_BUILDERS and precision in SWITCHED_PRECISIONS:
-        # TensorRT's bindings take only the words, MIGraphX's take digits too.
-        options[_switch(target, precision)] = "True" if target == "tensorrt" else "1"
+        # Some releases take only the word.
+        options[_switch(target, precision)] = "True"
     providers = [(NAMES[target], {**options, **device["options"]["provider"]})]
     if target == "tensorrt":
         providers.append((NAMES["cuda"], cuda))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol import DeviceSettings, GraphInfo, Refusal, TransformerHints
+from ...settings import is_coarser
 from .providers import ENGINE_BUILDERS
 
 # What those tools import, though the runtime's wheel does not require it.
@@ -27,16 +28,15 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
     """The path of the graph to optimise, and warnings."""
     path, precision = Path(graph["path"]), device["precision"]
     if device["target"] in ENGINE_BUILDERS:
-        if precision == "int8" and graph["precision"] != "int8":
+        if precision == "int8" and is_coarser(precision, graph["precision"]):
             raise Refusal("TensorRT's int8 needs a ready graph with QuantizeLinear nodes in it")
         return str(path), []
     hints = graph["transformer"] if device["options"]["fusion"] else None
-    converts = precision in ("int8", "fp16") and graph["precision"] != precision
-    if missing := [name for name in TOOL_PACKAGES if not importlib.util.find_spec(name)]:
-        fix = f"install {' and '.join(missing)} in the branch's interpreter"
+    converts = precision in ("int8", "fp16") and is_coarser(precision, graph["precision"])
+    if (converts or hints) and (fix := _fix_for_tools(*TOOL_PACKAGES)):
         if converts:
             raise Refusal(f"cannot convert the graph to {precision}: {fix}")
-        return str(path), [f"compiled without transformer fusion: {fix}"] if hints else []
+        return str(path), [f"compiled without transformer fusion: {fix}"]
     if converts and precision == "int8":
         # First, because a fused Attention node would keep its weights in fp32.
         path = _quantize(path, device["options"]["quantization"], scratch / "int8.onnx")
@@ -45,6 +45,18 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
     if converts and precision == "fp16":
         path = _halve(path, scratch / "fp16.onnx")
     return str(path), []
+
+
+def _fix_for_tools(*packages: str) -> str:
+    """What the user must do before these packages can be imported. Empty if they can be."""
+    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
+        return f"install {' and '.join(missing)} in the branch's interpreter"
+    for name in packages:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            return f"{name} cannot be imported ({error}); pin another, or run with --update"
+    return ""
 
 
 def _fuse(graph: Path, hints: TransformerHints, target: Path) -> Path:
@@ -90,10 +102,8 @@ def _quantize(graph: Path, recipe: str, target: Path) -> Path:
 
 
 def _blockwise_quantizer() -> Any:
-    if not importlib.util.find_spec("onnx_ir"):
-        raise Refusal(
-            "cannot convert the graph to int8: install onnx-ir in the branch's interpreter"
-        )
+    if fix := _fix_for_tools("onnx_ir"):
+        raise Refusal(f"cannot convert the graph to int8: {fix}")
     if importlib.util.find_spec("onnxruntime.quantization.matmul_nbits_quantizer"):
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
