@@ -2,8 +2,11 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from paceline.measure.accuracy import accuracy
+from paceline.worker.arrays import load_arrays, save_arrays
 
 ONES = np.ones((1, 4, 2))
 
@@ -35,9 +38,74 @@ def test_what_cannot_be_compared_never_passes(outputs, mismatch):
     assert mismatch in found.mismatch
 
 
-def test_equal_infinities_zeros_and_renamed_outputs_agree():
-    expected = {"a": np.array([-np.inf, 1.0]), "b": np.zeros(2)}
-    assert accuracy(dict(zip("xy", expected.values(), strict=True)), expected, None).rel_error == 0
+def test_equal_infinities_zeros_and_reordered_or_added_outputs_agree():
+    expected = {"a": np.array([-np.inf, np.nan, 1.0]), "b": np.zeros(2)}
+    assert accuracy({"c": ONES} | dict(reversed(expected.items())), expected, None).rel_error == 0
+
+
+def test_outputs_are_matched_by_name_alone():
+    found = accuracy({"b": ONES, "c": ONES}, {"a": ONES, "b": ONES}, None)
+    assert found.mismatch == "output `a` is missing"
+
+
+def error(output, reference):
+    return accuracy({"y": output}, {"y": reference}, None).rel_error
+
+
+@pytest.mark.parametrize("huge", [-1e4, -1e9, 1e6, float(np.finfo("f").min)])
+@pytest.mark.parametrize("count", [1, 128, 253])
+@pytest.mark.parametrize("scale", [1e-3, 1, 5])
+def test_huge_values_hide_nothing_of_the_rest_nor_the_rest_of_them(huge, count, scale):
+    rest = scale * np.random.default_rng(0).standard_normal(256).astype("f")
+    mask = np.where(np.arange(256) < count, huge, 0).astype("f")
+    assert error(1.01 * rest + mask, rest + mask) == pytest.approx(0.01, rel=0.01)
+    assert error(rest + 0.5 * mask, rest + mask) == pytest.approx(0.5, rel=0.01)
+
+
+def test_zeros_beside_a_mask_and_values_of_every_size_count():
+    mask = np.array([0, 0, -1e9])
+    assert error(mask + 0.5, mask) == pytest.approx(0.5)
+    spread = np.exp(np.linspace(-20, 20, 1000))
+    assert error(np.where(spread < 10, -spread, spread), spread) > 0.1
+
+
+@given(seed=st.integers(0, 999), size=st.integers(2, 5000), scale=st.floats(1e-3, 1e6))
+def test_ordinary_outputs_keep_their_plain_error(seed, size, scale):
+    values, noise = np.random.default_rng(seed).standard_normal((2, size))
+    for reference in (
+        scale * values,
+        np.maximum(values, -1) ** 2,
+        np.exp(9 * values) / np.exp(9 * values).sum(),
+    ):
+        output = reference + 0.01 * noise * reference.std()
+        plain = np.linalg.norm(output - reference) / np.linalg.norm(reference)
+        assert size < 10 or error(output, reference) == pytest.approx(plain)
+
+
+IDS = 20_000 + np.arange(128)
+
+
+@pytest.mark.parametrize(
+    ("output", "reference", "mismatch"),
+    [
+        (IDS + (IDS == 20_005), IDS, "differs in 1 of its 128 values"),
+        (IDS.astype("i4"), IDS, "is int32, not int64"),
+        (ONES.astype("f2"), ONES, "is float16, not float64"),
+        (np.array(["a", "b"]), np.array(["a", "c"]), "differs in 1 of its 2"),
+        ([{"dog": 0.5}], [{"cat": 0.5}], "at item 0 has no label 'cat'"),
+        ([IDS[:1], IDS[1:]], [IDS[:2], IDS[2:]], "at item 0 has shape [1], not [2]"),
+        ([IDS], [IDS[:2], IDS[2:]], "is a sequence of 1, not a sequence of 2"),
+        (IDS, [IDS], "is int64, not a sequence of 1"),
+        (None, IDS, "is absent"),
+        (ONES * np.nan, ONES * np.nan, "only NaN"),
+    ],
+)
+def test_integers_labels_types_and_structure_match_exactly(tmp_path, output, reference, mismatch):
+    save_arrays(tmp_path / "both.npz", {"output": output, "reference": reference})
+    output, reference = load_arrays(tmp_path / "both.npz").values()
+    found = accuracy({"y": output}, {"y": reference}, None)
+    assert mismatch in found.mismatch
+    assert not found.rel_error < math.inf
 
 
 def test_half_precision_does_not_overflow():
