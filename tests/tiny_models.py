@@ -30,6 +30,10 @@ MODELS = {
     "tagger": ("BertForTokenClassification", TEXT),
     "answerer": ("BertForQuestionAnswering", TEXT),
     "vit": ("ViTForImageClassification", PICTURE),
+    "detector": (
+        "YolosForObjectDetection",
+        PICTURE | {"image_size": [32, 32], "num_detection_tokens": 4},
+    ),
     "dinov2": ("Dinov2Model", PICTURE),
     "resnet": (
         "ResNetForImageClassification",

@@ -20,6 +20,7 @@ TASKS = {
     "vit": ("image-classification", "b2"),
     "dinov2": ("image-feature-extraction", "b2"),
     "resnet": ("image-classification", "b2"),
+    "detector": ("object-detection", "b2"),
     "whisper": ("audio-feature-extraction", "b2"),
     "wav2vec2": ("audio-ctc", "b2"),
     "t5": ("text2text-generation", "b2_s12"),

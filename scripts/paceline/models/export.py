@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -17,6 +18,8 @@ from paceline.records import ExportFacts, Record, TensorInfo
 from paceline.store import MODEL, Artifact
 
 PROGRAM = "model.pt2"
+# ONNX Runtime cannot infer shapes from a tensor that lies outside, such as a Split's sizes.
+LARGEST_INLINE_BYTES = 1 << 16
 # Appended, so that the exporter's own packages come before the host's.
 RUN_EXPORTER = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
@@ -37,6 +40,7 @@ class Exported(Record):
     versions: dict[str, str] = {}
     inputs: list[str] = []
     warnings: list[str] = []
+    left_out: list[str] = []
     error: str = ""
 
 
@@ -53,6 +57,7 @@ def _export_program(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         operators={},
         inputs=[TensorInfo(name=name, dtype="", dims=None) for name in exported.inputs],
         recipe=_recipe(artifact.spec, exported),
+        left_out=exported.left_out,
         warnings=exported.warnings,
     )
 
@@ -70,7 +75,8 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         _require_opset(spec, graphs.opset_of(model))
         onnx.load_external_data_for_model(model, str(original.parent))
     model.ir_version = graphs.lowest_lossless_ir(model)
-    onnx.save(model, folder / MODEL, save_as_external_data=True, location=f"{MODEL}.data")
+    layout: dict[str, Any] = {"size_threshold": LARGEST_INLINE_BYTES} if is_ready else {}
+    onnx.save(model, folder / MODEL, save_as_external_data=True, location=f"{MODEL}.data", **layout)
     model = graphs.read_graph(folder / MODEL)
     facts = ExportFacts(
         file=MODEL,
@@ -81,6 +87,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         inputs=graphs.input_infos(model),
         encoder=exported.encoder,
         recipe=_recipe(spec, exported),
+        left_out=exported.left_out,
         warnings=exported.warnings,
     )
     if is_ready and _looks_like_encoder(facts):

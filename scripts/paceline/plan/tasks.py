@@ -13,6 +13,9 @@ TaskName = Literal[
     "text-generation",
     "image-feature-extraction",
     "image-classification",
+    "object-detection",
+    "image-segmentation",
+    "depth-estimation",
     "audio-feature-extraction",
     "audio-classification",
     "audio-ctc",
@@ -31,10 +34,19 @@ TEXT_HEADS = {
     "LMHeadModel": GENERATION,
     "EncoderModel": DEFAULT_TASK,
 }
+# By a part of the class's name.
+IMAGE_HEADS = {
+    "ForImageClassification": "image-classification",
+    "ForObjectDetection": "object-detection",
+    "ForSemanticSegmentation": "image-segmentation",
+    "ForDepthEstimation": "depth-estimation",
+}
+# A config with one of these and no vocabulary is a vision model's.
+IMAGE_KEYS = {"num_channels", "image_size", "backbone_config", "pretrained_cfg"}
 # Each kind's sizes and their defaults. None is left to the model, and out of the label.
 TEXT_AXES: dict[str, int | None] = {"batch": 1, "sequence": 128}
 AXES_BY_PREFIX: dict[str, dict[str, int | None]] = {
-    "image": {"batch": 1, "height": None, "width": None},
+    **{kind: {"batch": 1, "height": None, "width": None} for kind in ("image", "object", "depth")},
     "audio": {"batch": 1, "samples": None},
     "text2text": TEXT_AXES | {"target": None},
     GENERATION: TEXT_AXES | {"new_tokens": None},
@@ -60,9 +72,10 @@ def infer_task(config: Mapping[str, Any]) -> str:
         if architecture.endswith("Classification"):
             return "audio-classification"
         return "audio-ctc" if architecture.endswith("ForCTC") else "audio-feature-extraction"
-    if "vocab_size" not in config and ("num_channels" in config or "image_size" in config):
-        is_classifier = "ForImageClassification" in architecture
-        return "image-classification" if is_classifier else "image-feature-extraction"
+    if head := next((task for part, task in IMAGE_HEADS.items() if part in architecture), None):
+        return head
+    if "vocab_size" not in config and IMAGE_KEYS & config.keys():
+        return "image-feature-extraction"
     if head := next((task for end, task in TEXT_HEADS.items() if architecture.endswith(end)), None):
         return head
     if config.get("is_encoder_decoder"):

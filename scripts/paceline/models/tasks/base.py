@@ -42,7 +42,7 @@ class Task(ABC):
     ) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.folder, self.warnings = folder, list[str]()
+        self.folder, self.warnings, self.left_out = folder, list[str](), list[str]()
         self.local = {"trust_remote_code": source.trust_remote_code, "local_files_only": True}
         self.config: Any = transformers.AutoConfig.from_pretrained(folder, **self.local)
         self.model = self._load(getattr(transformers, auto_class), source, attention)
@@ -51,7 +51,10 @@ class Task(ABC):
                 f"a `{self.config.model_type}` model takes `{self.model.main_input_name}`, "
                 "unlike this task: set the model's `task`"
             )
-        if auto_class == "AutoModel" and self.config.is_encoder_decoder:
+        # A picture's encoder-decoder, such as DETR, needs nothing more for its decoder.
+        is_halved = self.config.is_encoder_decoder and "pixel_values" not in self.MAIN_INPUTS
+        if auto_class == "AutoModel" and is_halved:
+            self.left_out.append("decoder")
             self.model = self.model.get_encoder()
         offered = list(self.axes())
         if names and (set(names) - set(offered) or offered[0] not in names):
@@ -91,11 +94,18 @@ class Task(ABC):
     def forward(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         outputs = self.model(**inputs, return_dict=True).items()
         tensors = {name: value for name, value in outputs if isinstance(value, torch.Tensor)}
-        return {"logits": tensors["logits"]} if "logits" in tensors else tensors
+        if "logits" not in tensors:
+            return tensors
+        return {name: value for name, value in tensors.items() if "hidden_state" not in name}
 
     def fusion_hints(self) -> tuple[int, int] | None:
         """Attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
         return None
+
+    def _other_classes(self, model: Any) -> list[str]:
+        """Those that the checkpoint was saved from, if it was loaded as another."""
+        saved = self.config.architectures or []
+        return [] if type(model).__name__ in saved else list(saved)
 
     def _load(self, auto_class: Any, source: Source, attention: str | None) -> Any:
         self.config.use_cache = False
@@ -108,6 +118,7 @@ class Task(ABC):
                 attn_implementation=attention,
                 trust_remote_code=source.trust_remote_code,
             )
+            self.left_out += [f"the head of {name}" for name in self._other_classes(model)]
             return model.float().eval()
         model, loading = auto_class.from_pretrained(
             self.folder,
@@ -116,6 +127,9 @@ class Task(ABC):
             output_loading_info=True,
             **self.local,
         )
+        if others := self._other_classes(model):
+            parts = {key.split(".")[0] for key in loading["unexpected_keys"]}
+            self.left_out += sorted(parts) or [f"the head of {others[0]}"]
         unused = ("pooler.", "masked_spec_embed")
         if missing := sorted(k for k in loading["missing_keys"] if not any(u in k for u in unused)):
             self.warnings.append(

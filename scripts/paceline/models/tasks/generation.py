@@ -20,6 +20,9 @@ TRACED_PAST = 4
 
 
 class Decoder(Text):
+    # What the decode steps are fed, if it is set before the answers are made. Default: its own.
+    tokens: np.ndarray | None = None
+
     @cached_property
     def empty_cache(self) -> Arrays:
         """For one row. Its sizes come from a run, since each family names them differently."""
@@ -60,10 +63,7 @@ class Decoder(Text):
         ids, mask = inputs["input_ids"], inputs["attention_mask"]
         steps = shape.get("new_tokens", DEFAULT_NEW_TOKENS)
         self.require_length(ids.shape[1] + steps, "with its new tokens, sequence")
-        tokens, outputs = np.zeros((len(ids), steps), np.int64), self.run(inputs)
-        for step in range(steps):
-            tokens[:, step] = outputs["logits"][:, -1].argmax(-1)
-            outputs = self.run(step_feeds(mask, tokens, step) | _as_past(outputs))
+        tokens = self._greedy_tokens(inputs, steps) if self.tokens is None else self.tokens
         # The truth is one plain pass, so that it owes nothing to our handling of the cache.
         whole = prompt_feeds(np.hstack([ids, tokens]), np.hstack([mask, np.ones_like(tokens)]))
         whole["logit_positions"] = np.arange(ids.shape[1] - 1, ids.shape[1] + steps)
@@ -84,6 +84,14 @@ class Decoder(Text):
 
     def fusion_hints(self) -> None:
         return None
+
+    def _greedy_tokens(self, inputs: Arrays, steps: int) -> np.ndarray:
+        mask = inputs["attention_mask"]
+        tokens, outputs = np.zeros((len(mask), steps), np.int64), self.run(inputs)
+        for step in range(steps):
+            tokens[:, step] = outputs["logits"][:, -1].argmax(-1)
+            outputs = self.run(step_feeds(mask, tokens, step) | _as_past(outputs))
+        return tokens
 
     def _call(self, inputs: dict[str, torch.Tensor], cache: object | None) -> torch.Tensor:
         takes = inspect.signature(self.model.forward).parameters

@@ -8,7 +8,7 @@ import numpy as np
 import transformers
 
 from paceline.errors import PacelineError
-from paceline.models.sources import PREPROCESSOR
+from paceline.models.sources import PREPROCESSOR, PROCESSOR
 from paceline.models.tasks.base import SEED, Arrays, Axes, Task
 
 USUAL_IMAGE_SIZE = 224
@@ -23,8 +23,9 @@ class Image(Task):
     @cached_property
     def processor(self) -> dict[str, Any]:
         """Read as data: the classes that would read it need torchvision."""
-        path = self.folder / PREPROCESSOR
-        return json.loads(path.read_bytes()) if path.exists() else {}
+        paths = (self.folder / PROCESSOR, self.folder / PREPROCESSOR)
+        found: list[Any] = [json.loads(path.read_bytes()) if path.exists() else {} for path in paths]
+        return found[0].get("image_processor") or found[1]
 
     def axes(self) -> Axes:
         return {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
@@ -83,7 +84,7 @@ class Audio(Task):
             random, rows, length, 4 * seconds
         )
         sound = (0.1 * sound + random.normal(0, 0.002, sound.shape)).astype(np.float32)
-        if (self.folder / PREPROCESSOR).exists():
+        if any((self.folder / name).exists() for name in (PREPROCESSOR, PROCESSOR)):
             extractor = transformers.AutoFeatureExtractor.from_pretrained(self.folder, **self.local)
             made = extractor(
                 list(sound), sampling_rate=extractor.sampling_rate, return_tensors="np"
