@@ -20,10 +20,10 @@ def unary(path, operator="Relu", dims=(4, 8), **fields):
     return str(path)
 
 
-def with_external_weights(path):
-    weights = numpy_helper.from_array(np.eye(64, dtype="f"), "w")
+def with_external_weights(path, width=64):
+    weights = numpy_helper.from_array(np.eye(64, width, dtype="f"), "w")
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
-    made = model(nodes, [tensor("x", [2, 64])], [tensor("y", [2, 64])], [weights])
+    made = model(nodes, [tensor("x", [2, 64])], [tensor("y", [2, width])], [weights])
     onnx.save(made, path, save_as_external_data=True, location="weights.bin")
     return str(path)
 

@@ -57,6 +57,7 @@ def test_sizes_land_on_the_right_axes(dims, shape, expected):
     ("dims", "shape", "message"),
     [
         ([1, 8], {"batch": 4}, "no axis of the graph can take batch = 4"),
+        (["N", "", "h", "w"], {"batch": 1, "sequence": 3}, "a size for `x:1`"),
         (["N", 8], {}, "a size for `batch`"),
         (["N", 3, "height"], {"batch": 1}, "a size for `height`"),
     ],
@@ -77,6 +78,32 @@ def test_only_needed_files_are_taken_safetensors_first_and_code_only_if_trusted(
     }
     names.remove("model.safetensors")
     assert "pytorch_model.bin" in needed_files(Model(id="a/b"), names)
+
+
+def test_shards_are_those_that_the_index_names(tmp_path):
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text('{"weight_map": {"a": "part1.safetensors", "b": "part2.safetensors"}}')
+    needed = ["config.json", index.name, "part1.safetensors", "part2.safetensors", "source.spm"]
+    assert (
+        needed_files(Model(id="a/b"), [*needed, "model-x.safetensors"], tmp_path.joinpath) == needed
+    )
+    with pytest.raises(PacelineError, match=r"lacks part2\.safetensors"):
+        needed_files(Model(id="a/b"), needed[:3], tmp_path.joinpath)
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes", "is_used", "label"),
+    [
+        ("MatMulNBits", {"bits": 4}, True, "int4"),
+        ("MatMulNBits", {"bits": 8}, True, "int8"),
+        ("Cast", {"to": TensorProto.FLOAT8E4M3FN}, True, "fp8"),
+        ("QuantizeLinear", {}, False, "fp32"),
+    ],
+)
+def test_the_precision_is_of_what_reaches_an_output(operator, attributes, is_used, label):
+    nodes = [helper.make_node(operator, ["x"], ["a"], **attributes)]
+    nodes.append(helper.make_node("Identity", ["a" if is_used else "x"], ["y"]))
+    assert graphs.precision_of(model(nodes, [tensor("x", [1])], [tensor("y", [1])])) == label
 
 
 def test_inputs_are_seeded_real_text_with_padding(tiny_bert):

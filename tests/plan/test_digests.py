@@ -40,6 +40,7 @@ FIELDS = {
     "models.0.weights": (st.just("random"), FROM_DOWNLOAD),
     "models.0.dynamic_axes": (st.just(["batch"]), FROM_EXPORT),
     "models.0.input_file": (words, {"inputs", "verify", *MEETING}),
+    "models.0.may_differ": (st.just(True), set()),
     "models.0.name": (words, set()),
     "models.0.family": (words, set()),
     "branches.1.name": (words, set()),

@@ -15,6 +15,15 @@ MODEL = "models: [{id: org/bert}]\n"
     ("text", "message"),
     [
         ("modles: []", "modles: unknown key; did you mean `models`?"),
+        (
+            MODEL
+            + "devices: [{name: d, options: {session: {session.intra_op.alow_spinning: '0'}}}]",
+            "did you mean `session.intra_op.allow_spinning`?",
+        ),
+        (
+            MODEL + "devices: [{name: d, options: {session: {session.disable_prepacking: 'yes'}}}]",
+            'must be "0" or "1"',
+        ),
         ("timing: {}", "models: this key is required"),
         (MODEL + "timing: {budget: 3}", "timing.budget: unknown key; did you mean `budget_s`?"),
         (MODEL + "timing: {threshold: 2%}", "must be a fraction, such as 0.02"),

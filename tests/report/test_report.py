@@ -2,6 +2,7 @@ import csv
 import json
 import math
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
@@ -11,6 +12,7 @@ from paceline.report import history, tables
 from paceline.report.check import check, objections
 from paceline.report.markdown import escape
 from paceline.report.recipes import drift_warnings
+from paceline.report.records import percentile
 from paceline.report.result import (
     CellResult,
     ComparisonRow,
@@ -171,3 +173,9 @@ def assert_holds(opened, stored):
             assert_holds(opened_item, stored_item)
     else:
         assert opened == stored
+
+
+def test_a_percentile_needs_enough_samples_to_have_one_above_it():
+    assert percentile(np.arange(99.0), 99) is None
+    assert percentile(np.arange(101.0), 99) == 99
+    assert percentile(np.arange(11.0), 90) == 9

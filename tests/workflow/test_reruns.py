@@ -84,7 +84,7 @@ def test_projects_share_a_cache_which_mends_itself_and_is_cleaned_with_care(tmp_
     cache = tmp_path / "shared cache"
     one, other = (Folder(tmp_path / name, cache) for name in ("one", "other"))
     for project in (one, other):
-        project.configure([graphs.with_external_weights(project.path / "shared.onnx")])
+        project.configure([graphs.with_external_weights(project.path / "shared.onnx", 512)])
     runs = [project.start(*PACELINE, "run") for project in (one, other)]
     assert [(run.communicate(), run.returncode)[1] for run in runs] == [0, 0]
     logs = [log.read_text() for log in tmp_path.glob("*/results/logs/environment/*")]

@@ -8,9 +8,10 @@ from typing import Any
 from paceline.measure.affinity import pin_threads
 from paceline.measure.machine import free_memory
 from paceline.measure.process import Worker, WorkerError
+from paceline.measure.references import fed_inputs
 from paceline.measure.stack import Stack, compiled_file, stack_of
 from paceline.records import InputFacts, VerifyFacts
-from paceline.store import INPUTS, Artifact
+from paceline.store import Artifact
 from paceline.worker.protocol import DeviceSettings, Identity
 
 MEMORY_MARGIN = 1.1
@@ -64,7 +65,7 @@ def contenders_of(meeting: Artifact[Any]) -> list[Contender]:
                 stack=stack_of(compiled),
                 device=verified.spec.device,
                 model=compiled_file(compiled),
-                inputs=str(inputs.folder / INPUTS),
+                inputs=str(fed_inputs(verified)),
                 peak_memory_bytes=verified.facts(VerifyFacts).peak_memory_bytes,
                 timeout_s=meeting.spec.timeout_s,
                 phase=phase,

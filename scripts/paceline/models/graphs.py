@@ -1,7 +1,7 @@
 """Read and tidy ONNX files."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 import onnx
@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from paceline.errors import PacelineError
 from paceline.records import TensorInfo
+from paceline.worker.settings import TOLERANCES
 
 OLDEST_USEFUL_IR = 8
 # The IR that brought each element type, by the highest type number in it (onnx.proto).
@@ -29,6 +30,16 @@ IR_OF_FIELDS = {
     "device_configurations": 11,
 }
 QUANTIZED_OPERATORS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QAttention")
+# These have 4 bits, unless an attribute says otherwise.
+BLOCK_QUANTIZED_OPERATORS = ("NBits", "Bnb4", "GatherBlockQuantized")
+PRECISION_OF_TYPE: dict[int, str] = {
+    TensorProto.FLOAT16: "fp16",
+    TensorProto.BFLOAT16: "bf16",
+    **dict.fromkeys(range(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2FNUZ + 1), "fp8"),
+    **dict.fromkeys([TensorProto.UINT4, TensorProto.INT4], "int4"),
+    TensorProto.FLOAT4E2M1: "fp4",
+    **dict.fromkeys([TensorProto.UINT2, TensorProto.INT2], "int2"),
+}
 
 
 def read_graph(path: Path) -> onnx.ModelProto:
@@ -43,7 +54,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
 
 
 def external_files(path: Path) -> list[str]:
-    tensors = (part for part in _parts(read_graph(path)) if isinstance(part, TensorProto))
+    tensors = (part for part in messages_in(read_graph(path)) if isinstance(part, TensorProto))
     names = {e.value for t in tensors for e in t.external_data if e.key == "location"}
     for name in names:
         if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
@@ -63,27 +74,30 @@ def lowest_lossless_ir(model: onnx.ModelProto) -> int:
         needed = [OLDEST_USEFUL_IR, onnx.helper.find_min_ir_version_for(opsets)]
     except ValueError:
         return model.ir_version
-    for element in _element_types(model):
+    for element in _element_types(messages_in(model)):
         needed.append(next((ir for top, ir in IR_OF_TYPES if element <= top), model.ir_version))
-    for part in _parts(model):
+    for part in messages_in(model):
         if not isinstance(part, TensorProto):
             needed += [IR_OF_FIELDS.get(field.name, 0) for field, _ in part.ListFields()]
     return min(model.ir_version, max(needed))
 
 
 def operator_counts(model: onnx.ModelProto) -> dict[str, int]:
-    nodes = (part for part in _parts(model) if isinstance(part, onnx.NodeProto))
+    nodes = (part for part in messages_in(model) if isinstance(part, onnx.NodeProto))
     return dict(Counter(node.op_type for node in nodes).most_common())
 
 
 def precision_of(model: onnx.ModelProto) -> str:
-    """The coarsest arithmetic that the graph has built in."""
-    if any(mark in name for name in operator_counts(model) for mark in QUANTIZED_OPERATORS):
-        return "int8"
-    types = _element_types(model)
-    if TensorProto.BFLOAT16 in types:
-        return "bf16"
-    return "fp16" if TensorProto.FLOAT16 in types else "fp32"
+    """The coarsest arithmetic that the graph has built in, on the way to an output."""
+    parts = [part for live in _live_parts(model) for part in messages_in(live)]
+    found = {PRECISION_OF_TYPE.get(element, "fp32") for element in _element_types(parts)}
+    for node in (part for part in parts if isinstance(part, onnx.NodeProto)):
+        if any(mark in node.op_type for mark in BLOCK_QUANTIZED_OPERATORS):
+            bits = next((a.i for a in node.attribute if a.name == "bits"), 4)
+            found.add("fp4" if "Bnb4" in node.op_type else {2: "int2", 8: "int8"}.get(bits, "int4"))
+        elif any(mark in node.op_type for mark in QUANTIZED_OPERATORS):
+            found.add("int8")
+    return max(found | {"fp32"}, key=list(TOLERANCES).index)
 
 
 def input_infos(model: onnx.ModelProto) -> list[TensorInfo]:
@@ -104,30 +118,55 @@ def lookup_table_sizes(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
-    if not value.type.HasField("tensor_type"):
-        raise PacelineError(f"input `{value.name}` is not a tensor, so Paceline cannot feed it")
-    tensor = value.type.tensor_type
+    kind, is_optional = value.type, value.type.HasField("optional_type")
+    kind = kind.optional_type.elem_type if is_optional else kind
+    is_sequence = kind.HasField("sequence_type")
+    kind = kind.sequence_type.elem_type if is_sequence else kind
+    if not kind.HasField("tensor_type"):
+        raise PacelineError(
+            f"input `{value.name}` is no tensor or sequence of tensors, so Paceline cannot feed it"
+        )
+    tensor = kind.tensor_type
     dims: list[int | str] = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param
         for dim in tensor.shape.dim
     ]
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    return TensorInfo(name=value.name, dtype=dtype, dims=dims if tensor.HasField("shape") else None)
+    return TensorInfo(
+        name=value.name,
+        dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or TensorProto.FLOAT).name,
+        dims=dims if tensor.HasField("shape") else None,
+        is_sequence=is_sequence,
+        is_optional=is_optional,
+    )
 
 
-def _element_types(model: onnx.ModelProto) -> set[int]:
+def _live_parts(model: onnx.ModelProto) -> list[Message]:
+    """The outputs, and the nodes, weights and inputs that they depend on."""
+    graph = model.graph
+    makers: dict[str, Message] = {part.name: part for part in (*graph.input, *graph.initializer)}
+    makers |= {name: node for node in graph.node for name in node.output}
+    live, waiting = [*graph.output, *model.functions], [output.name for output in graph.output]
+    while waiting:
+        if (maker := makers.pop(waiting.pop(), None)) is not None:
+            live.append(maker)
+            nodes = (part for part in messages_in(maker) if isinstance(part, onnx.NodeProto))
+            waiting += [name for node in nodes for name in node.input if name]
+    return live
+
+
+def _element_types(parts: Iterable[Message]) -> set[int]:
     types = set()
-    for part in _parts(model):
+    for part in parts:
         if isinstance(part, TensorProto):
             types.add(part.data_type)
         elif isinstance(part, onnx.TypeProto.Tensor | onnx.TypeProto.SparseTensor):
             types.add(part.elem_type)
-        elif isinstance(part, onnx.NodeProto) and part.op_type == "Cast":
-            types.update(attribute.i for attribute in part.attribute if attribute.name == "to")
+        elif isinstance(part, onnx.NodeProto):
+            types.update(a.i for a in part.attribute if a.name in ("to", "output_dtype"))
     return types
 
 
-def _parts(message: Message) -> Iterator[Message]:
+def messages_in(message: Message) -> Iterator[Message]:
     """The message and all within it, subgraphs and functions too."""
     yield message
     # Listing a tensor's fields would copy its bytes.
@@ -135,4 +174,4 @@ def _parts(message: Message) -> Iterator[Message]:
         for field, value in message.ListFields():
             if field.message_type:
                 for child in [value] if isinstance(value, Message) else value:
-                    yield from _parts(child)
+                    yield from messages_in(child)

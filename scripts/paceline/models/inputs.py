@@ -1,28 +1,36 @@
 """The inputs stage: what every branch is fed and, for a PyTorch model, what it should answer."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from paceline.errors import PacelineError
 from paceline.models import user_files
 from paceline.models.download import FILES
-from paceline.models.graph_inputs import concrete_shapes, seeded_input
+from paceline.models.graph_inputs import concrete_shapes
+from paceline.models.made_up import Style, dtype_of, is_whole, made_up
 from paceline.plan.jobs import Inputs
-from paceline.records import ExportFacts, InputFacts
+from paceline.records import ExportFacts, InputFacts, MadeUp
 from paceline.store import EXPECTED, INPUTS, MODEL, Artifact
-from paceline.worker.arrays import load_arrays, save_arrays
+from paceline.worker.arrays import foreign_type, load_arrays, save_arrays
 from paceline.worker.protocol import NEXT_TOKENS, PAST
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
+SEQUENCE_ITEMS = 3
 
 
 def inputs(artifact: Artifact[Inputs], folder: Path) -> InputFacts:
     is_graph = "export" in artifact.job.needs
-    arrays = _for_graph(artifact) if is_graph else _for_pytorch(artifact, folder)
+    arrays, free = _for_graph(artifact) if is_graph else (_for_pytorch(artifact, folder), {})
     save_arrays(folder / INPUTS, arrays)
     return InputFacts(
-        shapes={n: list(array.shape) for n, array in arrays.items() if not n.startswith(PAST)},
+        shapes={
+            name: [len(value)] if isinstance(value, list) else list(value.shape)
+            for name, value in arrays.items()
+            if value is not None and not name.startswith(PAST)
+        },
+        made_up=free,
         decode_steps=arrays[NEXT_TOKENS].shape[1] if NEXT_TOKENS in arrays else 0,
     )
 
@@ -45,29 +53,57 @@ def _for_pytorch(artifact: Artifact[Inputs], folder: Path) -> Arrays:
             if not arrays["attention_mask"][:, -1].all():
                 raise PacelineError(f"{spec.file.path}: a decoder's padding goes on the left")
             arrays = task.prompt(*arrays.values())
+    # Another model's own greedy tokens would part from the baseline's at the first near tie.
+    tokens = _of_baseline(artifact).get(NEXT_TOKENS)
+    if tokens is not None and isinstance(task, Decoder) and tokens.max() < task.config.vocab_size:
+        task.tokens = tokens
     arrays, expected = task.with_answers(arrays, spec.shape)
     save_arrays(folder / EXPECTED, expected)
     return arrays
 
 
-def _for_graph(artifact: Artifact[Inputs]) -> Arrays:
-    from paceline.models.graphs import lookup_table_sizes, read_graph
+def _for_graph(artifact: Artifact[Inputs]) -> tuple[Arrays, dict[str, MadeUp]]:
+    """The inputs, and what can be said of those that other values may yet replace."""
+    from paceline.models.graphs import read_graph
+    from paceline.models.input_roles import Roles
 
     export = artifact.need("export")
     tensors = export.facts(ExportFacts).inputs
     if artifact.spec.file:
-        return user_files.arrays_for(
-            artifact.spec.file, {t.name: np.dtype(t.dtype) for t in tensors}
-        )
+        return user_files.values_for(artifact.spec.file, tensors), {}
     shapes = concrete_shapes(tensors, artifact.spec.shape)
-    tables = lookup_table_sizes(read_graph(export.folder / MODEL))
-    arrays = {t.name: seeded_input(t, shapes[t.name], tables.get(t.name)) for t in tensors}
-    if "like" in artifact.job.needs and artifact.need("like").ok:
-        # A branch with a graph of its own still gets the baseline's values.
-        baseline = load_arrays(artifact.need("like").folder / INPUTS)
-        if len(baseline) == len(arrays) and baseline.keys() != arrays.keys():
-            baseline = dict(zip(arrays, baseline.values(), strict=True))
-        for name in arrays.keys() & baseline.keys():
-            if baseline[name].shape == arrays[name].shape:
-                arrays[name] = baseline[name].astype(arrays[name].dtype)
-    return arrays
+    roles = Roles(read_graph(export.folder / MODEL), shapes)
+    free = {
+        tensor.name: MadeUp(
+            dtype=tensor.dtype,
+            shape=shapes[tensor.name],
+            items=SEQUENCE_ITEMS * tensor.is_sequence,
+            limit=roles.limit(tensor.name, tensor.dtype) if is_whole(tensor.dtype) else 0,
+            values=roles.setting(tensor.name),
+        )
+        for tensor in tensors
+    }
+    arrays = made_up(free, Style())
+    # A branch with a graph of its own still gets the baseline's values.
+    baseline = _of_baseline(artifact)
+    new, gone = [n for n in arrays if n not in baseline], [n for n in baseline if n not in arrays]
+    renamed = dict(zip(new, gone, strict=True)) if len(new) == len(gone) else {}
+    for name, own in arrays.items():
+        given = baseline.get(renamed.get(name, name))
+        if isinstance(given, list) and isinstance(own, list):
+            arrays[name] = given
+        elif isinstance(given, np.ndarray) and given.shape == getattr(own, "shape", None):
+            arrays[name] = _converted(given, own.dtype)
+        else:
+            continue
+        del free[name]
+    return arrays, free
+
+
+def _of_baseline(artifact: Artifact[Inputs]) -> Arrays:
+    has_one = "like" in artifact.job.needs and artifact.need("like").ok
+    return load_arrays(artifact.need("like").folder / INPUTS) if has_one else {}
+
+
+def _converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (array.view(dtype_of(name)) if (name := foreign_type(array)) else array).astype(dtype)

@@ -1,14 +1,19 @@
 """The inputs that a user brings: arrays, or text."""
 
+import itertools
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from paceline.errors import PacelineError
+from paceline.models.made_up import dtype_of, is_whole
 from paceline.plan.jobs import UserFile
 from paceline.plan.shapes import size_problem
+from paceline.records import TensorInfo
 from paceline.store import file_digest
+from paceline.worker.arrays import FOREIGN_TYPES
 
 # The sizes that an array shows, past its batch.
 SIZES_BY_INPUT = {
@@ -59,17 +64,47 @@ def shape_of_arrays(path: Path) -> dict[str, int]:
 
 
 def arrays_for(file: UserFile, dtypes: dict[str, np.dtype]) -> dict[str, np.ndarray]:
+    tensors = [TensorInfo(name=name, dtype=dtype.name, dims=None) for name, dtype in dtypes.items()]
+    return values_for(file, tensors)
+
+
+def values_for(file: UserFile, inputs: list[TensorInfo]) -> dict[str, Any]:
     """In the order and types that the model takes. Others in the file, such as labels, are left."""
-    arrays = read_arrays(unchanged(file))
-    if missing := [name for name in dtypes if name not in arrays]:
+    arrays, values = read_arrays(unchanged(file)), dict[str, Any]()
+    for wanted in inputs:
+        items = (arrays.get(f"{wanted.name}/{index}") for index in itertools.count())
+        if wanted.is_sequence and (wanted.name in arrays or f"{wanted.name}/0" in arrays):
+            given = arrays.get(wanted.name, itertools.takewhile(lambda a: a is not None, items))
+            values[wanted.name] = [_fitted(file, wanted, np.asarray(item)) for item in given]
+        elif wanted.name in arrays:
+            values[wanted.name] = _fitted(file, wanted, arrays[wanted.name])
+        elif wanted.is_optional:
+            values[wanted.name] = None
+    if missing := [wanted.name for wanted in inputs if wanted.name not in values]:
         raise PacelineError(
             f"{file.path} lacks {', '.join(missing)}; it holds: {', '.join(arrays) or 'nothing'}"
         )
-    converted = {}
-    for name, dtype in dtypes.items():
-        given = arrays[name]
-        if given.dtype.kind in "fiub":
-            converted[name] = np.asarray(given, dtype, order="C")
-        if name not in converted or (dtype.kind != "f" and (converted[name] != given).any()):
-            raise PacelineError(f"{file.path}: `{name}` is {given.dtype}, and does not fit {dtype}")
-    return converted
+    return values
+
+
+def _fitted(file: UserFile, wanted: TensorInfo, given: np.ndarray) -> np.ndarray:
+    dtype, dims = dtype_of(wanted.dtype), wanted.dims
+    if dims is not None and not wanted.is_sequence and not _has_sizes(given, dims):
+        found = f"`{wanted.name}` has shape {list(given.shape)}"
+        raise PacelineError(f"{file.path}: {found}, and the graph takes {dims}")
+    if dtype.kind == "O" and given.dtype.kind in "SU":
+        return np.char.decode(given, errors="replace") if given.dtype.kind == "S" else given
+    # NumPy saves a type that it lacks as bare bytes.
+    if wanted.dtype in FOREIGN_TYPES and given.dtype == np.dtype(f"V{dtype.itemsize}"):
+        return given.view(dtype)
+    if dtype.kind != "O" and given.dtype.kind in "fiub" + "c" * (dtype.kind == "c"):
+        with np.errstate(all="ignore"):
+            converted = np.asarray(given, dtype, order="C")
+        if not is_whole(wanted.dtype) or (converted.astype(float) == given).all():
+            return converted
+    raise PacelineError(f"{file.path}: `{wanted.name}` is {given.dtype}, and does not fit {dtype}")
+
+
+def _has_sizes(array: np.ndarray, dims: list[int | str]) -> bool:
+    pairs = zip(dims, array.shape, strict=False)
+    return len(dims) == array.ndim and all(isinstance(d, str) or d == size for d, size in pairs)

@@ -28,6 +28,12 @@ class Cell:
     baseline: "Cell | None" = None
     # The heats that it takes part in; its own figures come from the first.
     meetings: list["Meeting"] = field(default_factory=list)
+    # The export of the baseline's ready graph, whose precision sets the tolerance.
+    baseline_export: Job[Any] | None = None
+    # Whether the baseline's model is its own, at a shape that the baseline has.
+    has_baselines_model: bool = False
+    # The model's settings that it cannot use.
+    unused: list[str] = field(default_factory=list)
 
     @property
     def labels(self) -> dict[str, str]:

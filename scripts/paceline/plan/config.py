@@ -54,6 +54,7 @@ class ModelOverride(Section):
         None, description="The attention code. Default: eager for ONNX, the model's own for torch."
     )
     trust_remote_code: StrictBool = Field(False, description="Run the model repository's code.")
+    may_differ: StrictBool = Field(False, description="Its outputs are meant to change.")
 
 
 class Model(ModelOverride):

@@ -17,7 +17,9 @@ ORT = OPTIONS["onnxruntime"]
 class Options(Section):
     """Each key belongs to some runtimes, as `worker/settings.py` lists."""
 
-    fusion: StrictBool = Field(ORT["fusion"], description="Run the transformer optimiser.")
+    fusion: StrictBool = Field(
+        ORT["fusion"], description="Run the transformer optimiser; on a ready graph, only if given."
+    )
     optimization: Literal["none", "basic", "extended", "all"] = Field(
         ORT["optimization"], description="The graph optimisation level of the compile."
     )
@@ -90,6 +92,10 @@ class Device(Section):
     def place(self) -> tuple[object, ...]:
         """Equal for devices that share hardware."""
         return self.hardware, self.options.device_id, self.resources.site()
+
+    @property
+    def asks_for_fusion(self) -> bool:
+        return self.options.fusion and "fusion" in self.options.model_fields_set
 
     @property
     def builds_engines(self) -> bool:

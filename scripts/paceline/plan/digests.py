@@ -5,52 +5,21 @@ import functools
 import hashlib
 import json
 import re
-from pathlib import Path
 from typing import Any
 
-PACKAGE = Path(__file__).parent.parent
-WORKER = ("worker/**/*.py", "measure/process.py", "measure/stack.py")
-TASKS = ("models/tasks/*.py", "plan/tasks.py", "models/padding.py", "models/sample_text.txt")
-HEAT = (
-    "measure/contender.py",
-    "measure/turns.py",
-    "measure/warmup.py",
-    "measure/affinity.py",
-    *WORKER,
-)
-# The source that determines each stage's product. Snakemake does not see edits to modules.
-STAGE_CODE = {
-    "download": ("models/download.py",),
-    "export": ("models/export.py", "models/torch_export.py", "models/graphs.py", *TASKS),
-    "inputs": ("models/inputs.py", "models/graph_inputs.py", "models/user_files.py", *TASKS),
-    "corpus": ("models/corpus.py", "models/texts.py", *TASKS),
-    "build": ("branches/build.py",),
-    "environment": ("branches/environment.py",),
-    "compile": ("measure/compile.py", *WORKER),
-    "reference": ("measure/verify.py", *WORKER),
-    "verify": ("measure/verify.py", "measure/accuracy.py", *WORKER),
-    "quality": ("measure/quality.py", "measure/loss.py", *WORKER),
-    # Stored pairs are added to, so they must have been taken and looked at by the same rules.
-    "time": (
-        "measure/heat.py",
-        "measure/stopping.py",
-        "measure/verdicts.py",
-        "measure/slices.py",
-        "measure/statistics.py",
-        "measure/energy.py",
-        "averages.py",
-        *HEAT,
-    ),
-    "extend": ("workflow/extension.py",),
-    "profile": (
-        "measure/profile.py",
-        "traces/readers.py",
-        "traces/attribution.py",
-        "traces/timeline.py",
-        *HEAT,
-    ),
-    "report": ("report/*.py", "report/templates/*", "measure/*.py", "traces/*.py", "averages.py"),
-}
+from paceline.plan.code import ENTRIES, PACKAGE, files_of, text_of
+
+__all__ = ["PACKAGE", "STAGE_CODE", "code_digest", "digest", "slug"]
+
+# The source that determines each stage's product.
+STAGE_CODE: dict[str, tuple[str, ...]]
+
+
+def __getattr__(name: str) -> object:
+    """Found on first use, since most processes plan nothing."""
+    if name == "STAGE_CODE":
+        return {stage: files_of(stage) for stage in ENTRIES}
+    raise AttributeError(name)
 
 
 def digest(value: object) -> str:
@@ -66,8 +35,7 @@ def slug(*parts: str) -> str:
 
 @functools.cache
 def code_digest(stage: str) -> str:
-    files = sorted({path for pattern in STAGE_CODE[stage] for path in PACKAGE.glob(pattern)})
-    return digest([path.read_text(encoding="utf-8") for path in files])
+    return digest([text_of(name) for name in files_of(stage)])
 
 
 def _compared_fields(value: Any) -> dict[str, object]:

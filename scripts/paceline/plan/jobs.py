@@ -106,6 +106,8 @@ class Run:
     setup: tuple[str, ...] = ()
     phase: str = ""
     timeout_s: float = incidental(0.0)
+    # A digest of the shared libraries on its workers' library path.
+    libraries: str = ""
 
 
 @dataclass(frozen=True)

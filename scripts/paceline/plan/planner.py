@@ -9,12 +9,13 @@ from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.jobs import Extension, Heat
 from paceline.plan.shapes import shape_label
-from paceline.plan.stages import Pins, Stages
+from paceline.plan.stages import Libraries, Pins, Stages
 from paceline.plan.tasks import GENERATION, PHASES, shape_for
+from paceline.plan.unused import unused_settings
 
 
-def make_plan(config: Config, pins: Pins) -> Plan:
-    stages = Stages(config, pins)
+def make_plan(config: Config, pins: Pins, libraries: Libraries | None = None) -> Plan:
+    stages = Stages(config, pins, libraries)
     cells = list(_cells(config, stages))
     runnable = [cell for cell in cells if cell.verify]
     compared = [[cell.baseline, cell] for cell in runnable if cell.baseline]
@@ -39,11 +40,14 @@ def _cells(config: Config, stages: Stages) -> Iterator[Cell]:
     models = {branch.name: config.models_of(branch) for branch in config.branches}
     for index, baseline_model in enumerate(models[first.name]):
         baselines: dict[tuple[str, str], Cell] = {}
+        shapes = set()
         for branch in config.branches:
             for cell in _cells_of(models[branch.name][index], branch, config, stages):
                 key = (shape_label(cell.shape, cell.phase), cell.device.name)
+                if branch is first:
+                    shapes.add(shape_label(cell.shape))
                 if not cell.skipped:
-                    stages.equip(cell, baseline_model)
+                    stages.equip(cell, baseline_model, shape_label(cell.shape) in shapes)
                     cell.baseline = baselines.get(key)
                     if branch is first:
                         baselines[key] = cell
@@ -52,12 +56,14 @@ def _cells(config: Config, stages: Stages) -> Iterator[Cell]:
 
 def _cells_of(model: Model, branch: Branch, config: Config, stages: Stages) -> Iterator[Cell]:
     task, shapes = stages.task(model), model.shapes or [stages.shape_of_file(model)]
-    if not model.is_graph:
+    unused = list(unused_settings(model, task)) if stages.is_known(model) else []
+    if not model.is_graph and stages.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
     for shape in shapes:
         for phase in PHASES if task == GENERATION else [""]:
             for device in config.devices_of(branch):
-                yield Cell(model, shape, phase, branch, device, skipped=_mismatch(task, device))
+                skipped = _mismatch(task, device)
+                yield Cell(model, shape, phase, branch, device, skipped=skipped, unused=unused)
 
 
 def _mismatch(task: str, device: Device) -> str:

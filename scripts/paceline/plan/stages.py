@@ -29,6 +29,8 @@ DEFAULT_OPSET = 18
 PADDLE_OPSET = 14
 NEWEST_TORCHSCRIPT_OPSET = 20
 REFERENCE_DEVICE = Device(name="reference")
+# From `setup` commands, a digest of the libraries that a worker would find after them.
+Libraries = Callable[[tuple[str, ...]], str]
 
 
 class Pins(Protocol):
@@ -48,34 +50,41 @@ class Pins(Protocol):
 
 
 class Stages:
-    def __init__(self, config: Config, pins: Pins) -> None:
+    def __init__(self, config: Config, pins: Pins, libraries: Libraries | None = None) -> None:
+        self.libraries = libraries or (lambda _: "")
         self.config = config
         self.pins = pins
         self.jobs: dict[tuple[str, str], Job[Any]] = {}
         self._pinned: dict[tuple[str, str], Job[Any]] = {}
 
-    def equip(self, cell: Cell, baseline_model: Model) -> None:
+    def equip(self, cell: Cell, baseline_model: Model, is_on_baseline: bool = True) -> None:
+        """`is_on_baseline` is false at a shape that only the branch has."""
         model, shape, branch, device = cell.model, cell.shape, cell.branch, cell.device
-        if model.is_graph:
-            baseline_inputs = self._inputs(baseline_model, shape, self.config.branches[0])
-            inputs = self._inputs(model, shape, branch, like=baseline_inputs)
-            reference = self._reference(baseline_model, shape, baseline_inputs)
-        else:
-            inputs = reference = self._inputs(model, shape, branch)
+        first, truths = self.config.branches[0], {}
+        cell.has_baselines_model = is_on_baseline and self._is_same(model, baseline_model)
+        if is_on_baseline and not cell.has_baselines_model:
+            theirs = self._inputs(baseline_model, shape, first)
+            truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
+        inputs = self._inputs(model, shape, branch, like=truths.get("baseline"))
+        # Only the branch's runtime is sure to open a graph that the branch brings.
+        runner = first if self._is_same(model, baseline_model) else branch
+        truths["reference"] = self._reference(model, shape, inputs, runner)
+        if baseline_model.is_graph:
+            cell.baseline_export = self._export(baseline_model, {}, first, REFERENCE_DEVICE)
         compiled = self._compile(cell, inputs)
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
         cell.verify = self.add(
             "verify",
             [compiled.stem.removesuffix(shape_label(shape)), shape_label(shape, cell.phase)],
             dataclasses.replace(spec, phase=cell.phase),
-            {"compile": compiled, "inputs": inputs, "reference": reference},
-            tolerates=frozenset(["reference"]),
+            {"compile": compiled, "inputs": inputs, **truths},
+            tolerates=frozenset(truths),
             device=device,
         )
         if cell.phase:
             needs: dict[str, Job[Any]] = {"compile": compiled, "corpus": self._corpus(model)}
             cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
-            is_alike = self.task(baseline_model) == GENERATION
+            is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
             cell.quality_reference = self._corpus(baseline_model if is_alike else model)
 
     def task(self, model: Model) -> str:
@@ -84,6 +93,10 @@ class Stages:
             return ""
         download = self._download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
+
+    def is_known(self, model: Model) -> bool:
+        """False if its files could not be found, so that its task is only a guess."""
+        return bool(model.is_graph or model.task or not self._download(model).problem)
 
     def shape_of_file(self, model: Model) -> dict[str, int]:
         has_arrays = model.input_file and model.input_file.lower().endswith(".npz")
@@ -116,6 +129,14 @@ class Stages:
                 job = self.add(stage, ["unresolved"], redact(request), {}, problem=problem)
             self._pinned[stage, request] = job
         return self._pinned[stage, request]
+
+    def _is_same(self, model: Model, other: Model) -> bool:
+        """Whether the two have the same answers by definition, however they are exported."""
+        if self._download(model) is not self._download(other):
+            return False
+        if model.is_graph:
+            return model.input_file == other.input_file
+        return self.task(model) == self.task(other)
 
     def _download(self, model: Model) -> Job[Source]:
         def make() -> Job[Source]:
@@ -188,18 +209,19 @@ class Stages:
         )
 
     def _inputs(
-        self, model: Model, shape: dict[str, int], branch: Branch, like: Job[Inputs] | None = None
+        self, model: Model, shape: dict[str, int], branch: Branch, like: Job[Any] | None = None
     ) -> Job[Inputs]:
         words = [short_name(model.id), shape_label(shape)]
         file = self.pins.user_file(model.input_file) if model.input_file else None
         if not model.is_graph:
             names = tuple(model.inputs) if model.inputs else None
             spec = Inputs(shape, self.task(model), names, self.pins.host_packages(), file)
-            return self.add("inputs", words, spec, {"download": self._download(model)})
-        needs: dict[str, Job[Any]] = {"export": self._export(model, {}, branch, REFERENCE_DEVICE)}
-        if like and not file and like.needs.get("export") is not needs["export"]:
+            needs: dict[str, Job[Any]] = {"download": self._download(model)}
+        else:
+            spec = Inputs(shape, file=file)
+            needs = {"export": self._export(model, {}, branch, REFERENCE_DEVICE)}
+        if like and (spec.task == GENERATION or (model.is_graph and not file)):
             needs["like"] = like
-        spec = Inputs(shape, file=file)
         return self.add("inputs", words, spec, needs, tolerates=frozenset(["like"]))
 
     def _corpus(self, model: Model) -> Job[Corpus]:
@@ -208,11 +230,13 @@ class Stages:
         spec = Corpus(quality.max_length, self.pins.host_packages(), file)
         return self.add("corpus", [short_name(model.id)], spec, {"download": self._download(model)})
 
-    def _reference(self, model: Model, shape: dict[str, int], inputs: Job[Inputs]) -> Job[Any]:
-        """The job whose outputs are the truth for the baseline's model."""
+    def _reference(
+        self, model: Model, shape: dict[str, int], inputs: Job[Inputs], runner: Branch
+    ) -> Job[Any]:
+        """The job whose outputs are the truth for a model."""
         if not model.is_graph:
             return inputs
-        runner, runtime = self.config.branches[0], REFERENCE_DEVICE.runtime
+        runtime = REFERENCE_DEVICE.runtime
         if all(device.runtime != runtime for device in self.config.devices_of(runner)):
             runner = Branch(name="stock")
         needs: dict[str, Job[Any]] = {
@@ -220,7 +244,8 @@ class Stages:
             "inputs": inputs,
             "environment": self._environment(runner, runtime),
         }
-        spec = Run(REFERENCE_DEVICE.settings(), timeout_s=self.config.timing.timeout_s)
+        timeout_s, libraries = self.config.timing.timeout_s, self.libraries(tuple(runner.setup))
+        spec = Run(REFERENCE_DEVICE.settings(), timeout_s=timeout_s, libraries=libraries)
         return self.add("reference", [short_name(model.id), shape_label(shape)], spec, needs)
 
     def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
@@ -234,5 +259,9 @@ class Stages:
         if device.builds_engines or (device.runtime == "openvino" and not cell.phase):
             needs["inputs"] = inputs
             words.append(shape_label(cell.shape))
-        spec = Run(device.settings(), device.resources.site(), tuple(device.setup), "", timeout_s)
+        settings, setup = device.settings(), tuple(device.setup)
+        if cell.model.is_graph and device.runtime == "onnxruntime" and not device.asks_for_fusion:
+            settings["options"]["fusion"] = False
+        libraries = self.libraries((*cell.branch.setup, *setup))
+        spec = Run(settings, device.resources.site(), setup, "", timeout_s, libraries)
         return self.add("compile", words, spec, needs, device=device)

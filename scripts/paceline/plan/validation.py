@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import reprlib
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,11 +19,12 @@ from paceline.plan import catalog
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.packages import local_path, requirement_problem
+from paceline.plan.session_keys import session_problems
 from paceline.plan.shapes import MOST_CELLS, shape_label, size_problem
 from paceline.plan.tasks import ALL_AXES, TEXT_AXES
 from paceline.worker.settings import OPTIONS, PRECISIONS
 
-READY_GRAPH_KEYS = ("id", "name", "family", "shapes", "opset", "input_file")
+READY_GRAPH_KEYS = ("id", "name", "family", "shapes", "opset", "input_file", "may_differ")
 
 
 class ConfigError(PacelineError):
@@ -50,6 +52,7 @@ def suggest(word: object, known: Iterable[str]) -> str:
 
 def _explain(error: ErrorDetails) -> str:
     location, value = error["loc"], error["input"]
+    shown = reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
     match error["type"]:
         case "extra_forbidden":
@@ -57,10 +60,11 @@ def _explain(error: ErrorDetails) -> str:
         case "missing":
             fix = "this key is required"
         case "string_type" if not isinstance(value, list | dict | None):
-            fix = f"YAML read this as {value!r}, not as text; put it in quotes, as you typed it"
+            fix = f"YAML read this as {shown}, not as text; put it in quotes, as you typed it"
         case "literal_error":
             choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-            fix = f"`{value}` is not supported; {suggest(value, choices)}"
+            word = value if isinstance(value, str) else shown
+            fix = f"`{word}` is not supported; {suggest(word, choices)}"
         case "value_error":
             fix = str(error["ctx"]["error"])
         case "list_type" if location[-1] == "inputs":
@@ -68,15 +72,15 @@ def _explain(error: ErrorDetails) -> str:
         case "list_type":
             fix = "must be a list: put it in [brackets], or start each entry with `- `"
         case "model_type" | "dict_type":
-            fix = f"must be a mapping of `key: value`, not {value!r}"
+            fix = f"must be a mapping of `key: value`, not {shown}"
             if keys := _keys_at(location):
                 fix += f"; its keys are: {', '.join(keys)}"
         case "string_pattern_mismatch":
             fix = "must be one line of text"
         case "less_than" | "float_parsing" if location[-1] in ("threshold", "confidence"):
-            fix = f"must be a fraction, such as 0.02 for 2%, not {value!r}"
+            fix = f"must be a fraction, such as 0.02 for 2%, not {shown}"
         case _:
-            fix = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {value!r}"
+            fix = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {shown}"
     return f"{key.lstrip('.') or 'config'}: {fix}"
 
 
@@ -171,6 +175,7 @@ def _device_problems(device: Device, key: str) -> Iterator[str]:
         )
     for option in sorted(device.options.model_fields_set - OPTIONS[runtime].keys()):
         yield f"{key}.options.{option}: {runtime}'s options are: {', '.join(OPTIONS[runtime])}"
+    yield from (f"{key}.options.session: {problem}" for problem in session_problems(device))
     if device.resources.exclusive == "gpu" and device.hardware == "cpu":
         yield f"{key}.resources.exclusive: a CPU device needs its whole node; remove it"
 

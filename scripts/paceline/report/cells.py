@@ -12,7 +12,8 @@ from paceline.records import (
     Profile,
     VerifyFacts,
 )
-from paceline.report.records import CellRecords, latencies_ms
+from paceline.report.correctness import judge, tolerance_of
+from paceline.report.records import CellRecords, latencies_ms, percentile
 from paceline.report.result import SummaryRow
 from paceline.store import MODEL, SAMPLES, trace_file
 from paceline.traces.blame import provider_shares
@@ -20,14 +21,15 @@ from paceline.worker.settings import TOLERANCES
 
 # Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
 FLAGGED_FALLBACK_SHARE = 0.1
-COARSENESS = ("fp32", "tf32", "fp16", "bf16", "int8")
+COARSENESS = tuple(TOLERANCES)
 
 
 def skipped_row(cell: Cell) -> SummaryRow:
     return SummaryRow(**cell.labels, status="skipped", reason=cell.skipped, sizes=cell.shape)
 
 
-def summary_row(records: CellRecords) -> SummaryRow:
+def verified_row(records: CellRecords) -> SummaryRow:
+    """All that is known before any timing."""
     cell = records.cell
     row = SummaryRow(
         **cell.labels, status="ok", sizes=cell.shape, phase=cell.phase, runtime=cell.device.runtime
@@ -42,9 +44,24 @@ def summary_row(records: CellRecords) -> SummaryRow:
         row.compiled_path = str(records.compiled.folder / compiled.file)
     if records.verified.ok:
         _add_verified(row, records.verified.facts(VerifyFacts))
-    for artifact in (records.exported, records.compiled, records.verified, records.heat):
+        judge(row, records.verified.facts(VerifyFacts), records)
+    row.warnings += cell.unused
+    truths = [
+        records.verified.need(role)
+        for role in ("reference", "baseline")
+        if role in records.verified.job.needs
+    ]
+    for artifact in (records.exported, *truths, records.compiled, records.verified):
         if artifact.ok:
-            row.warnings += dict.fromkeys(artifact.facts(Facts).warnings)
+            row.warnings += artifact.facts(Facts).warnings
+    row.warnings = list(dict.fromkeys(row.warnings))
+    return row
+
+
+def summary_row(records: CellRecords) -> SummaryRow:
+    cell, row = records.cell, verified_row(records)
+    if records.heat.ok:
+        row.warnings += records.heat.facts(Facts).warnings
     if not (failure := records.failure):
         _add_timing(row, records)
         _add_profile(row, records)
@@ -62,33 +79,30 @@ def _add_export(row: SummaryRow, records: CellRecords) -> None:
     if exported.file == MODEL:
         row.onnx_path = str(records.exported.folder / MODEL)
     row.precision = max(device.precision, exported.precision, key=COARSENESS.index)
-    row.tolerance = device.tolerance or TOLERANCES[row.precision]
+    row.tolerance, row.left_out = tolerance_of(records, exported.precision), exported.left_out
+    if row.left_out and not records.cell.model.task:
+        row.warnings.append(
+            f"{row.task} leaves out part of the checkpoint, which is neither timed nor checked: "
+            f"{', '.join(row.left_out)}; set `task` to choose"
+        )
     if row.precision != device.precision:
         row.warnings.append(f"the graph has {row.precision} built in, and runs as it was saved")
 
 
 def _add_verified(row: SummaryRow, verified: VerifyFacts) -> None:
     row.runtime_version, row.provider = verified.runtime_version, verified.provider
-    row.threads, row.rel_error = verified.threads, verified.rel_error
-    row.token_agreement = verified.token_agreement
+    row.threads, row.token_agreement = verified.threads, verified.token_agreement
     if card := verified.card:
         row.card, row.card_id, row.driver = card["name"], card["id"], card["driver"]
     if verified.device_memory_bytes:
         row.device_memory_mb = verified.device_memory_bytes / 2**20
-    assert row.tolerance
-    # Written so that NaN fails.
-    if not verified.rel_error <= row.tolerance:
-        row.status = "inaccurate"
-        row.reason = verified.mismatch or (
-            f"output `{verified.worst_output}` has rel_error {verified.rel_error:.2g}, "
-            f"past the tolerance of {row.tolerance:g}"
-        )
 
 
 def _add_timing(row: SummaryRow, records: CellRecords) -> None:
     seat, samples, heat = records.seat, records.samples, records.heat.facts(HeatFacts)
     times = latencies_ms(samples, seat)
-    row.p50_ms, row.p90_ms, row.p99_ms = np.quantile(times, [0.5, 0.9, 0.99]).tolist()
+    row.p50_ms = float(np.median(times))
+    row.p90_ms, row.p99_ms = percentile(times, 90), percentile(times, 99)
     row.mean_ms, row.samples = float(times.mean()), len(times)
     row.throughput = row.sizes.get("batch", 1) * 1000 / row.mean_ms
     if row.phase == "prefill":

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+from paceline.basis import require_finished, require_unchanged
 from paceline.errors import PacelineError
 from paceline.measure.margins import gross_ratio
 from paceline.report import wording
@@ -29,6 +30,8 @@ def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dic
     summary, row, found = cell.summary, cell.comparison, dict[str, str]()
     if summary.status in ("failed", "inaccurate"):
         found[summary.status] = summary.reason
+    if cell.lacking:
+        found["no counterpart"] = wording.lacking(cell)
     if not row:
         return found
     if worse := wording.worse_mean(cell):
@@ -43,11 +46,20 @@ def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dic
 
 
 def objections(result: RunResult, strict: bool = False) -> list[str]:
-    return [
+    lines = [
         f"{state}: {cell.summary.title}: {detail}"
         for cell in wording.worst_first(result)
         for state, detail in objections_to(cell, strict, result.threshold).items()
     ]
+    return lines + uncompared(result) * strict
+
+
+def uncompared(result: RunResult) -> list[str]:
+    """The branches of which no cell was compared with the baseline."""
+    names = dict.fromkeys(cell.summary.branch for cell in result.cells)
+    compared = {cell.summary.branch for cell in result.cells if cell.comparison}
+    lone = [name for name in names if name not in {*compared, result.baseline}]
+    return [f"not compared: no cell of {name} met the baseline" for name in lone if result.baseline]
 
 
 def junit_xml(result: RunResult, strict: bool = False) -> str:
@@ -64,6 +76,9 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
             problem.text = "\n".join(f"{label}: {text}" for label, text in wording.notes(cell))
         elif summary.status == "skipped":
             ElementTree.SubElement(case, "skipped", message=summary.reason)
+    for line in uncompared(result) * strict:
+        case = ElementTree.SubElement(suite, "testcase", classname="paceline", name=line)
+        ElementTree.SubElement(case, "failure", message=line, type="not compared")
     for key, tag in JUNIT_COUNTS.items():
         suite.set(key, str(len(suite.findall(f".//{tag}"))))
     root = ElementTree.Element("testsuites")
@@ -73,9 +88,18 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
 
 def check(path: Path, strict: bool = False, junit: Path | None = None) -> int:
     """Print what blocks the merge; the exit status."""
+    # An earlier check's file must not be taken for this one's.
+    if junit and junit.is_file():
+        junit.unlink()
+    require_finished(path.parent)
     result = read_result(path)
+    if result.basis:
+        require_unchanged(result.basis, path.parent)
     lines = objections(result, strict)
     if junit:
         write_whole(junit, junit_xml(result, strict))
-    print(wording.not_shown(result), *lines, wording.headline(result), sep="\n")
+    remarks = [] if strict else uncompared(result)
+    if not result.basis:
+        remarks.append("note: this result does not record its files, so it may be stale")
+    print(wording.not_shown(result), *lines, *remarks, wording.headline(result), sep="\n")
     return 1 if lines else 0

@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
+from collections import defaultdict
 from typing import Literal
 
 from paceline import __version__
 from paceline.credentials import redact
 from paceline.plan.cells import Cell, Plan
-from paceline.records import HeatFacts, Profile
+from paceline.plan.unused import unused_in
+from paceline.records import HeatFacts, InputFacts, Profile
 from paceline.report.cells import skipped_row, summary_row
 from paceline.report.comparisons import compare, noise_warnings
+from paceline.report.counterparts import add_uncompared
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
 from paceline.report.recipes import differences, drift_warnings, provenance
@@ -38,6 +41,8 @@ def collect(plan: Plan, store: Store) -> RunResult:
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
         if not records.failure:
             _add_measured(result, records, plan)
+    add_uncompared(results, plan)
+    _pool_token_agreement(results, store)
     ranking = [row for meeting in plan.rankings for row in rank(meeting, results, store)]
     return RunResult(
         plan=plan.digest,
@@ -46,10 +51,24 @@ def collect(plan: Plan, store: Store) -> RunResult:
         baseline=config.branches[0].name,
         threshold=config.timing.threshold,
         confidence=config.timing.confidence,
-        warnings=list(drift_warnings(config)),
+        warnings=[*drift_warnings(config), *unused_in(plan)],
         cells=list(results.values()),
         ranking=ranking,
     )
+
+
+def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None:
+    """A prefill gives one token a row, which is too few for a share of its own."""
+    phases = defaultdict(list)
+    for cell, result in results.items():
+        if cell.verify and result.summary.token_agreement is not None:
+            inputs = store.artifact(cell.verify).need("inputs").facts(InputFacts)
+            tokens = inputs.decode_steps if cell.phase == "decode" else 1
+            key = (cell.model.name, str(cell.shape), cell.branch.name, cell.device.name)
+            phases[key].append((result.summary, result.summary.token_agreement * tokens, tokens))
+    for rows, agreed, counts in (zip(*both, strict=True) for both in phases.values()):
+        for row in rows:
+            row.token_agreement = sum(agreed) / sum(counts)
 
 
 def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:

@@ -26,6 +26,7 @@ FIGURES = {
     "throughput": "items/s",
     "tokens_per_s": "tokens/s",
     "rel_error": "rel_error",
+    "baseline_error": "baseline_error",
     "tolerance": "tolerance",
     "token_agreement": "greedy agreement",
     "precision": "precision",

@@ -2,7 +2,7 @@
 
 import json
 
-from paceline.store import RESULTS
+from paceline.store import RESULTS, Project
 
 SUMMARY = RESULTS / "summary.csv"
 COMPARISON = RESULTS / "comparison.csv"
@@ -40,5 +40,15 @@ def plan_digest() -> str | None:
     """Of the plan that the present files were written for."""
     try:
         return str(json.loads(RESULT.read_bytes())["plan"])
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def is_of(project: Project) -> bool:
+    """Whether the present files were written for this plan, from the user's files as they are."""
+    try:
+        result = json.loads(RESULT.read_bytes())
+        basis = project.basis and project.basis.model_dump()
+        return bool(result["plan"] == project.plan.digest and result["basis"] == basis)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

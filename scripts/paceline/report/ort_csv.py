@@ -3,12 +3,10 @@
 from datetime import datetime
 from pathlib import Path
 
-import numpy as np
-
 from paceline.errors import PacelineError
 from paceline.plan.validation import suggest
 from paceline.records import Samples
-from paceline.report.records import latencies_ms
+from paceline.report.records import latencies_ms, percentile
 from paceline.report.result import CellResult, RunResult
 from paceline.report.tables import csv_text
 from paceline.store import RESULTS
@@ -52,6 +50,7 @@ def _row(cell: CellResult, results: Path) -> list[object]:
     optimizer = "by_script" if summary.fused_attention else "by_ort"
     # Its variance is of seconds, times 1000.
     figures = [summary.throughput, times.mean(), times.var() / 1000]
+    tails = [percentile(times, percent) for percent in (90, 95, 99)]
     return [
         "torch2" if options.get("mode") == "inductor" else summary.runtime,
         summary.runtime_version,
@@ -68,5 +67,5 @@ def _row(cell: CellResult, results: Path) -> list[object]:
         "",
         f"{datetime.fromisoformat(source.measured).astimezone():%Y-%m-%d %H:%M:%S.%f}",
         len(times),
-        *(f"{value:.2f}" for value in [*figures, *np.percentile(times, [90, 95, 99])]),
+        *("" if value is None else f"{value:.2f}" for value in [*figures, *tails]),
     ]

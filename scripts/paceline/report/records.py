@@ -103,3 +103,8 @@ def read_samples(heat: Artifact[Any]) -> Samples:
 def latencies_ms(samples: Samples, seat: int) -> np.ndarray:
     turns = (turn for pair in samples.pairs for turn in pair[seat].kept())
     return np.fromiter(chain.from_iterable(turns), float) / 1e6
+
+
+def percentile(times: np.ndarray, percent: int) -> float | None:
+    """None if there are too few samples to expect one above it."""
+    return float(np.percentile(times, percent)) if len(times) * (100 - percent) >= 100 else None

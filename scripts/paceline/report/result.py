@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from paceline.records import Machine, Record
+from paceline.records import Basis, Machine, Record
 
 Status = Literal["ok", "inaccurate", "failed", "skipped"]
 
@@ -63,6 +63,10 @@ class SummaryRow(CellLabels):
     samples_path: str = ""
     trace_path: str = ""
     log: str = ""
+    # As `rel_error`, but against the baseline's model.
+    baseline_error: float | None = None
+    # The parts of the checkpoint's architecture that the task does not use.
+    left_out: list[str] = []
 
 
 class ComparisonRow(Record):
@@ -190,6 +194,10 @@ class CellResult(Record):
     # How its recipe and its compiled graph differ from the baseline's.
     differences: list[str] = []
     graph_differences: dict[str, list[str]] = {}
+    # Of a baseline's cell: the branches that have no counterpart to it, each with why; and those
+    # whose `devices` leave it out.
+    lacking: dict[str, str] = {}
+    left_out_by: list[str] = []
 
 
 class RunResult(Record):
@@ -204,3 +212,5 @@ class RunResult(Record):
     warnings: list[str]
     cells: list[CellResult]
     ranking: list[RankRow] = []
+    # None in the history, and in a result of a release that did not record it.
+    basis: Basis | None = None

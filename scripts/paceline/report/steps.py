@@ -4,6 +4,7 @@ import sys
 
 import yaml
 
+from paceline.basis import set_unfinished
 from paceline.report import check as gate
 from paceline.report import files
 from paceline.store import Project, write_whole
@@ -16,6 +17,7 @@ def compare(project: Project) -> None:
 
     result = collect(project.plan, project.store)
     history.append(result, files.HISTORY)
+    result.basis = project.basis
     write_tables(result)
     write_whole(files.CONFIG, yaml.safe_dump(result.config, allow_unicode=True, sort_keys=False))
     write_whole(files.RESULT, result.model_dump_json())
@@ -33,4 +35,6 @@ def report(project: Project) -> None:
 
 
 def check(project: Project) -> None:
+    """Its rule needs all the others, so the run has come to its end."""
+    set_unfinished("")
     sys.exit(gate.check(files.RESULT))

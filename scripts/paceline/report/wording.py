@@ -9,6 +9,7 @@ from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow
 STATES = (
     "failed",
     "inaccurate",
+    "no counterpart",
     "slower",
     "worse mean",
     "inconclusive",
@@ -17,7 +18,7 @@ STATES = (
     "ok",
     "skipped",
 )
-NEWS = STATES[:6]
+NEWS = STATES[:7]
 SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
 SHOWN_DOUBTS = 20
@@ -27,6 +28,7 @@ SMALLEST_SHOWN_SHARE = 0.05
 def states(cell: CellResult) -> list[str]:
     """A cell can be both inaccurate and slower."""
     found: list[str] = [] if cell.summary.status == "ok" else [cell.summary.status]
+    found += ["no counterpart"] * bool(cell.lacking)
     if not cell.comparison:
         return found or ["ok"]
     verdict, mean = cell.comparison.verdict, mean_of(cell)
@@ -50,6 +52,16 @@ def worse_mean(cell: CellResult) -> str:
         f"mean_latency is {ratio_with_interval(mean)} of the baseline's, "
         f"where the typical call is {cell.comparison.ratio:.3f}"
     )
+
+
+def lacking(cell: CellResult) -> str:
+    return "; ".join(
+        f"{name} was not compared with it, as {why}" for name, why in cell.lacking.items()
+    )
+
+
+def left_out_by(cell: CellResult) -> str:
+    return "; ".join(f"the `devices` of {name} leave it out" for name in cell.left_out_by)
 
 
 def could_hide(high: float) -> str:
@@ -102,7 +114,8 @@ def headline(result: RunResult) -> str:
     if not compared:
         timed = sum(1 for cell in result.cells if cell.summary.p50_ms)
         parts.append(f"{timed} of {len(result.cells)} timed, none compared")
-    others = ("worse mean", "inaccurate", "failed", "inconclusive", "faster", "same", "skipped")
+    others: tuple[str, ...] = ("worse mean", "inaccurate", "failed", "no counterpart")
+    others += ("inconclusive", "faster", "same", "skipped")
     return ", ".join(parts + [f"{counts[state]} {state}" for state in others if counts[state]])
 
 
@@ -191,6 +204,12 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
     summary, row = cell.summary, cell.comparison
     found = [(summary.status, summary.reason), ("log", summary.log)]
     found += [
+        ("no counterpart", lacking(cell)),
+        ("not compared", left_out_by(cell)),
+        (
+            "left out",
+            "" if any("leaves out" in w for w in summary.warnings) else ", ".join(summary.left_out),
+        ),
         (summary.phase, generation(cell)),
         ("due to", blamed(cell, "operator")),
         ("offset by", blamed(cell, "operator", -1)),

@@ -151,7 +151,7 @@ class Bisection:
         return {
             "models": [model],
             "branches": branches,
-            "devices": [self.device.model_dump(exclude_defaults=True)],
+            "devices": [self.device.model_dump(exclude_unset=True)],
             "timing": timing.model_dump(exclude={"total_budget_s"})
             | {"threshold": threshold, "budget_s": factor * timing.budget_s},
             "quality": quality,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paceline.branches.git import Repository
+from paceline.errors import PacelineError
 from paceline.plan.digests import digest
 from paceline.store import Project, write_whole
 
@@ -32,7 +33,7 @@ def claim(project: Project) -> None:
     folder = str(Path.cwd())
     path = project.store.cache / CLAIMS / f"{digest(folder)}.json"
     text = json.dumps({"format": 1, "folder": folder, "needs": sorted(needed_by(project))})
-    if not path.exists() or path.read_text(encoding="utf-8") != text:
+    if not path.exists() or path.read_bytes() != text.encode():
         with claims_lock(project.store.cache):
             write_whole(path, text)
 
@@ -41,4 +42,14 @@ def claimed_by_others(cache: Path, own_folders: list[Path]) -> set[str]:
     """A claim stands until its file is deleted: the folder may be on another machine."""
     own = {f"{digest(str(folder))}.json" for folder in own_folders}
     claims = (path for path in (cache / CLAIMS).glob("*.json") if path.name not in own)
-    return {name for path in claims for name in json.loads(path.read_bytes())["needs"]}
+    return {name for path in claims for name in _needs_in(path)}
+
+
+def _needs_in(claim_file: Path) -> list[str]:
+    try:
+        return [str(name) for name in json.loads(claim_file.read_bytes())["needs"]]
+    except (ValueError, LookupError, TypeError):
+        raise PacelineError(
+            f"{claim_file} is damaged, so what its project needs is unknown and nothing went: "
+            "run that project again, or delete the file"
+        ) from None

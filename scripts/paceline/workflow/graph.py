@@ -10,14 +10,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from paceline.basis import set_unfinished
 from paceline.errors import PacelineError
+from paceline.fingerprints import Fingerprints
 from paceline.plan.digests import PACKAGE
 from paceline.report import files
 from paceline.store import MEASURED_STAGES, Artifact, outcome_file
 from paceline.workflow import resources, tickets
 from paceline.workflow.hooks import Hooks
 from paceline.workflow.launch import REMEASURE_VARIABLE, UPDATE_VARIABLE
-from paceline.workflow.loading import load_config, plan_project
+from paceline.workflow.loading import config_paths, load_config, plan_project
 from paceline.workflow.lock import Lock
 from paceline.workflow.retries import needs_another_try
 
@@ -39,6 +41,10 @@ class Graph:
             else:
                 self._plan(settings)
         except (PacelineError, OSError) as error:
+            # Under `module` no hook runs, so nothing would take the mark away again.
+            is_ours = workflow.is_main_process and workflow.modifier.is_main_snakefile()
+            if is_ours and not workflow.output_settings.dryrun:
+                set_unfinished(f"the last run was refused: {error}")
             sys.exit(f"paceline: {error}")
         jobs = self._ticket.jobs.values()
         self.outcomes = list(map(outcome_file, jobs))
@@ -59,7 +65,7 @@ class Graph:
         return _signed(paths)
 
     def outcomes_to_compare(self, wildcards: Any) -> list[str]:
-        if files.RESULT.exists() and files.plan_digest() != self.project.plan.digest:
+        if files.RESULT.exists() and not files.is_of(self.project):
             self._force(files.RESULT)
         return self.outcomes
 
@@ -110,10 +116,13 @@ class Graph:
         workflow = self._workflow
         # Under `module`, the config files are the importer's.
         is_ours = workflow.modifier.is_main_snakefile()
-        config = load_config(map(Path, workflow.overwrite_configfiles if is_ours else []), settings)
+        paths = config_paths(map(Path, workflow.overwrite_configfiles if is_ours else []), settings)
+        # Before they are read, so that an edit in between makes the result stale.
+        digests = {_in_project(path): Fingerprints().now(path) for path in paths}
+        config = load_config(paths, settings)
         lock = Lock(update=workflow.is_main_process and UPDATE_VARIABLE in os.environ)
         writes = workflow.is_main_process and not workflow.output_settings.dryrun
-        self.project = plan_project(config, lock, save=writes)
+        self.project = plan_project(config, lock, writes, digests)
         for note in lock.notes:
             print(note, file=sys.stderr)
         names = resources.resource_names(config)
@@ -127,6 +136,8 @@ class Graph:
             return
         self._has_begun = True
         forced = set(workflow.dag_settings.forcerun)
+        if workflow.dag_settings.forcetargets:
+            forced.update(workflow.dag_settings.targets)
         if REMEASURE_VARIABLE in os.environ:
             forced.update(resources.HEAT_STAGES)
         afresh = frozenset(
@@ -185,6 +196,10 @@ def _signed(function: Function) -> Function:
     """Snakemake asks for a function's signature several times for each job."""
     vars(function)["__signature__"] = inspect.signature(function)
     return function
+
+
+def _in_project(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _seats(meeting: Any) -> tuple[str, ...]:

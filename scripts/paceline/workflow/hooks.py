@@ -1,23 +1,29 @@
 """What happens as a run starts and ends."""
 
 import atexit
+import contextlib
 import functools
 import os
+import signal
 import sys
+import threading
 from collections import Counter
 from typing import Any
 
 from snakemake.logging import logger
 
+from paceline.basis import CUT_SHORT, set_unfinished
 from paceline.measure.machine import allowed_cpus
 from paceline.plan.jobs import Job
 from paceline.plan.validation import ConfigError
 from paceline.report import files
-from paceline.store import Project, outcome_file
+from paceline.store import RESULTS, Project, outcome_file
 from paceline.workflow import progress
 from paceline.workflow.launch import BRIEF_VARIABLE
 from paceline.workflow.pinning import lock_wheel_needs
 from paceline.workflow.retries import has_failed
+
+_terminated = threading.Event()
 
 
 class Hooks:
@@ -32,6 +38,10 @@ class Hooks:
         return {job for c in cells if c.verify for job in (c.verify, c.verify.needs["compile"])}
 
     def start(self) -> None:
+        RESULTS.mkdir(exist_ok=True)
+        set_unfinished(CUT_SHORT)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, _end_at_once)
         # A cluster's jobs print elsewhere, so there Snakemake's lines are all that one has.
         is_brief = BRIEF_VARIABLE in os.environ and not self._workflow.output_settings.verbose
         if is_brief and self._workflow.local_exec:
@@ -44,6 +54,7 @@ class Hooks:
 
     def finish(self) -> None:
         lock_wheel_needs(self._project)
+        set_unfinished("" if self._makes_result else "the last run asked for only some of the jobs")
         self._show_table()
         ended = map(self._project.store.artifact, self._jobs(to_run=False))
         if any(a.outcome_path.exists() and has_failed(a, self.required) for a in ended):
@@ -51,6 +62,9 @@ class Hooks:
 
     def salvage(self) -> None:
         """A job that was killed from outside holds back the report's rules, but not the report."""
+        if _terminated.is_set():
+            print("paceline: the run was terminated; the same command resumes it", file=sys.stderr)
+            return
         if str(files.TERMINAL) in self._outputs(to_run=False) and not files.TERMINAL.exists():
             from paceline.report import steps
 
@@ -58,6 +72,10 @@ class Hooks:
             steps.report(self._project)
             print("paceline: the run did not finish; the same command resumes it", file=sys.stderr)
         self._show_table()
+
+    @property
+    def _makes_result(self) -> bool:
+        return str(files.RESULT) in self._outputs(to_run=False)
 
     def _outputs(self, to_run: bool) -> set[str]:
         dag = self._workflow.dag
@@ -79,6 +97,8 @@ class Hooks:
         if workflow.scheduler and workflow.dryrun:
             print(self._forecast())
         elif workflow.scheduler and not len(workflow.dag):
+            if self._makes_result:
+                set_unfinished("")
             self._show_table()
 
     def _forecast(self) -> str:
@@ -114,4 +134,18 @@ class Hooks:
             if device.threads > limit
         ]
         if problems:
+            set_unfinished(f"the last run was refused: {ConfigError(problems)}")
             sys.exit(f"paceline: {ConfigError(problems)}")
+
+
+def _end_at_once(*_: object) -> None:
+    """As Ctrl-C does. Left to itself, Snakemake would wait for the running jobs."""
+    import psutil
+
+    if _terminated.is_set():
+        return
+    _terminated.set()
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    raise KeyboardInterrupt

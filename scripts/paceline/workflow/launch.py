@@ -1,34 +1,63 @@
 """Start Snakemake on our workflow."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
+from paceline.basis import set_unfinished, unfinished
+from paceline.errors import PacelineError
 from paceline.paths import SNAKEFILE, WORKFLOW_ROOT
 
 # Snakemake takes no flags of a workflow's own, so ours travel as variables.
 UPDATE_VARIABLE = "PACELINE_UPDATE"
 REMEASURE_VARIABLE = "PACELINE_REMEASURE"
 BRIEF_VARIABLE = "PACELINE_BRIEF"
+DRY_RUN = {"-n", "--dry-run", "--dryrun"}
+STARTING = "the last run was refused or cut short before its first job"
 
 
 def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
     """In this process, which it ends."""
+    flags = {UPDATE_VARIABLE: update, REMEASURE_VARIABLE: remeasure, BRIEF_VARIABLE: True}
+    os.environ |= {variable: "1" for variable, is_set in flags.items() if is_set}
+    with contextlib.nullcontext() if DRY_RUN & set(arguments) else _as_last_run():
+        _launch(arguments)
+
+
+@contextlib.contextmanager
+def _as_last_run() -> Iterator[None]:
+    """From its first moment, a run takes the place of the one before for `paceline check`."""
+    before = unfinished()
+    set_unfinished(STARTING)
+    try:
+        yield
+    except PacelineError as error:
+        set_unfinished(f"the last run was refused: {error}")
+        raise
+    except SystemExit as ending:
+        # The workflow has said nothing of it, so it did something else, such as --unlock.
+        if unfinished() == STARTING and not ending.code:
+            set_unfinished(before)
+        raise
+
+
+def _launch(arguments: list[str]) -> None:
     from snakemake import cli
 
     from paceline.workflow.config_files import read_config
+    from paceline.workflow.flags import review
     from paceline.workflow.quick import with_quick_config
 
     # Snakemake would read them first, and its message names no line.
     given = list(_config_files(arguments))
     for path in given:
         read_config(path)
-    flags = {UPDATE_VARIABLE: update, REMEASURE_VARIABLE: remeasure, BRIEF_VARIABLE: True}
-    os.environ |= {variable: "1" for variable, is_set in flags.items() if is_set}
-    arguments = list(_with_our_profiles(with_quick_config(arguments, given)))
-    sys.argv = ["snakemake", "--snakefile", SNAKEFILE, *arguments]
+    rest = with_quick_config(arguments, given)
+    review(cli.get_argument_parser(), rest, is_quick=rest != arguments)
+    sys.argv = ["snakemake", "--snakefile", SNAKEFILE, *_with_our_profiles(rest)]
     cli.main()
 
 

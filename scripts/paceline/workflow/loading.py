@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from paceline.basis import lock_digest
 from paceline.paths import DEFAULT_CONFIG
 from paceline.plan.config import Config
 from paceline.plan.planner import make_plan
 from paceline.plan.validation import validate
+from paceline.records import Basis
 from paceline.store import RESULTS, Project, Store
 from paceline.workflow.claims import claim
 from paceline.workflow.config_files import read_config
@@ -16,13 +18,18 @@ from paceline.workflow.lock import Lock
 from paceline.workflow.pinning import Pinning
 
 
+def config_paths(files: Iterable[Path], settings: Mapping[str, Any]) -> list[Path]:
+    """The default config is read only when nothing names a model."""
+    files = list(files)
+    return files if files or "models" in settings else [DEFAULT_CONFIG]
+
+
 def load_config(files: Iterable[Path], settings: Mapping[str, Any]) -> Config:
-    """Files merge as in Snakemake. The default config is read only when nothing names a model."""
+    """Files merge as in Snakemake."""
     from snakemake.utils import update_config
 
-    files = list(files)
     merged: dict[str, Any] = {}
-    for path in files if files or "models" in settings else [DEFAULT_CONFIG]:
+    for path in config_paths(files, settings):
         update_config(merged, read_config(path))
     update_config(merged, settings)
     return validate(merged)
@@ -33,12 +40,20 @@ def store_of(config: Config) -> Store:
     return Store(Path(cache).expanduser())
 
 
-def plan_project(config: Config, lock: Lock, save: bool) -> Project:
+def plan_project(
+    config: Config, lock: Lock, save: bool, config_files: Mapping[str, str] | None = None
+) -> Project:
+    """`config_files` has the digest of each file that the config was read from."""
     store = store_of(config)
     pinning = Pinning(lock, store.cache)
-    project = Project(make_plan(config, pinning), store)
+    plan = make_plan(config, pinning, pinning.libraries)
     if save:
         lock.save()
         pinning.fingerprints.save()
+    files = dict(config_files or {}) | pinning.fingerprints.watched
+    project = Project(
+        plan, store, Basis(folder=os.getcwd(), files=files, lock=lock_digest(lock.path))
+    )
+    if save:
         claim(project)
     return project

@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
+from paceline.basis import LOCK
 from paceline.errors import PacelineError
 from paceline.models.sources import HubPin
 from paceline.records import Record
 from paceline.store import write_whole
 
-LOCK = Path("paceline.lock")
 Pin = TypeVar("Pin")
 
 

@@ -1,5 +1,6 @@
 """Answer the planner's questions from the lock, the disk and, where it must, the network."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 from paceline.branches import resolve
 from paceline.branches.git import Repository
 from paceline.branches.installed import probe
+from paceline.commands import variables_set_by, worker_variables
 from paceline.credentials import redact
 from paceline.errors import PacelineError
 from paceline.fingerprints import Fingerprints
@@ -31,6 +33,7 @@ class Pinning:
         self.cache = cache
         self.fingerprints = Fingerprints()
         self._stock = functools.cache(self._locked_stock)
+        self.libraries = functools.cache(self._libraries)
         self._host_packages = functools.cache(resolve.host_pins)
 
     def host_packages(self) -> tuple[str, ...]:
@@ -39,6 +42,7 @@ class Pinning:
 
     def user_file(self, path: str) -> UserFile:
         file = Path(path).expanduser()
+        self.fingerprints.watch(file)
         return UserFile(self.fingerprints.of_files([file])[0], str(file))
 
     def shape_of_arrays(self, path: str) -> dict[str, int]:
@@ -79,7 +83,7 @@ class Pinning:
             elif "torch" not in map(package_name, requirements):
                 borrowed = (resolve.host_torch(),)
         local = [path for path in map(local_path, requirements) if path]
-        local_digests = tuple(sorted(map(self.fingerprints.of_path, local)))
+        local_digests = tuple(sorted(map(self._local_package, local)))
         wheel_needs = []
         packages = self._packages(purpose, requirements, local_digests)
         if branch.git and purpose != EXPORTER:
@@ -96,6 +100,18 @@ class Pinning:
             as_written=" ".join(requirements),
             wheel_needs=tuple(wheel_needs),
         )
+
+    def _local_package(self, path: Path) -> str:
+        """One that holds the project changes with every file that the run itself writes."""
+        holds_project = Path.cwd().is_relative_to(path.resolve())
+        return self.fingerprints.of_path(path) if holds_project else self.fingerprints.watch(path)
+
+    def _libraries(self, setup: tuple[str, ...]) -> str:
+        variables = worker_variables()
+        # Commands for another kind of node may fail here. If they fail there too, its jobs say so.
+        with contextlib.suppress(PacelineError):
+            variables |= variables_set_by(setup)
+        return self.fingerprints.of_libraries(variables.get("LD_LIBRARY_PATH", ""))
 
     def _packages(
         self, purpose: str, requirements: list[str], local_digests: tuple[str, ...]
@@ -133,7 +149,7 @@ class Pinning:
             platform=f"python-{found.python_version}",
             packages=tuple(f"{name}=={version}" for name, version in found.packages.items()),
             # A developer's rebuild keeps its version number, so the files themselves count.
-            local_digests=(self.fingerprints.of_path(found.module_file.parent),),
+            local_digests=(self.fingerprints.watch(found.module_file.parent),),
             is_own=True,
             setup=setup,
             python=python,

@@ -36,4 +36,6 @@ def needs_another_try(
         return True
     if wants_more_pairs(artifact.job, artifact.outcome):
         return True
-    return has_failed(artifact, required) or (artifact.ok and not artifact.looks_whole())
+    if has_failed(artifact, required):
+        return True
+    return artifact.ok and (not artifact.looks_whole() or artifact.is_outdated())

@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 import traceback
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +17,13 @@ from paceline.credentials import redact
 from paceline.errors import PacelineError, describe_os_error
 from paceline.measure.hardware import hardware_of
 from paceline.measure.process import DeviceAbsent, describe_exit
+from paceline.plan.code import STAGES
 from paceline.records import Facts, HeatFacts, Outcome
 from paceline.store import Artifact, reusable_outcome, seal, write_whole
 from paceline.worker.lifetime import die_with
 from paceline.workflow import progress
 from paceline.workflow.retries import wants_more_pairs
 
-# Imported on use: a job should not pay for another stage's libraries.
-STAGES = {
-    "download": "paceline.models.download:download",
-    "export": "paceline.models.export:export",
-    "inputs": "paceline.models.inputs:inputs",
-    "corpus": "paceline.models.corpus:corpus",
-    "build": "paceline.branches.build:build",
-    "environment": "paceline.branches.environment:environment",
-    "compile": "paceline.measure.compile:compile_model",
-    "reference": "paceline.measure.verify:reference",
-    "verify": "paceline.measure.verify:verify",
-    "quality": "paceline.measure.quality:quality",
-    "time": "paceline.measure.heat:time_contenders",
-    "extend": "paceline.workflow.extension:extend",
-    "profile": "paceline.measure.profile:profile_contenders",
-}
 # Below this, a failure is put down to the disk, whatever the tool that met it has said.
 FULL_DISK_BYTES = 16 << 20
 
@@ -103,16 +89,16 @@ def _outcome(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str)
     if threads < job.threads:
         raise PacelineError(f"the device needs {job.threads} threads, but the job got {threads}")
     _require_same_hardware([need for need in needs.values() if need.job.device], hardware)
-    made_from = sorted(role for role, need in needs.items() if need.ok)
+    made_from = artifact.made_from()
     folder = artifact.home / hardware
     artifact.home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{artifact.home}.lock"):
         # An extension has no product of its own: it acts on the heats as they are now.
         outcome = None if afresh or job.stage == "extend" else reusable_outcome(folder, made_from)
         if not outcome:
-            return _make(artifact, folder, made_from)
+            return _make(artifact, folder, made_from, afresh)
         if wants_more_pairs(job, outcome):
-            return _make(artifact, folder, made_from, (HeatFacts(**outcome.facts), folder))
+            return _make(artifact, folder, made_from, False, (HeatFacts(**outcome.facts), folder))
         print(f"reused {folder}")
         return outcome
 
@@ -136,13 +122,17 @@ def _mark_compiles(artifact: Artifact[Any]) -> None:
             _mark_compiles(artifact.need(role))
 
 
-def _make(artifact: Artifact[Any], folder: Path, made_from: list[str], *more: object) -> Outcome:
+def _make(
+    artifact: Artifact[Any], folder: Path, made_from: list[str], afresh: bool, *more: object
+) -> Outcome:
     partial = Path(f"{artifact.home}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         facts: Facts = pkgutil.resolve_name(STAGES[artifact.job.stage])(artifact, partial, *more)
         outcome = Outcome(complete=facts.complete, facts=facts.model_dump(mode="json"))
+        # What follows a forced job is made again, even if the product came out the same.
+        outcome.version = uuid.uuid4().hex if afresh else ""
         seal(partial, outcome, made_from)
         shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(exist_ok=True)

@@ -1,0 +1,63 @@
+"""The product's jobs up to the verification, run in this process, and what it makes of a cell."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+from paceline.measure.hardware import hardware_of
+from paceline.plan.cells import Cell
+from paceline.plan.validation import validate
+from paceline.report.cells import verified_row
+from paceline.report.records import CellRecords
+from paceline.report.result import SummaryRow
+from paceline.store import Project, write_whole
+from paceline.workflow import runner
+from paceline.workflow.loading import plan_project
+from paceline.workflow.lock import Lock
+
+TIMED = ("time", "extend", "profile", "corpus", "quality")
+
+
+def verify(config: dict[str, Any]) -> Project:
+    """A job that has already worked in this folder is left as it is."""
+    project = plan_project(validate(config), Lock(), save=True)
+    for job in (job for job in project.plan.jobs.values() if job.stage not in TIMED):
+        if not (artifact := project.store.artifact(job)).outcome_path.exists() or not artifact.ok:
+            hardware = hardware_of(job.device) if job.device else ""
+            with _silenced():
+                outcome = runner.attempt(artifact, job.threads, False, hardware)
+            write_whole(artifact.outcome_path, outcome.model_dump_json())
+    return project
+
+
+def row_of(project: Project, cell: Cell) -> SummaryRow:
+    row = verified_row(records := CellRecords(cell, project.store))
+    if failure := records.verified.outcome.failure:
+        row.status, row.reason = "failed", f"{failure.stage}: {failure.reason}"
+    return row
+
+
+def discard(project: Project, kept: Project | None = None) -> None:
+    """Remove its products, but for environments and those that the other project needs."""
+    for key, job in project.plan.jobs.items():
+        if job.stage != "environment" and not (kept and key in kept.plan.jobs):
+            artifact = project.store.artifact(job)
+            shutil.rmtree(artifact.home, ignore_errors=True)
+            artifact.outcome_path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """Runtimes write to the descriptors themselves."""
+    kept = {stream: os.dup(stream) for stream in (1, 2)}
+    with open("jobs.log", "a") as log, contextlib.redirect_stdout(log):
+        for stream in kept:
+            os.dup2(log.fileno(), stream)
+        try:
+            yield
+        finally:
+            for stream, copy in kept.items():
+                os.dup2(copy, stream)
+                os.close(copy)

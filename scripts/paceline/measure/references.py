@@ -1,0 +1,110 @@
+"""The reference stage: inputs on which a ready graph works, and its unoptimised answers to them."""
+
+import enum
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paceline.errors import PacelineError
+from paceline.measure.accuracy import tensors_in
+from paceline.measure.process import WorkerError, WorkerHung
+from paceline.measure.stack import stack_of
+from paceline.models.made_up import Style, made_up, narrowed, styles_for
+from paceline.plan.jobs import Run
+from paceline.plan.stages import REFERENCE_DEVICE
+from paceline.records import Facts, InputFacts
+from paceline.store import EXPECTED, INPUTS, MODEL, Artifact
+from paceline.worker.arrays import load_arrays, save_arrays
+
+GIVE_INPUTS = "give the model an `input_file`"
+
+
+class Fault(enum.IntEnum):
+    """Of a set of inputs, from the least."""
+
+    NONE = enum.auto()
+    THIN = enum.auto()
+    INFINITE = enum.auto()
+    SOME_NAN = enum.auto()
+    UNUSABLE = enum.auto()
+    HUNG = enum.auto()
+
+
+def reference(artifact: Artifact[Run], folder: Path) -> Facts:
+    """A ready graph has no PyTorch model, so its unoptimised run is the truth."""
+    return Facts(warnings=run_unoptimised(artifact, artifact, folder))
+
+
+def fed_inputs(verified: Artifact[Run]) -> Path:
+    """What a cell is fed: the inputs that its reference answered."""
+    truth = verified.need("reference")
+    return (truth if truth.ok else verified.need("inputs")).folder / INPUTS
+
+
+def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path) -> list[str]:
+    """Store inputs and outputs. `stack` is whichever job needs the environment and the export."""
+    inputs, device = artifact.need("inputs"), REFERENCE_DEVICE.settings()
+    first, free = load_arrays(inputs.folder / INPUTS), inputs.facts(InputFacts).made_up
+    graph = stack.need("export").folder / MODEL
+
+    def run(style: Style) -> tuple[Fault, str]:
+        """In a fresh process, since a division by zero can kill one."""
+        save_arrays(folder / INPUTS, first | made_up(free, style))
+        with stack_of(stack).start(artifact.spec.timeout_s) as worker:
+            worker.seed(device)
+            worker.load(device, str(graph), str(folder / INPUTS), None)
+            try:
+                worker.save_outputs(str(folder / EXPECTED))
+            except WorkerError as error:
+                if not free:
+                    raise
+                reason = " ".join(str(error).split())[-300:]
+                return Fault.HUNG if isinstance(error, WorkerHung) else Fault.UNUSABLE, reason
+        return _fault_of(load_arrays(folder / EXPECTED)) if free else (Fault.NONE, "")
+
+    faults: dict[Style, tuple[Fault, str]] = {}
+    # A cell that makes its own reference is fed the first inputs, so it may try no others.
+    for style in styles_for(free)[: None if stack is artifact else 1]:
+        faults[style] = run(style)
+        if faults[style][0] in (Fault.NONE, Fault.HUNG):
+            break
+    best = min(faults, key=lambda style: faults[style][0])
+    if faults[best][0] >= Fault.UNUSABLE:
+        raise PacelineError(
+            f"it does not work on made-up inputs: {GIVE_INPUTS} ({faults[best][1]})"
+        )
+    if best != style:
+        run(best)
+    warnings = [f"input `{name}` is fed only 0 or 1" for name in narrowed(free, best)]
+    if faults[best][0] is Fault.SOME_NAN:
+        warnings.append(faults[best][1])
+    return [f"{warning}, so a wrong answer could hide: {GIVE_INPUTS}" for warning in warnings]
+
+
+def thin_outputs(expected: Mapping[str, Any]) -> list[str]:
+    """The outputs that are empty, or hold one value many times."""
+    values = {name: [t.ravel() for t in tensors_in(value)] for name, value in expected.items()}
+    return [
+        name
+        for name, tensors in values.items()
+        if sum(t.size for t in tensors) != 1 and _is_uniform([t for t in tensors if t.size])
+    ]
+
+
+def _is_uniform(tensors: list[np.ndarray]) -> bool:
+    return all((tensor == tensors[0][0]).all() for tensor in tensors)
+
+
+def _fault_of(outputs: Mapping[str, Any]) -> tuple[Fault, str]:
+    faults = [(Fault.THIN if len(thin_outputs(outputs)) == len(outputs) else Fault.NONE, "")]
+    for name, value in outputs.items():
+        for tensor in (t for t in tensors_in(value) if t.dtype.kind in "fc"):
+            if np.isnan(tensor).any():
+                fault = Fault.UNUSABLE if np.isnan(tensor).all() else Fault.SOME_NAN
+                faults.append((fault, f"the inputs make NaN in output `{name}`"))
+            # Masked logits are infinite whatever the inputs, and then the first inputs stay.
+            elif np.isinf(tensor).any():
+                faults.append((Fault.INFINITE, ""))
+    return max(faults)

@@ -1,0 +1,69 @@
+"""Whether a cell's answers are right: its errors, against a tolerance that it cannot loosen."""
+
+from paceline.records import Agreement, ExportFacts, VerifyFacts
+from paceline.report.records import CellRecords
+from paceline.report.result import SummaryRow
+from paceline.worker.settings import TOLERANCES, is_coarser
+
+RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+
+
+def tolerance_of(records: CellRecords, own_precision: str) -> float:
+    """From the config, and from what the baseline's graph has built in."""
+    cell = records.cell
+    built_in = own_precision if cell.model.may_differ else "fp32"
+    if cell.baseline_export and not cell.model.may_differ:
+        export = records.store.artifact(cell.baseline_export)
+        built_in = export.facts(ExportFacts).precision if export.ok else built_in
+    return cell.device.tolerance or max(TOLERANCES[cell.device.precision], TOLERANCES[built_in])
+
+
+def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
+    cell, baseline = records.cell, verified.baseline
+    row.rel_error = verified.rel_error
+    if baseline or cell.has_baselines_model:
+        row.baseline_error = (baseline or verified).rel_error
+    must_agree = baseline if baseline and not cell.model.may_differ else None
+    # A ready graph has no source but the baseline's graph, and its own run without optimisation.
+    if must_agree and cell.model.is_graph and not must_agree.rel_error <= verified.rel_error:
+        row.rel_error = must_agree.rel_error
+    if reason := _fault(verified, row):
+        row.status, row.reason = "inaccurate", reason + _hint(row, records)
+    if must_agree and (against := _fault(must_agree, row, "baseline_error")):
+        why = " (it was fed other tokens or ids)" * must_agree.had_other_inputs
+        hint = _hint(row, records) or "; if the change is meant, set `may_differ: true`"
+        row.status = "inaccurate"
+        row.reason = f"against the baseline's model{why}, {against}{hint}"
+    if verified.thin:
+        row.warnings.append(
+            f"these inputs show almost nothing of output `{verified.thin[0]}`, which is empty or "
+            "constant: give the model an `input_file` that exercises it"
+        )
+
+
+def _fault(found: VerifyFacts | Agreement, row: SummaryRow, column: str = "rel_error") -> str:
+    assert row.tolerance
+    # Written so that NaN fails.
+    if found.rel_error <= row.tolerance:
+        return ""
+    return found.mismatch or (
+        f"output `{found.worst_output}` has {column} {found.rel_error:.2g}, "
+        f"past the tolerance of {row.tolerance:g}"
+    )
+
+
+def _hint(row: SummaryRow, records: CellRecords) -> str:
+    exported, device = records.exported.facts(ExportFacts), records.cell.device
+    if random := [name for name in exported.operators if name.startswith(RANDOM_OPERATORS)]:
+        return (
+            f"; the graph draws random numbers ({', '.join(random)}), so give those nodes a "
+            "`seed`, or make the noise an input"
+        )
+    assert row.tolerance
+    is_loose = not device.tolerance and TOLERANCES[exported.precision] > row.tolerance
+    if is_loose and is_coarser(exported.precision, device.precision):
+        return (
+            f"; the graph has {exported.precision} built in, which the baseline's has not: if "
+            "that is meant, set the device's `tolerance`, or `may_differ: true`"
+        )
+    return ""

@@ -1,0 +1,67 @@
+"""The flags that `paceline run` hands to Snakemake, some of which mean something else elsewhere."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from paceline.errors import PacelineError
+from paceline.plan.validation import suggest
+from paceline.worker.settings import TOLERANCES
+from paceline.workflow.quick import ENGINES
+
+# By a short flag of ONNX Runtime's benchmark: what it means there, and what to use here.
+THEIRS = {
+    "-v": "--validate_onnx: outputs are always checked",
+    "-d": "--detail_csv: use `paceline export` after the run",
+    "-r": "--result_csv: see results/summary.csv",
+    "-f": "--fusion_csv: see `fusions` in results/summary.csv",
+    "-t": "--test_times: set `timing.budget_s`",
+    "-e": "--engines: write it out",
+    "-p": "--precision: write it out",
+    "-g": "--use_gpu: write it out",
+    "-o": "--optimizer_info: set the options `fusion` and `optimization`",
+    "-i": "--input_counts: set the model's `inputs`",
+    "-n": "--num_threads: write it out",
+    "-c": "--cache_dir: set HF_HOME",
+}
+# These we document ourselves.
+PLAIN = ("-n", "-c")
+
+
+def review(parser: Any, arguments: list[str], is_quick: bool) -> None:
+    """Refuse what Snakemake lacks or would take for something else, and say what it is handed."""
+    known = {flag: action for action in parser._actions for flag in action.option_strings}
+    for flag, value in zip(arguments, [*arguments[1:], "-"], strict=False):
+        if flag not in THEIRS:
+            continue
+        if flag in known and not _is_meant_as_theirs(flag, value, is_quick):
+            if flag not in PLAIN:
+                long = max(known[flag].option_strings, key=len)
+                print(f"paceline: {flag} is handed to Snakemake, as {long}", file=sys.stderr)
+            continue
+        here = (
+            f"is Snakemake's {max(known[flag].option_strings, key=len)}"
+            if flag in known
+            else "is unknown"
+        )
+        raise PacelineError(f"{flag} {here} here. In ONNX Runtime's benchmark it is {THEIRS[flag]}")
+    for unknown in (
+        a.partition("=")[0] for a in parser.parse_known_args(arguments)[1] if a[:1] == "-"
+    ):
+        hint = suggest(unknown, [*known, "--remeasure", "--update"])
+        hint = hint if hint.startswith("did") else "see `paceline run --help`"
+        raise PacelineError(f"neither Paceline nor Snakemake has the flag {unknown}; {hint}")
+
+
+def _is_meant_as_theirs(flag: str, value: str, is_quick: bool) -> bool:
+    if flag == "-n":
+        return value.isdigit()
+    if flag == "-c":
+        return not (value.isdigit() or value == "all" or value.startswith("-"))
+    if flag == "-d":
+        return is_quick or not Path(value).is_dir()
+    if flag == "-e":
+        return value in ENGINES
+    if flag == "-p":
+        return value in TOLERANCES
+    return flag == "-v" or is_quick
