@@ -1,0 +1,34 @@
+"""A handle on bare ONNX Runtime, which the gate is judged against."""
+
+import pickle
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from paceline.branches.environment import interpreter
+from paceline.store import Project
+
+SCRIPT = Path(__file__).with_name("bare_runtime.py")
+
+
+class Bare:
+    def __init__(self, project: Project) -> None:
+        """It takes the interpreter of the project's first environment."""
+        job = next(job for job in project.plan.jobs.values() if job.stage == "environment")
+        self._python = interpreter(project.store.artifact(job))
+        self._start()
+
+    def run(self, graph: Path, feeds: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+        """None if it cannot load or run the graph."""
+        assert self._process.stdin and self._process.stdout
+        pickle.dump((str(graph.absolute()), feeds), self._process.stdin)
+        self._process.stdin.flush()
+        try:
+            return pickle.load(self._process.stdout)
+        except EOFError:
+            self._start()
+            return None
+
+    def _start(self) -> None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self._process = subprocess.Popen([self._python, "-I", SCRIPT], **pipes)
