@@ -2,7 +2,7 @@
 
 The gate gets each as a branch's ready graph, with its own made-up inputs. The judge is bare ONNX
 Runtime and a formula of its own, on those inputs and on the text or picture that the model's task
-would be fed.
+would be fed. The detector needs `pip install timm`.
 """
 
 import argparse
@@ -41,6 +41,7 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, int], int]] = {
     ),
 }
 MUTANT = Path("mutant.onnx")
+REAL_INPUTS = "real.npz"
 
 
 def distance(found: dict[str, np.ndarray], wanted: dict[str, np.ndarray]) -> float:
@@ -88,6 +89,13 @@ def measure(name: str) -> None:
             for inputs, error in zip(("its inputs", "real inputs"), errors, strict=True):
                 tally[f"wrong on {inputs}"] += error > TOLERANCE
                 tally[f"missed, wrong on {inputs}"] += error > TOLERANCE and not is_flagged
+            if errors[1] > TOLERANCE and not is_flagged:
+                np.savez(REAL_INPUTS, **real)
+                fed = [{"id": str(graph), "name": name, "input_file": REAL_INPUTS}]
+                project = gate.verify({"models": fed, "branches": branches})
+                is_caught = gate.row_of(project, project.plan.cells[-1]).status == "inaccurate"
+                tally["missed, and caught with an input_file"] += is_caught
+                tally["missed, with a warning"] += any("input_file" in w for w in row.warnings)
             if is_flagged != (max(errors) > TOLERANCE) or row.status == "failed":
                 judged = ", ".join(f"{error:.2g}" for error in errors)
                 print(

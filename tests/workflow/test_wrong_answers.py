@@ -90,6 +90,8 @@ def test_outputs_that_show_nothing_are_named(folder):
     nodes = [node("Slice", ["x", "zero", "zero"], ["y"])]
     [row] = rows(folder, save(folder, "empty", nodes, zero=[0]))
     assert "show almost nothing of output `y`" in row.warnings[0]
+    [row] = rows(folder, save(folder, "score", [node("ReduceMax", ["x"], ["y"])]))
+    assert "no more than 3 values to compare" in row.warnings[-1]
 
 
 def test_made_up_inputs_stay_in_each_operators_domain_or_take_the_blame(folder):

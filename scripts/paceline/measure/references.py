@@ -19,6 +19,8 @@ from paceline.store import EXPECTED, INPUTS, MODEL, Artifact
 from paceline.worker.arrays import load_arrays, save_arrays
 
 GIVE_INPUTS = "give the model an `input_file`"
+# A score that is saturated on made-up inputs, as a reranker's is, hardly moves with a fault.
+FEW_VALUES = 3
 
 
 class Fault(enum.IntEnum):
@@ -80,6 +82,8 @@ def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path)
     warnings = [f"input `{name}` is fed only 0 or 1" for name in narrowed(free, best)]
     if faults[best][0] is Fault.SOME_NAN:
         warnings.append(faults[best][1])
+    if free and 0 < _count_values(folder / EXPECTED) <= FEW_VALUES:
+        warnings.append(f"made-up inputs give no more than {FEW_VALUES} values to compare")
     return [f"{warning}, so a wrong answer could hide: {GIVE_INPUTS}" for warning in warnings]
 
 
@@ -91,6 +95,10 @@ def thin_outputs(expected: Mapping[str, Any]) -> list[str]:
         for name, tensors in values.items()
         if sum(t.size for t in tensors) != 1 and _is_uniform([t for t in tensors if t.size])
     ]
+
+
+def _count_values(outputs: Path) -> int:
+    return sum(t.size for value in load_arrays(outputs).values() for t in tensors_in(value))
 
 
 def _is_uniform(tensors: list[np.ndarray]) -> bool:
