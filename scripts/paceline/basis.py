@@ -48,7 +48,8 @@ def require_unchanged(basis: Basis, results: Path) -> None:
     """A results folder may have been moved with its project, or copied away from it."""
     own = [name for name in basis.files if not Path(name).is_absolute() and basis.files[name]]
     roots = (results.absolute().parent, Path.cwd(), Path(basis.folder))
-    root = next((r for r in roots if any((r / name).exists() for name in [*own, str(LOCK)])), roots[0])
+    holding = (r for r in roots if any((r / name).exists() for name in [*own, str(LOCK)]))
+    root = next(holding, roots[0])
     fingerprints = Fingerprints()
     changed = [n for n, known in basis.files.items() if fingerprints.now(root / n) != known]
     if lock_digest(root / LOCK) != basis.lock:

@@ -60,7 +60,7 @@ def is_whole(name: str) -> bool:
     return "int" in name or name == "bool"
 
 
-def _tensor(name: str, spec: MadeUp, style: Style, random: np.random.Generator) -> np.ndarray:
+def _tensor(name: str, spec: MadeUp, style: Style, random: "np.random.Generator") -> np.ndarray:
     dtype, shape = dtype_of(spec.dtype), spec.shape
     values: Any
     if spec.values is not None:
@@ -77,7 +77,7 @@ def _tensor(name: str, spec: MadeUp, style: Style, random: np.random.Generator) 
     return np.asarray(values).astype(dtype)
 
 
-def _integers(spec: MadeUp, style: str, random: np.random.Generator) -> np.ndarray:
+def _integers(spec: MadeUp, style: str, random: "np.random.Generator") -> np.ndarray:
     if style == "count":
         return np.arange(math.prod(spec.shape)).reshape(spec.shape) % max(spec.limit, 8)
     ranges = {

@@ -24,7 +24,7 @@ class Image(Task):
     def processor(self) -> dict[str, Any]:
         """Read as data: the classes that would read it need torchvision."""
         paths = (self.folder / PROCESSOR, self.folder / PREPROCESSOR)
-        found: list[Any] = [json.loads(path.read_bytes()) if path.exists() else {} for path in paths]
+        found: list[Any] = [json.loads(p.read_bytes()) if p.exists() else {} for p in paths]
         return found[0].get("image_processor") or found[1]
 
     def axes(self) -> Axes:
