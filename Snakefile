@@ -33,9 +33,8 @@ include: "rules/report.smk"
 rule all:
     default_target: True
     input:
-        graph.outcomes,
-        rules.compare.output,
-        rules.report.output,
+        tables=rules.compare.output,
+        reports=rules.report.output,
 
 
 onstart:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from paceline.branches.environment import interpreter
-from paceline.store import Project
+from paceline.store.artifacts import Project
 
 SCRIPT = Path(__file__).with_name("bare_runtime.py")
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-model, inputs, settings, phase = sys.argv[1:]
+model, inputs, settings, scenario = sys.argv[1:]
+is_decode = scenario == "decode"
 device = json.loads(settings)
 threads = device["threads"]
 stored = np.load(inputs)
@@ -48,7 +49,9 @@ def onnxruntime() -> Iterator[int]:
     options.intra_op_num_threads = threads
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return decode(lambda fed: session.run(None, fed)) if phase else timed(session.run, None, feeds)
+    return (
+        decode(lambda fed: session.run(None, fed)) if is_decode else timed(session.run, None, feeds)
+    )
 
 
 def openvino() -> Iterator[int]:
@@ -59,7 +62,7 @@ def openvino() -> Iterator[int]:
     with open(model, "rb") as blob:
         compiled = ov.Core().import_model(blob.read(), "CPU", properties)
     requests = itertools.cycle([compiled.create_infer_request() for _ in range(2)])
-    if phase:
+    if is_decode:
         return decode(lambda fed: next(requests).infer(fed, True, True).to_tuple())
     return timed(next(requests).infer, feeds, True, True)
 
@@ -86,6 +89,15 @@ def paddle() -> Iterator[int]:
     for name, array in feeds.items():
         predictor.get_input_handle(f"x2paddle_{name}").copy_from_cpu(array)
     return timed(predictor.run)
+
+
+def iree() -> Iterator[int]:
+    from iree import runtime
+
+    runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    config = runtime.Config("local-sync" if threads == 1 else "local-task")
+    module = runtime.load_vm_module(runtime.VmModule.mmap(config.vm_instance, model), config)
+    return timed(module.main, *(runtime.asdevicearray(config.device, a) for a in feeds.values()))
 
 
 runs = globals()[device["runtime"]]()

@@ -9,8 +9,9 @@ import numpy as np
 
 from benchmarks import planted, rig
 from benchmarks.cases import MODELS, Case, in_whole_calls
-from paceline.averages import trimmed_mean
-from paceline.measure import slices, turns
+from paceline.analysis import slices
+from paceline.analysis.averages import trimmed_mean
+from paceline.measure import turns
 from tests import plants
 
 PAIR_S = 8
@@ -53,8 +54,8 @@ def main() -> None:
     # Whole calls are by far the noisier reading, so here they get half of the rounds.
     turns.WHOLE_ROUND_EVERY = 2
     for kind in options.kinds:
-        track = turns.Track(changed(options.model, kind).sides, True, 1, why_whole="")
-        pairs = [track.pair(lambda _, __, seconds: seconds < PAIR_S) for _ in range(options.pairs)]
+        runner = turns.PairRunner(changed(options.model, kind).sides, True, 1, why_whole="")
+        pairs = [runner.pair(lambda _, __, seconds: seconds < PAIR_S) for _ in range(options.pairs)]
         whole, error = in_whole_calls(pairs)
         sliced = [trimmed_mean(slices.sliced_log_ratios(pair)) for pair in pairs]
         print(

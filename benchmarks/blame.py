@@ -9,20 +9,20 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from benchmarks import planted, rig
-from paceline.measure.profile import profile_contenders
-from paceline.records import Profile
-from paceline.store import Project, profile_file
+from paceline.measure.profile import profile_sides
+from paceline.store.artifacts import Project, profile_file
+from paceline.store.records import Profile
 from paceline.traces.blame import blame
 from tests import plants
 
 
 def top_operator(project: Project, ratio: float) -> str:
-    artifact = project.store.artifact(project.plan.cells[-1].meetings[0].profile)
+    artifact = project.store.artifact(project.plan.cells[-1].heats[0].profile)
     with tempfile.TemporaryDirectory() as folder:
-        profile_contenders(artifact, Path(folder))
+        profile_sides(artifact, Path(folder))
         baseline, branch = (
-            Profile.model_validate_json(Path(folder, profile_file(seat)).read_bytes())
-            for seat in (0, 1)
+            Profile.model_validate_json(Path(folder, profile_file(index)).read_bytes())
+            for index in (0, 1)
         )
     return blame(baseline, branch, ratio).top
 

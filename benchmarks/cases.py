@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.averages import trimmed_mean
-from paceline.measure.contender import Contender, contenders_of
-from paceline.measure.statistics import Pair, round_log_ratios
+from paceline.analysis.averages import trimmed_mean
+from paceline.analysis.statistics import Pair, round_log_ratios
+from paceline.measure.sides import Side, sides_of
 from paceline.plan.cells import Cell
-from paceline.store import Project
+from paceline.store.artifacts import Project
 
 MODELS = {
     "bert": {"id": "bert-base-cased", "shapes": [{"batch": 1, "sequence": 128}]},
@@ -28,7 +28,7 @@ SIZING_CHANGE = 0.12
 @dataclass(frozen=True)
 class Case:
     project: Project
-    sides: list[Contender]
+    sides: list[Side]
 
     @classmethod
     def of(cls, model: str, **branch: object) -> "Case":
@@ -40,8 +40,8 @@ class Case:
                 "devices": [{"name": "cpu", "threads": THREADS}],
             }
         )
-        time = project.plan.cells[-1].meetings[0].time
-        return cls(project, contenders_of(project.store.artifact(time)))
+        time = project.plan.cells[-1].heats[0].time
+        return cls(project, sides_of(project.store.artifact(time)))
 
     @property
     def cell(self) -> Cell:

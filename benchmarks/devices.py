@@ -8,11 +8,11 @@ from pathlib import Path
 import yaml
 
 from benchmarks import rig
-from paceline.measure.contender import contenders_of
-from paceline.paths import WORKFLOW_ROOT
+from paceline.measure.sides import sides_of
 from paceline.report import files
 from paceline.report.check import read_result
-from paceline.store import file_stamp, files_under
+from paceline.store.artifacts import file_stamp, files_under
+from paceline.support.paths import WORKFLOW_ROOT
 
 EXAMPLE = WORKFLOW_ROOT / "config/examples/every-cpu-runtime.yaml"
 # That tool's default: fp32 on the CPU provider, after the transformer optimiser.
@@ -29,8 +29,8 @@ def main() -> None:
     for device in config["devices"]:
         device["tolerance"] = 1e-2
     project = rig.prepare(config)
-    contenders = contenders_of(project.store.artifact(project.plan.rankings[0].time))
-    before = [stamps(Path(contender.model).parent) for contender in contenders]
+    sides = sides_of(project.store.artifact(project.plan.rankings[0].time))
+    before = [stamps(Path(side.model).parent) for side in sides]
     command = [
         sys.executable,
         "-m",
@@ -51,14 +51,14 @@ def main() -> None:
     )
     print(f"{best.device} is {peer.ratio:.2f} times as fast as {PEER}")
     summaries = {cell.summary.compiled_path: cell.summary for cell in result.cells}
-    for contender, files_before in zip(contenders, before, strict=True):
+    for side, files_before in zip(sides, before, strict=True):
         start = time.monotonic()
-        with contender.start() as worker:
-            contender.load(worker)
+        with side.start() as worker:
+            side.load(worker)
             worker.run(1)
         row, is_kept = (
-            summaries[contender.model],
-            stamps(Path(contender.model).parent) == files_before,
+            summaries[side.model],
+            stamps(Path(side.model).parent) == files_before,
         )
         times = (
             f"compile {row.compile_s:.1f} s, start to first answer {time.monotonic() - start:.1f} s"

@@ -12,7 +12,7 @@ from paceline.plan.validation import validate
 from paceline.report.cells import verified_row
 from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
-from paceline.store import Project, write_whole
+from paceline.store.artifacts import Project, write_whole
 from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock

@@ -6,12 +6,12 @@ import os
 from unittest import mock
 
 from benchmarks import gate, rig
-from paceline.measure import accuracy
+from paceline.analysis import accuracy
 from paceline.measure.references import fed_inputs
 from paceline.measure.verify import OUTPUTS
 from paceline.plan.cells import Cell
-from paceline.store import EXPECTED, Project
-from paceline.worker.arrays import load_arrays
+from paceline.store.artifacts import EXPECTED, Project
+from paceline.support.arrays import load_arrays
 
 MODELS = [
     "bert-base-cased",

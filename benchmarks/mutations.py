@@ -19,8 +19,8 @@ import onnx
 from benchmarks import gate, rewrites, rig
 from benchmarks.bare import Bare
 from paceline.measure.references import fed_inputs
-from paceline.worker.arrays import load_arrays
-from paceline.worker.protocol import NEXT_TOKENS
+from paceline.plugins.records import NEXT_TOKENS
+from paceline.support.arrays import load_arrays
 
 TOLERANCE = 1e-4
 TEXT = {"batch": 1, "sequence": 32}

@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.averages import trimmed_mean
-from paceline.measure.contender import Contender, contenders_of
+from paceline.analysis.averages import trimmed_mean
+from paceline.analysis.statistics import interval
 from paceline.measure.process import worker_variables
-from paceline.measure.statistics import interval
-from paceline.measure.turns import Track
-from paceline.workflow.quick import ENGINES
+from paceline.measure.sides import Side, sides_of
+from paceline.measure.turns import PairRunner
+from paceline.workflow.quick import engines
 
 BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 STRETCHES = 6
@@ -36,11 +36,11 @@ MODELS = {
 }
 
 
-def one_pair(track: Track, contender: Contender, stretch_s: float) -> tuple[float, float]:
+def one_pair(runner: PairRunner, side: Side, stretch_s: float) -> tuple[float, float]:
     """The log of the ratio, and the bare loop's p50 in ns."""
-    command = [contender.stack.python, BARE_LOOP, contender.model, contender.inputs]
+    command = [side.stack.python, BARE_LOOP, side.model, side.inputs]
     with subprocess.Popen(
-        [*command, json.dumps(contender.device), contender.phase],
+        [*command, json.dumps(side.device), side.scenario],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -69,9 +69,9 @@ def one_pair(track: Track, contender: Contender, stretch_s: float) -> tuple[floa
                 since = time.monotonic()
             return len(bare) < STRETCHES
 
-        pair = track.pair(go_on)
+        pair = runner.pair(go_on)
         loop.kill()
-    kept = np.concatenate([stint.kept() for stint in pair.values()], axis=1)
+    kept = np.concatenate([samples.kept() for samples in pair.values()], axis=1)
     ours = [np.median(kept[start:end]) for start, end in pairwise(ends)]
     return float(trimmed_mean(np.log(np.divide(ours, bare)))), float(np.median(bare))
 
@@ -79,24 +79,24 @@ def one_pair(track: Track, contender: Contender, stretch_s: float) -> tuple[floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=MODELS)
-    parser.add_argument("--engine", choices=ENGINES, default="onnxruntime")
+    parser.add_argument("--engine", choices=engines(), default="onnxruntime")
     parser.add_argument("--pairs", type=int, default=12)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--hog", action="store_true")
     options = parser.parse_args()
     rig.enter_work_folder()
     model, stretch_s = MODELS[options.model]
-    device = {"name": "cpu", "threads": options.threads} | ENGINES[options.engine]
+    device = {"name": "cpu", "threads": options.threads} | engines()[options.engine]
     entry = {"id": model or str(planted.chain(Path("small.onnx"), 1))}
     project = rig.prepare({"models": [entry], "devices": [device]})
-    contenders = contenders_of(project.store.artifact(project.plan.cells[-1].meetings[0].time))
-    # With a rival, whose turns cool the caches as they do in a real heat.
-    contenders.append(dataclasses.replace(contenders[0], seat=1))
-    track = Track(contenders, together=True, warmup_limit_s=2)
+    sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].time))
+    # With a second side, whose turns cool the caches as they do in a real heat.
+    sides.append(dataclasses.replace(sides[0], index=1))
+    runner = PairRunner(sides, together=True, warmup_limit_s=2)
     cpus = sorted(os.sched_getaffinity(0))
     with rig.cpu_hog(options.hog):
         os.sched_setaffinity(0, cpus[: options.threads])
-        pairs = [one_pair(track, contenders[0], stretch_s) for _ in range(options.pairs)]
+        pairs = [one_pair(runner, sides[0], stretch_s) for _ in range(options.pairs)]
     log_ratios, bare_ns = zip(*pairs, strict=True)
     found = interval(log_ratios, alpha=0.05)
     print(vars(options))

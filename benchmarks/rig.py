@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from paceline.analysis.statistics import Pair
 from paceline.measure import heat as stage
-from paceline.measure.contender import Contender, contenders_of
-from paceline.measure.statistics import Pair
+from paceline.measure.sides import Side, sides_of
 from paceline.plan.validation import validate
-from paceline.records import Samples
 from paceline.report.check import objections_to
 from paceline.report.comparisons import compare
 from paceline.report.result import CellResult, ComparisonRow, MetricRow, Provenance, SummaryRow
-from paceline.store import SAMPLES, Project
-from paceline.worker.lifetime import die_with
+from paceline.store.artifacts import SAMPLES, Project
+from paceline.store.records import Samples
+from paceline.support.lifetime import die_with
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock
 
@@ -73,18 +73,18 @@ def heat(project: Project) -> ComparisonRow:
     return trial(project).row
 
 
-def trial(project: Project, sides: list[Contender] | None = None, **changes: Any) -> Trial:
+def trial(project: Project, sides: list[Side] | None = None, **changes: Any) -> Trial:
     """One heat of the last cell, by the product's own code. `changes` are to its `timing`."""
     cell, timing = project.plan.cells[-1], project.plan.config.timing.model_copy(update=changes)
-    job = cell.meetings[0].time
+    job = cell.heats[0].time
     spec = dataclasses.replace(job.spec, comparisons=1, **changes)
     artifact = project.store.artifact(dataclasses.replace(job, spec=spec))
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stdout(None),
-        mock.patch.object(stage, "contenders_of", lambda job: sides or contenders_of(job)),
+        mock.patch.object(stage, "sides_of", lambda job: sides or sides_of(job)),
     ):
-        facts = stage.time_contenders(artifact, Path(folder))
+        facts = stage.time_sides(artifact, Path(folder))
         samples = Samples.model_validate_json(Path(folder, SAMPLES).read_bytes())
     if facts.failures:
         sys.exit(f"a side failed: {facts.failures}")

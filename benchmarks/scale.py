@@ -13,8 +13,8 @@ import onnx
 from benchmarks import planted, rig
 from benchmarks.pipeline import PACELINE, fresh, measure
 from paceline.plan.validation import validate
-from paceline.records import Node, Outcome, Profile, Samples, Stint
-from paceline.store import SAMPLES, Artifact, Project, profile_file, write_whole
+from paceline.store.artifacts import SAMPLES, Artifact, Project, profile_file, write_whole
+from paceline.store.records import Node, Outcome, Profile, Samples, WorkerSamples
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock
 
@@ -95,30 +95,30 @@ def make_up(project: Project, outcomes: dict[str, Outcome]) -> None:
         artifact = project.store.artifact(job)
         write_whole(artifact.outcome_path, outcome.model_dump_json())
         if job.stage in ("time", "profile"):
-            make_up_meeting(artifact, [factors[need] for need in job.needs.values()], rng)
+            make_up_heat(artifact, [factors[need] for need in job.needs.values()], rng)
 
 
-def make_up_meeting(artifact: Artifact[Any], factors: list[float], rng: random.Random) -> None:
-    def stint(factor: float) -> Stint:
+def make_up_heat(artifact: Artifact[Any], factors: list[float], rng: random.Random) -> None:
+    def samples(factor: float) -> WorkerSamples:
         turns = [
             [int(5e6 * factor * rng.lognormvariate(0, 0.02)) for _ in "ab"] for _ in range(ROUNDS)
         ]
-        return Stint(warmup=turns[0], lead_in=1, turns=turns, peak_memory_bytes=500 << 20)
+        return WorkerSamples(warmup=turns[0], lead_in=1, turns=turns, peak_memory_bytes=500 << 20)
 
     if artifact.job.stage == "time":
-        pairs = [dict(enumerate(map(stint, factors))) for _ in range(PAIRS)]
+        pairs = [dict(enumerate(map(samples, factors))) for _ in range(PAIRS)]
         write_whole(artifact.folder / SAMPLES, Samples(pairs=pairs).model_dump_json())
         return
     names = [
         (operator, f"{operator}_{n}") for operator, count in OPERATORS.items() for n in range(count)
     ]
     nodes = [Node(name=name, operator=op, provider="", calls=1) for op, name in names]
-    for seat, factor in enumerate(factors):
+    for side, factor in enumerate(factors):
         times = [
             [[round(40 * factor * rng.gauss(1, 0.02), 2) for _ in nodes] for _ in range(10)]
         ] * 3
         profile = Profile(nodes=nodes, self_us=times, outside_us=[[5.0] * 10] * 3)
-        write_whole(artifact.folder / profile_file(seat), profile.model_dump_json())
+        write_whole(artifact.folder / profile_file(side), profile.model_dump_json())
 
 
 def costs_at(cells: int, outcomes: dict[str, Outcome]) -> dict[str, tuple[float, float]]:

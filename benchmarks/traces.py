@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks import rig
-from paceline.errors import PacelineError
+from paceline.support.errors import PacelineError
 from paceline.traces.loading import LARGEST_BYTES, load_trace
 from paceline.traces.summary import summarize
 

@@ -8,26 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.measure.contender import Contender, contenders_of
-from paceline.measure.statistics import Interval
+from paceline.analysis.statistics import Interval
+from paceline.measure.sides import Side, sides_of
 
 LAYERS = 100
 WARMUP_RUNS = 5
 
 
-def mean_and_error(contender: Contender, seconds: float) -> tuple[float, float]:
+def mean_and_error(side: Side, seconds: float) -> tuple[float, float]:
     deadline, samples = time.monotonic() + seconds, []
-    with contender.start() as worker:
-        contender.load(worker)
+    with side.start() as worker:
+        side.load(worker)
         worker.run(WARMUP_RUNS)
         while not samples or time.monotonic() < deadline:
             samples += worker.run(10)
     return np.mean(samples), np.std(samples, ddof=1) / np.sqrt(len(samples))
 
 
-def one_after_the_other(contenders: list[Contender], seconds: float) -> Interval:
+def one_after_the_other(sides: list[Side], seconds: float) -> Interval:
     """The ratio of means, with the textbook 95% interval."""
-    (a, a_error), (b, b_error) = (mean_and_error(c, seconds / 2) for c in contenders)
+    (a, a_error), (b, b_error) = (mean_and_error(c, seconds / 2) for c in sides)
     half = 1.96 * np.hypot(a_error / a, b_error / b)
     return Interval(b / a, b / a * np.exp(-half), b / a * np.exp(half))
 
@@ -58,13 +58,13 @@ def main() -> None:
     )
     timing = {"threshold": options.threshold, "budget_s": options.budget}
     project = rig.versus(*graphs, options.threads, {}, **timing)
-    contenders = contenders_of(project.store.artifact(project.plan.cells[-1].meetings[0].time))
+    sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].time))
     rows, usual = [], []
     with rig.cpu_hog(options.hog):
         for _ in range(options.trials):
             rows.append(rig.heat(project))
             if len(usual) < options.usual:
-                usual.append(one_after_the_other(contenders, rows[-1].heat_s))
+                usual.append(one_after_the_other(sides, rows[-1].heat_s))
     truth, seconds = 1 + options.percent / LAYERS, [row.heat_s for row in rows]
     print(vars(options))
     heats = [Interval(row.ratio, row.ci_low, row.ci_high) for row in rows]

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import rig
 from paceline.measure.hardware import hardware_of
-from paceline.store import Artifact
+from paceline.store.artifacts import Artifact
 from paceline.workflow import runner
 
 TRIALS = 9

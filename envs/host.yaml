@@ -13,7 +13,7 @@ dependencies:
       - onnxscript==0.7.2
       - torch==2.13.0
       - transformers==5.27.1
-      - snakemake~=9.27.0
+      - snakemake~=9.27
       - snakemake-executor-plugin-slurm~=2.8
       - filelock>=3.16
       - huggingface-hub>=1

@@ -1,7 +1,10 @@
 rule compile:
     """Optimise a model for a device, with the branch's own runtime."""
     input:
-        graph.needs("compile"),
+        model=graph.made_by("export"),
+        environment=graph.made_by("environment"),
+        shapes=graph.made_by("inputs"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/compile/{job}.json",
     log:
@@ -14,6 +17,6 @@ rule compile:
     resources:
         **graph.resources("compile"),
     params:
-        call=graph.job("compile"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"

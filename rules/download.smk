@@ -1,7 +1,7 @@
 rule download:
     """Fetch or copy a model's pinned files."""
     input:
-        graph.needs("download"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/download/{job}.json",
     log:
@@ -12,12 +12,13 @@ rule download:
     resources:
         **graph.resources("download"),
     params:
-        call=graph.job("download"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule prefetch:
     """Do all that needs the network."""
     input:
-        graph.fetched,
+        models=graph.every("download"),
+        environments=graph.every("environment"),

@@ -1,7 +1,7 @@
 rule build:
     """Build a wheel from a git commit."""
     input:
-        graph.needs("build"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/build/{job}.json",
     log:
@@ -12,15 +12,16 @@ rule build:
     resources:
         **graph.resources("build"),
     params:
-        call=graph.job("build"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule environment:
     """Install a branch's packages for one runtime."""
     input:
-        graph.needs("environment"),
+        wheel=graph.made_by("build"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/environment/{job}.json",
     log:
@@ -31,6 +32,6 @@ rule environment:
     resources:
         **graph.resources("environment"),
     params:
-        call=graph.job("environment"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"

@@ -1,7 +1,9 @@
 rule export:
     """Write one checked ONNX file, or a torch program, for a model and a recipe."""
     input:
-        graph.needs("export"),
+        model=graph.made_by("download"),
+        exporter=graph.made_by("environment"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/export/{job}.json",
     log:
@@ -11,6 +13,6 @@ rule export:
     resources:
         **graph.resources("export"),
     params:
-        call=graph.job("export"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"

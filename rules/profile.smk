@@ -1,7 +1,9 @@
 rule profile:
-    """Run the same contenders again, with the profiler on."""
+    """Run a heat's sides again, with the profiler on."""
     input:
-        graph.needs("profile"),
+        sides=graph.made_by("verify"),
+        heat=graph.heat_before,
+        job=graph.job_file,
     output:
         outcome="results/jobs/profile/{job}.json",
     log:
@@ -14,6 +16,6 @@ rule profile:
     resources:
         **graph.resources("profile"),
     params:
-        call=graph.job("profile"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"

@@ -1,7 +1,8 @@
 rule corpus:
     """Tokenise the texts, and find the PyTorch model's loss on them."""
     input:
-        graph.needs("corpus"),
+        model=graph.made_by("download"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/corpus/{job}.json",
     log:
@@ -11,15 +12,17 @@ rule corpus:
     resources:
         **graph.resources("corpus"),
     params:
-        call=graph.job("corpus"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule quality:
     """Find a compiled decoder's loss on the same texts."""
     input:
-        graph.needs("quality"),
+        compiled=graph.made_by("compile"),
+        texts=graph.made_by("corpus"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/quality/{job}.json",
     log:
@@ -30,6 +33,6 @@ rule quality:
     resources:
         **graph.resources("quality"),
     params:
-        call=graph.job("quality"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"

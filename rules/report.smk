@@ -1,7 +1,11 @@
 rule compare:
     """Derive every statistic from the raw samples, into tables."""
     input:
-        outcomes=graph.outcomes_to_compare,
+        heats=graph.every("time", "extend"),
+        profiles=graph.every("profile"),
+        losses=graph.every("quality"),
+        baselines=graph.baselines_own,
+        job=graph.step_file("compare"),
     output:
         result=files.RESULT,
         summary=report(files.SUMMARY, caption="captions/summary.rst", category="Tables"),
@@ -19,15 +23,16 @@ rule compare:
     resources:
         mem_mb=2000,
     params:
-        call=graph.step("compare"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule report:
     """Write the result for people."""
     input:
         result=files.RESULT,
+        job=graph.step_file("report"),
     output:
         html=report(files.HTML, caption="captions/html.rst", category="Reports"),
         markdown=report(files.MARKDOWN, caption="captions/markdown.rst", category="Reports"),
@@ -40,17 +45,17 @@ rule report:
     resources:
         mem_mb=2000,
     params:
-        call=graph.step("report"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule check:
     """Fail if a cell is slower, inaccurate or failed, or may be far slower."""
     input:
-        outcomes=graph.outcomes,
         tables=rules.compare.output,
         reports=rules.report.output,
+        job=graph.step_file("check"),
     log:
         "results/logs/check.log",
     localrule: True
@@ -59,6 +64,6 @@ rule check:
     resources:
         mem_mb=2000,
     params:
-        call=graph.step("check"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"

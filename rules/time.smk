@@ -1,7 +1,8 @@
 rule time:
     """Run a heat, with nothing beside it."""
     input:
-        graph.needs("time"),
+        sides=graph.made_by("verify"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/time/{job}.json",
     log:
@@ -14,15 +15,16 @@ rule time:
     resources:
         **graph.resources("time"),
     params:
-        call=graph.job("time"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"
 
 
 rule extend:
     """Give undecided heats the time that the others left of `total_budget_s`."""
     input:
-        graph.needs("extend"),
+        heats=graph.made_by("time"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/extend/{job}.json",
     log:
@@ -33,6 +35,6 @@ rule extend:
     resources:
         **graph.resources("extend"),
     params:
-        call=graph.job("extend"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"

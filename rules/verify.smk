@@ -1,7 +1,11 @@
 rule inputs:
     """Make a shape's seeded inputs and, for a PyTorch model, its outputs."""
     input:
-        graph.needs("inputs"),
+        model=graph.made_by("download"),
+        ready_graph=graph.made_by("export"),
+        baseline_inputs=graph.made_by("inputs"),
+        baseline_reference=graph.made_by("reference"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/inputs/{job}.json",
     log:
@@ -11,15 +15,18 @@ rule inputs:
     resources:
         **graph.resources("inputs"),
     params:
-        call=graph.job("inputs"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule reference:
-    """Run a ready graph on the baseline, with optimisation off."""
+    """Run a ready graph with optimisation off, for the answers that are taken as right."""
     input:
-        graph.needs("reference"),
+        ready_graph=graph.made_by("export"),
+        inputs=graph.made_by("inputs"),
+        environment=graph.made_by("environment"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/reference/{job}.json",
     log:
@@ -29,15 +36,18 @@ rule reference:
     resources:
         **graph.resources("reference"),
     params:
-        call=graph.job("reference"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
 
 
 rule verify:
     """Compare a cell's outputs with the reference."""
     input:
-        graph.needs("verify"),
+        compiled=graph.made_by("compile"),
+        inputs=graph.made_by("inputs"),
+        reference=graph.made_by("reference"),
+        job=graph.job_file,
     output:
         outcome="results/jobs/verify/{job}.json",
     log:
@@ -50,6 +60,6 @@ rule verify:
     resources:
         **graph.resources("verify"),
     params:
-        call=graph.job("verify"),
-    script:
-        "../scripts/job.py"
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"

@@ -7,10 +7,10 @@ from unittest import mock
 from paceline.measure.hardware import hardware_of
 from paceline.models import export
 from paceline.plan.validation import validate
-from paceline.records import VerifyFacts
 from paceline.report import files, steps
 from paceline.report.check import read_result
-from paceline.store import write_whole
+from paceline.store.artifacts import write_whole
+from paceline.store.records import VerifyFacts
 from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock

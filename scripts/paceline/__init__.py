@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from paceline.paths import SNAKEFILE
+from paceline import compat
+from paceline.support.paths import SNAKEFILE
 
 if TYPE_CHECKING:
-    from paceline.measure.loss import aggregate_loss
+    from paceline.analysis.loss import aggregate_loss
+
+compat.install()
 
 __version__ = "0.1.0"
 __all__ = ["SNAKEFILE", "__version__", "aggregate_loss"]
@@ -15,6 +18,6 @@ def __getattr__(name: str) -> Any:
     """On use, so that planning a run does not wait for NumPy."""
     if name != "aggregate_loss":
         raise AttributeError(f"module 'paceline' has no attribute {name!r}")
-    from paceline.measure.loss import aggregate_loss
+    from paceline.analysis.loss import aggregate_loss
 
     return aggregate_loss

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from paceline.errors import PacelineError, describe_os_error
-from paceline.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
+from paceline.support.errors import PacelineError, describe_os_error
+from paceline.support.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
 
 ConfigFiles = Annotated[list[Path] | None, typer.Option(help="Default: config/config.yaml.")]
 ResultsFolder = Annotated[Path, typer.Option(help="The results folder.")]
@@ -93,6 +93,7 @@ def bisect(
 ) -> None:
     """Find the first slow release or commit."""
     from paceline.plan.config import Branch, Git
+    from paceline.plan.packages import builds_of
     from paceline.workflow import bisection
     from paceline.workflow.loading import load_config
 
@@ -102,7 +103,7 @@ def bisect(
     if branch:
         like = bisection.choose(config.branches, branch, "--branch")
     if pip and specs and len(set(specs)) == len(specs) > 1 and not (git or good or bad):
-        versions = bisection.release_versions(specs, like)
+        versions = bisection.release_versions(specs, like, builds_of(config.loaded))
     elif git and good and bad and not (pip or specs):
         given = {"url": git, "ref": bad, "build": build, "wheel": wheel}
         recipe = like.git.model_dump() if like.git else {}
@@ -133,7 +134,8 @@ def history(
     labels = {key: name for key, name in given.items() if name}
     folder = results / files.HISTORY.name
     if not (found := series(folder, labels)):
-        raise PacelineError(f"{folder} holds no measurement" + " of such a cell" * bool(labels))
+        of_what = " of such a cell" if labels else ""
+        raise PacelineError(f"{folder} holds no measurement{of_what}")
     print(*map(describe, found), sep="\n")
 
 
@@ -152,17 +154,55 @@ def clean(
 
 
 @app.command()
-def devices() -> None:
+def devices(configfile: ConfigFiles = None) -> None:
     """List what this machine can run, and why not the rest."""
     from tabulate import tabulate
 
     from paceline.measure.hardware import describe_devices
+    from paceline.workflow.loading import config_plugins
 
-    print(
-        tabulate(
-            describe_devices(), ("runtime", "target", "here", "precisions", "on what, or why not")
-        )
-    )
+    rows = describe_devices(config_plugins(configfile or []))
+    print(tabulate(rows, ("runtime", "target", "here", "precisions", "on what, or why not")))
+
+
+@app.command()
+def schema(configfile: ConfigFiles = None) -> None:
+    """Print the config's JSON schema, with all that its plug-ins add."""
+    from paceline.plan.schema import schema_text
+    from paceline.workflow.loading import config_plugins
+
+    print(schema_text(config_plugins(configfile or [])))
+
+
+@app.command()
+def conform(
+    runtime: str,
+    plugin: Annotated[list[str] | None, typer.Option(help="Its file, unless installed.")] = None,
+    target: str = "cpu",
+    precision: str = "fp32",
+    options: Annotated[str, typer.Option(help="A device's options, as YAML.")] = "{}",
+    python: Annotated[str | None, typer.Option(help="Default: install its packages.")] = None,
+) -> None:
+    """Check that a runtime plug-in keeps to the protocol. Exit 1 if it does not."""
+    from paceline.workflow.conformance import conform as run_suite
+
+    device = {"runtime": runtime, "target": target, "precision": precision}
+    raise typer.Exit(run_suite(device, options, plugin or [], python))
+
+
+@app.command()
+def job(
+    file: Path,
+    afresh: Annotated[bool, typer.Option("--afresh", help="Ignore a cached product.")] = False,
+    threads: Annotated[int | None, typer.Option(help="The threads that it was given.")] = None,
+    logged: Annotated[
+        bool, typer.Option("--logged", help="As a rule does: write to its log, and exit 0.")
+    ] = False,
+) -> None:
+    """Run one job from its file in results/plan. The first line of a job's log has this command."""
+    from paceline.workflow.job_command import run_job_file
+
+    raise typer.Exit(run_job_file(file, threads, afresh, logged))
 
 
 @app.command()
@@ -172,8 +212,8 @@ def trace(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     perfetto: Annotated[Path | None, typer.Option(help="Write FILE's timeline here.")] = None,
 ) -> None:
-    """Time by operator, on host and device, in a trace of any of the four runtimes."""
-    from paceline.store import write_whole
+    """Time by operator, on host and device, in a trace of any built-in runtime."""
+    from paceline.store.artifacts import write_whole
     from paceline.traces import summary
     from paceline.traces.loading import load_trace
     from paceline.traces.timeline import timeline
@@ -202,7 +242,7 @@ def export(
     from paceline.report import files
     from paceline.report.check import read_result
     from paceline.report.ort_csv import ort_csv
-    from paceline.store import write_whole
+    from paceline.store.artifacts import write_whole
 
     text = ort_csv(read_result(results / files.RESULT.name), results, branch)
     if output:

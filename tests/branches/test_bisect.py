@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from paceline.analysis.statistics import Interval
 from paceline.branches.bisect import Unusable, bisect
-from paceline.errors import PacelineError
-from paceline.measure.statistics import Interval
+from paceline.support.errors import PacelineError
 
 
 class Line:

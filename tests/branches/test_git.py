@@ -7,8 +7,8 @@ import pytest
 
 from paceline.branches.git import Repository
 from paceline.branches.resolve import for_this_platform, resolve, stock_pins
-from paceline.credentials import redact, restore
-from paceline.errors import PacelineError
+from paceline.support.credentials import redact, restore
+from paceline.support.errors import PacelineError
 from tests import plants
 
 

@@ -14,8 +14,10 @@ from paceline.branches.resolve import stock_pins
 from paceline.measure import hardware
 from paceline.plan.devices import Device
 from paceline.plan.jobs import Build, Job
-from paceline.store import Store
-from paceline.workflow import runner, tickets
+from paceline.store import job_files
+from paceline.store.artifacts import Store
+from paceline.support import credentials
+from paceline.workflow import runner
 from paceline.workflow.resources import resource
 from paceline.workflow.retries import needs_another_try
 from tests import direct, graphs, plants
@@ -65,7 +67,7 @@ def test_what_was_compiled_on_other_hardware_is_never_timed_but_compiled_again(f
         compiled = project.store.artifact(cell.verify.needs["compile"])
         assert compiled.folder.name == hardware.hardware_of(cell.device)
         assert not needs_another_try(compiled, (), runs_here=False)
-        heat = runner.attempt(project.store.artifact(cell.meetings[0].time), 1, False, "another")
+        heat = runner.attempt(project.store.artifact(cell.heats[0].time), 1, False, "another")
         assert "compiled on other hardware" in heat.failure.reason
         assert needs_another_try(compiled, (), runs_here=False)
         assert not runner.attempt(compiled, 1, False, "another").failure
@@ -87,14 +89,25 @@ def test_setup_commands_reach_the_worker_and_a_failing_one_is_named(folder):
     assert "no-such-module" in broken
 
 
-def test_a_clusters_jobs_are_told_no_credentials(tmp_path, monkeypatch):
+def test_only_this_machines_jobs_are_told_credentials(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    build = Build("c", None, "w", (), "p", url="https://me:s3cret@host/x.git")
-    path = tickets.Ticket(
-        Store(tmp_path), {("build", "b"): Job("build", "b", "d", build, {})}, []
-    ).save()
-    assert b"s3cret" not in path.read_bytes()
-    assert tickets.load(path).jobs["build", "b"].spec.url == "https://host/x.git"
+    monkeypatch.setenv(credentials.VARIABLE, "")
+    urls = ["https://me:s3cret@host/x.git", "https://other-s3cret@host/x.git"]
+    jobs = [
+        Job("build", f"b{i}", "d", Build("c", None, "w", (), "p", url=u), {})
+        for i, u in enumerate(urls)
+    ]
+    kept = credentials.Credentials()
+    for job in jobs:
+        job_files.write(job_files.job_file(job), job_files.document_of(job, Store(tmp_path)), kept)
+
+    def read_urls():
+        return [job_files.JobReader()[job_files.job_file(job)].spec.url for job in jobs]
+
+    assert not [path for path in tmp_path.rglob("*.json") if b"s3cret" in path.read_bytes()]
+    assert read_urls() == ["https://host/x.git"] * 2
+    kept.share()
+    assert read_urls() == urls
 
 
 def test_the_conda_file_and_both_ends_of_the_ranges_fit_what_the_package_needs():

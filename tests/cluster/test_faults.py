@@ -18,7 +18,7 @@ from tests.worker.test_process import is_gone
 
 COMMIT = "a" * 40
 BUILDER = """
-from paceline.commands import run_logged
+from paceline.support.commands import run_logged
 run_logged("a build", "bash", "-c", "sleep 600 & echo $!; wait")
 """
 

@@ -76,7 +76,7 @@ def test_only_a_gpu_devices_jobs_ask_for_a_gpu(jobs):
     assert asked == {("gpu:mock:1", "cards", "1234M")}
 
 
-def test_case_18_a_wide_device_asks_for_all_its_threads(jobs):
+def test_a_wide_device_asks_for_all_its_threads(jobs):
     wide = [job for job in jobs if job["Features"] == "wide"]
     assert [job["CPUs/Task"] for job in wide] == ["64"] * 4
 

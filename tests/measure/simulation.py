@@ -4,16 +4,16 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from paceline.measure.contender import Contender
 from paceline.measure.process import WorkerError
-from paceline.measure.stopping import race
-from paceline.measure.turns import Track
+from paceline.measure.sides import Side
+from paceline.measure.stopping import run_heat
+from paceline.measure.turns import PairRunner
 from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
-from paceline.records import HeatFacts, Machine, Samples, SlicedCall
 from paceline.report.check import objections
 from paceline.report.comparisons import compare
 from paceline.report.result import CellResult, Provenance, RunResult, SummaryRow
+from paceline.store.records import HeatFacts, Machine, Samples, SlicedCall
 
 LABELS = {"model": "m", "shape": "s", "device": "d", "baseline": "a", "branch": "b"}
 MACHINE = Machine(cpu="c", hardware="h", system="s", affinity=[0], governor=None, load=0)
@@ -62,8 +62,8 @@ class World:
 
 
 class FakeWorker:
-    def __init__(self, contender):
-        self.contender, self.world = contender, contender.world
+    def __init__(self, side):
+        self.side, self.world = side, side.world
         self.bias = math.exp(self.world.rng.gauss(0, self.world.process_bias))
         self.runs, self.is_paused = 0, False
 
@@ -87,20 +87,20 @@ class FakeWorker:
 
     def run(self, count):
         assert [worker for worker in self.world.alive if not worker.is_paused] == [self]
-        if self.world.now > self.contender.dies_at:
+        if self.world.now > self.side.dies_at:
             raise WorkerError("the worker was killed by SIGSEGV")
-        self.world.order.append(self.contender.seat)
+        self.world.order.append(self.side.index)
         return [self._once() for _ in range(count)]
 
     def peak_memory(self):
-        return self.contender.peak_memory_bytes
+        return self.side.peak_memory_bytes
 
     def prepare_slices(self):
         return ""
 
     def sliced_call(self, slice_ns):
-        left, cpu_s = self._work() * self.contender.in_slices, 0.0
-        self.world.now += (asleep_s := self.contender.sleep_s)
+        left, cpu_s = self._work() * self.side.in_slices, 0.0
+        self.world.now += (asleep_s := self.side.sleep_s)
         while True:
             runs = min(left, slice_ns / 1e9 / self.world.run_s)
             cpu_s, left = cpu_s + self.world.work(runs, runs), left - runs
@@ -111,19 +111,19 @@ class FakeWorker:
         yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=bool(asleep_s))
 
     def _once(self):
-        self.world.now += self.contender.sleep_s
-        return round((self.world.work(self._work()) + self.contender.sleep_s) * 1e9)
+        self.world.now += self.side.sleep_s
+        return round((self.world.work(self._work()) + self.side.sleep_s) * 1e9)
 
     def _work(self):
         self.runs += 1
         cold = 3 if self.runs <= self.world.slow_first_runs else 1
-        is_due = self.runs % self.contender.hiccup_every == 0
-        hiccup = 5 if is_due or self.world.rng.random() < self.contender.hiccups else 1
-        return self.contender.factor * self.bias * cold * hiccup * self.world.own_noise()
+        is_due = self.runs % self.side.hiccup_every == 0
+        hiccup = 5 if is_due or self.world.rng.random() < self.side.hiccups else 1
+        return self.side.factor * self.bias * cold * hiccup * self.world.own_noise()
 
 
 @dataclass(frozen=True)
-class FakeContender(Contender):
+class FakeSide(Side):
     world: World
     factor: float = 1.0
     hiccups: float = 0.0
@@ -139,43 +139,43 @@ class FakeContender(Contender):
         pass
 
 
-def track(world, together=True, memory=100, slices=True, baseline=None, **branch):
-    def contender(seat, memory, **behaviour):
-        return FakeContender(seat, None, {"threads": 1}, "", "", memory, 60, world, **behaviour)
+def runner(world, together=True, memory=100, slices=True, baseline=None, **branch):
+    def side(index, memory, **behaviour):
+        return FakeSide(index, None, {"threads": 1}, "", "", memory, 60, world, **behaviour)
 
-    contenders = [contender(0, 100, **(baseline or {})), contender(1, memory, **branch)]
+    sides = [side(0, 100, **(baseline or {})), side(1, memory, **branch)]
     rng, why_whole = random.Random(world.seed), "" if slices else "they are off"
-    return Track(contenders, together, 3, rng, lambda: world.now, why_whole=why_whole)
+    return PairRunner(sides, together, 3, rng, lambda: world.now, why_whole=why_whole)
 
 
 def heat(world, **options):
     """The row that a report would show, and the race behind it."""
-    result, raced = run(world, **options)
-    return result.cells[0].comparison, raced
+    result, timed = run(world, **options)
+    return result.cells[0].comparison, timed
 
 
 def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, **options):
     """The product's own loop and report, on one simulated comparison."""
-    lanes = track(world, **options)
-    raced = race(lanes, Heat(threshold, budget_s, 0.95, 60, comparisons), stored)
+    lanes = runner(world, **options)
+    timed = run_heat(lanes, Heat(threshold, budget_s, 0.95, 60, comparisons), stored)
     facts = HeatFacts(
         id="",
         started="",
-        seconds=raced.seconds,
-        ended=raced.ended,
+        seconds=timed.seconds,
+        ended=timed.ended,
         schedule="turns",
         machine=MACHINE,
         seats=[0, 1],
         why_whole=lanes.why_whole,
-        is_settled=raced.is_settled,
-        continued=raced.continued,
+        is_settled=timed.is_settled,
+        continued=timed.continued,
     )
     timing = Timing(threshold=threshold, budget_s=budget_s)
-    row, metrics = compare(LABELS, Samples(pairs=raced.pairs), facts, timing, comparisons)
+    row, metrics = compare(LABELS, Samples(pairs=timed.pairs), facts, timing, comparisons)
     summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
     cell = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     fields = {"plan": "", "paceline_version": "", "config": {}, "warnings": []}
-    return RunResult(**fields, threshold=threshold, cells=[cell]), raced
+    return RunResult(**fields, threshold=threshold, cells=[cell]), timed
 
 
 def blocks(world, **options):

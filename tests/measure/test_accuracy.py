@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paceline.measure.accuracy import accuracy
-from paceline.worker.arrays import load_arrays, save_arrays
+from paceline.analysis.accuracy import accuracy
+from paceline.support.arrays import load_arrays, save_arrays
 
 ONES = np.ones((1, 4, 2))
 

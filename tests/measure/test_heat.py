@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from paceline.measure import contender, warmup
-from paceline.measure.heat import race
-from paceline.measure.statistics import Interval
-from paceline.measure.verdicts import Evidence, Look
+from paceline.analysis.statistics import Interval
+from paceline.analysis.verdicts import Analysis, Evidence
+from paceline.measure import sides, warmup
+from paceline.measure import sides as side
+from paceline.measure.heat import run_heat
 from paceline.plan.jobs import Heat
-from paceline.records import HeatFacts, Samples, Stint
 from paceline.report.comparisons import noise_warnings
-from tests.measure.simulation import MACHINE, World, heat, track
+from paceline.store.records import HeatFacts, Samples, WorkerSamples
+from tests.measure.simulation import MACHINE, World, heat, runner
 
 
 @pytest.mark.parametrize(
@@ -29,21 +30,21 @@ def test_verdicts_at_a_threshold_of_two_percent(interval, verdict):
 
 @pytest.mark.parametrize(("factor", "verdict"), [(2, "slower"), (0.5, "faster"), (1, "same")])
 def test_a_clear_case_stops_early(factor, verdict):
-    row, raced = heat(World(run_s=0.01), threshold=0.02, budget_s=60, factor=factor)
-    assert (row.verdict, raced.ended) == (verdict, "decided")
+    row, timed = heat(World(run_s=0.01), threshold=0.02, budget_s=60, factor=factor)
+    assert (row.verdict, timed.ended) == (verdict, "decided")
     assert row.ratio == pytest.approx(factor, rel=0.01)
-    assert raced.seconds < 10
+    assert timed.seconds < 10
 
 
 @pytest.mark.parametrize("run_s", [20e-6, 1e-3, 0.1, 3])
 def test_models_of_any_speed_get_several_pairs_within_the_budget(run_s):
     # Fewer than three pairs cannot rule out a gross slowdown, and the heat would overrun.
     budget_s = 80 if run_s > 1 else 5
-    row, raced = heat(World(run_s=run_s, process_bias=0.02), budget_s=budget_s)
-    assert raced.ended == "budget"
-    assert 0.6 * budget_s < raced.seconds <= budget_s
+    row, timed = heat(World(run_s=run_s, process_bias=0.02), budget_s=budget_s)
+    assert timed.ended == "budget"
+    assert 0.6 * budget_s < timed.seconds <= budget_s
     assert row.pairs >= 3
-    assert sum(raced.pairs[0][0].turns[0]) / 1e9 < max(0.005, 2 * run_s)
+    assert sum(timed.pairs[0][0].turns[0]) / 1e9 < max(0.005, 2 * run_s)
 
 
 def test_a_model_too_slow_for_the_budget_is_measured_once_and_inconclusive():
@@ -54,10 +55,10 @@ def test_a_model_too_slow_for_the_budget_is_measured_once_and_inconclusive():
 
 @pytest.mark.parametrize("slow_runs", [1, 3, 25])
 def test_warm_up_is_found_and_dropped_in_every_process(slow_runs):
-    _, raced = heat(World(run_s=0.001, slow_first_runs=slow_runs))
-    for stint in (stint for pair in raced.pairs for stint in pair.values()):
-        assert len(stint.warmup) >= slow_runs
-        assert np.max(stint.turns) < 1.5e6
+    _, timed = heat(World(run_s=0.001, slow_first_runs=slow_runs))
+    for samples in (samples for pair in timed.pairs for samples in pair.values()):
+        assert len(samples.warmup) >= slow_runs
+        assert np.max(samples.turns) < 1.5e6
 
 
 def test_a_process_that_keeps_speeding_up_has_not_settled():
@@ -72,22 +73,22 @@ def test_turns_come_in_random_order():
     assert 0.15 < repeats < 0.45
 
 
-def test_contenders_that_do_not_fit_together_alternate_as_whole_processes(monkeypatch):
+def test_sides_that_do_not_fit_together_alternate_as_whole_processes(monkeypatch):
     world = World()
-    monkeypatch.setattr(contender, "free_memory", lambda: 150)
-    assert not contender.fit_together(track(world).contenders)
-    monkeypatch.setattr(contender, "free_memory", lambda: 300)
-    assert contender.fit_together(track(world).contenders)
+    monkeypatch.setattr(sides, "free_memory", lambda: 150)
+    assert not side.fit_together(runner(world).sides)
+    monkeypatch.setattr(sides, "free_memory", lambda: 300)
+    assert side.fit_together(runner(world).sides)
     row, _ = heat(world, together=False, factor=2)
     assert (row.verdict, world.most_alive) == ("slower", 1)
 
 
-def test_a_rival_that_dies_midway_leaves_the_other_timed_alone():
+def test_a_side_that_dies_midway_leaves_the_other_timed_alone():
     world = World(process_bias=0.1)
-    lanes = track(world, dies_at=2.5)
-    raced = race(lanes, Heat(0.01, 20, 0.95))
+    lanes = runner(world, dies_at=2.5)
+    timed = run_heat(lanes, Heat(0.01, 20, 0.95))
     assert lanes.failures == {1: "the worker was killed by SIGSEGV"}
-    assert [list(pair) for pair in raced.pairs] == [[0]] * 5
+    assert [list(pair) for pair in timed.pairs] == [[0]] * 5
     assert not world.alive
 
 
@@ -112,17 +113,17 @@ def test_too_few_samples_say_nothing_of_the_tail():
     ],
 )
 def test_a_noisy_machine_gets_a_warning_with_what_to_try(machine, jitter, advice):
-    _, raced = heat(World(jitter=jitter))
+    _, timed = heat(World(jitter=jitter))
     facts = HeatFacts.model_construct(machine=MACHINE.model_copy(update=machine), seats=[0, 1])
-    warnings = noise_warnings(Samples(pairs=raced.pairs), facts)
+    warnings = noise_warnings(Samples(pairs=timed.pairs), facts)
     assert [advice in warning for warning in warnings] == ([True] if advice else [])
 
 
 def test_where_calls_are_noisy_and_pairs_are_dear_half_of_the_budget_goes_to_slices():
     def sliced_s(seed):
         world = World(seed, run_s=0.35, start_s=0.5, jitter=0.02, drift=0.1)
-        _, raced = heat(world, threshold=1e-6, budget_s=40)
-        return sum(c.wall_ns for p in raced.pairs for s in p.values() for c in s.sliced) / 1e9
+        _, timed = heat(world, threshold=1e-6, budget_s=40)
+        return sum(c.wall_ns for p in timed.pairs for s in p.values() for c in s.sliced) / 1e9
 
     assert np.median([sliced_s(seed) for seed in range(15)]) > 20
 
@@ -131,12 +132,12 @@ def test_short_pairs_are_not_taken_for_processes_that_differ():
     rng = np.random.default_rng(0)
 
     def differ(process_bias):
-        def stint(rounds):
+        def samples(rounds):
             times = 1e8 * np.exp(rng.normal(0, process_bias) + rng.normal(0, 0.02, rounds))
-            return Stint(turns=[[round(time)] for time in times])
+            return WorkerSamples(turns=[[round(time)] for time in times])
 
-        pairs = [{0: stint(rounds), 1: stint(rounds)} for rounds in [12] * 3 + [1] * 7]
-        return Evidence(pairs, Look(0.02, 0.95, 1, False)).processes_differ_most
+        pairs = [{0: samples(rounds), 1: samples(rounds)} for rounds in [12] * 3 + [1] * 7]
+        return Evidence(pairs, Analysis(0.02, 0.95, 1, False)).processes_differ_most
 
     assert np.mean([differ(0) for _ in range(100)]) < 0.1
     assert np.mean([differ(0.06) for _ in range(100)]) > 0.8
@@ -144,7 +145,7 @@ def test_short_pairs_are_not_taken_for_processes_that_differ():
 
 def test_a_later_warm_up_of_long_calls_ends_at_the_first_fast_one():
     world = World(run_s=0.2, slow_first_runs=3, jitter=0)
-    lanes = track(world)
+    lanes = runner(world)
     cold = lanes.pair(lambda *_: False)
     still_cold = lanes.pair(lambda *_: False)
     world.slow_first_runs = 0

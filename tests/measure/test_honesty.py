@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from paceline.measure import statistics
-from paceline.measure.verdicts import LATENCY_SHARE, MEAN_SHARE, Look
+from paceline.analysis import statistics
+from paceline.analysis.verdicts import LATENCY_SHARE, MEAN_SHARE, Analysis
 from paceline.report.check import objections
 from tests.measure.simulation import World, blocks, heat, run
 
@@ -107,10 +107,12 @@ def test_a_run_of_many_cells_has_one_chance_of_error_between_them():
     assert alarms.any(axis=1).mean() <= 0.05
 
 
-def test_every_look_together_spends_no_more_than_the_stated_error():
-    early = len(statistics.LOOKS) * Look(0.02, 0.95, 7, is_final=False).interval_alpha(1)
+def test_all_the_analyses_together_spend_no_more_than_the_stated_error():
+    early = len(statistics.INTERIM_PAIRS) * Analysis(0.02, 0.95, 7, is_final=False).interval_alpha(
+        1
+    )
     ends = sum(
-        Look(0.02, 0.95, 7, True, continued).interval_alpha(1) for continued in range(10_000)
+        Analysis(0.02, 0.95, 7, True, continued).interval_alpha(1) for continued in range(10_000)
     )
     assert 0.0499 < 7 * (early + ends) * (LATENCY_SHARE + MEAN_SHARE) <= 0.05
 
@@ -123,10 +125,10 @@ def test_raising_the_budget_until_there_is_a_verdict_keeps_the_error_rate(
     threshold, factor, errors
 ):
     def errs(seed):
-        world, raced = World(seed, process_bias=0.03), None
+        world, timed = World(seed, process_bias=0.03), None
         for budget_s in range(4, 25, 4):
             options = {"threshold": threshold, "budget_s": budget_s, "factor": factor}
-            row, raced = heat(world, stored=raced, slices=False, **options)
+            row, timed = heat(world, stored=timed, slices=False, **options)
             if row.verdict != "inconclusive":
                 break
         return row.verdict in errors
@@ -139,10 +141,10 @@ def test_the_budget_that_inconclusive_asks_for_usually_settles_it():
     settled = []
     for seed in range(40):
         world = World(seed, process_bias=0.03)
-        row, raced = heat(world, budget_s=5, factor=1.03)
+        row, timed = heat(world, budget_s=5, factor=1.03)
         if row.verdict == "inconclusive" and (row.budget_needed_s or math.inf) < 300:
             assert f"budget_s: {row.budget_needed_s}" in row.note
-            longer, _ = heat(world, budget_s=row.budget_needed_s, factor=1.03, stored=raced)
+            longer, _ = heat(world, budget_s=row.budget_needed_s, factor=1.03, stored=timed)
             settled.append(longer.verdict)
     assert len(settled) > 15
     assert settled.count("slower") >= 0.7 * len(settled)

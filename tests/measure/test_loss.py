@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from paceline import aggregate_loss
-from paceline.measure.loss import MODES, combined, loss_in_mode, totals_of, totals_of_rows
+from paceline.analysis.loss import MODES, combined, loss_in_mode, totals_of, totals_of_rows
 from tests.projects import SHARED
 
 CASES = SHARED / "data/loss_cases.json"
@@ -36,7 +36,7 @@ def test_every_reference_case_matches():
     ],
     ids=["padded", "micro-batches", "packed", "an empty row", "NaN under the mask"],
 )
-def test_case_19_the_layout_changes_nothing(totals):
+def test_padding_and_batching_of_the_texts_do_not_change_the_loss(totals):
     assert loss_in_mode(totals, "token-mean") == 2.5
     assert loss_in_mode(totals, "seq-mean-token-sum") == 5
 

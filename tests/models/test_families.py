@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from paceline.plan.tasks import infer_task
-from paceline.worker.arrays import load_arrays
+from paceline.support.arrays import load_arrays
 from tests import direct, graphs, tiny_models
 from tests.projects import HASTY
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from paceline.errors import PacelineError
 from paceline.models import graphs
 from paceline.models.graph_inputs import concrete_shapes
 from paceline.models.sources import needed_files
 from paceline.plan.config import Model
-from paceline.records import TensorInfo
+from paceline.store.records import TensorInfo
+from paceline.support.errors import PacelineError
 from tests.graphs import model, tensor
 
 

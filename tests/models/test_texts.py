@@ -1,7 +1,7 @@
 import pytest
 
-from paceline.errors import PacelineError
 from paceline.models.texts import Passage, read_passages
+from paceline.support.errors import PacelineError
 
 PASSAGES = [Passage("Café, then", " go\nhome"), Passage("b", "c")]
 CSV = 'prompt,completion\n"Café, then"," go\nhome"\nb,c\n'

@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from paceline.plan import config as keys
-from paceline.plan.digests import PACKAGE, STAGE_CODE, digest
+from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source, UserFile
 from paceline.plan.packages import requirements_for
 from paceline.plan.planner import make_plan
+from paceline.plugins.loading import built_in
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock
-from paceline.workflow.runner import STAGES
 from tests import graphs, plants
 
-MEETING = {"time", "profile"}
-FROM_COMPILE = {"compile", "verify", *MEETING}
+TIMED = {"time", "profile"}
+FROM_COMPILE = {"compile", "verify", *TIMED}
 FROM_EXPORT = {"export", *FROM_COMPILE}
 FROM_DOWNLOAD = {"download", "inputs", *FROM_EXPORT}
 FROM_ENVIRONMENT = {"environment", *FROM_COMPILE}
@@ -36,10 +36,10 @@ FIELDS = {
     "models.0.attention": (st.just("sdpa"), FROM_EXPORT),
     "models.0.task": (st.just("fill-mask"), {"inputs", *FROM_EXPORT}),
     "models.0.inputs": (st.just(["input_ids"]), {"inputs", *FROM_EXPORT}),
-    "models.0.shapes": (st.just([{"batch": 99}]), {"inputs", "verify", *MEETING}),
+    "models.0.shapes": (st.just([{"batch": 99}]), {"inputs", "verify", *TIMED}),
     "models.0.weights": (st.just("random"), FROM_DOWNLOAD),
     "models.0.dynamic_axes": (st.just(["batch"]), FROM_EXPORT),
-    "models.0.input_file": (words, {"inputs", "verify", *MEETING}),
+    "models.0.input_file": (words, {"inputs", "verify", *TIMED}),
     "models.0.may_differ": (st.just(True), set()),
     "models.0.name": (words, set()),
     "models.0.family": (words, set()),
@@ -80,11 +80,14 @@ FIELDS = {
     "timing.timeout_s": (seconds, set()),
     "timing.compile_timeout_s": (seconds, set()),
     "cache": (words, set()),
+    "plugins": (st.just(["unused.py"]), set()),
+    "models.0.scenarios": (st.just(["single", "single"]), set()),
 }
 # By key, for those that need another runtime or task: what else is set, a value, and the stages.
 DECODER = {"models.0.task": "text-generation"}
 OPENVINO, TORCH = ({"devices.0.runtime": name} for name in ("openvino", "torch"))
 OTHER_FIELDS = {
+    "devices.0.options.flags": ({"devices.0.runtime": "iree"}, {"a": 1}, FROM_COMPILE),
     "devices.0.options.device": (OPENVINO, "GPU", FROM_COMPILE),
     "devices.0.options.properties": (OPENVINO, {"A": 1}, FROM_COMPILE),
     "devices.0.options.mode": (TORCH, "inductor", FROM_COMPILE),
@@ -176,7 +179,7 @@ def test_so_does_a_field_of_another_runtime_or_task(key, raw):
 
 
 @pytest.mark.parametrize("target", ["tensorrt", "migraphx"])
-def test_case_12_each_shape_and_precision_has_an_engine_cache_of_its_own(target):
+def test_each_shape_and_precision_has_an_engine_cache_of_its_own(target):
     devices = [{"name": p, "target": target, "precision": p} for p in ("fp32", "fp16")]
     raw = {"models": [{"id": "org/m", "shapes": {"batch": [1, 8]}}], "devices": devices}
     assert [stage for stage, _ in digests(raw)].count("compile") == 4
@@ -185,6 +188,7 @@ def test_case_12_each_shape_and_precision_has_an_engine_cache_of_its_own(target)
 def test_every_field_of_the_config_is_classed_above():
     schema = keys.Config.model_json_schema()
     every = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    every |= {option for runtime in built_in().runtimes.values() for option in runtime.options}
     assert every == {p for key in FIELDS | OTHER_FIELDS for p in key.split(".") if not p.isdigit()}
 
 
@@ -225,10 +229,3 @@ def test_a_moved_folder_moves_nothing(tmp_path, monkeypatch):
     plants.commit(here / "runtime")
     plants.package(here / "plant", plants.HARMLESS)
     assert planned(here) == planned(here.rename(tmp_path / "there"))
-
-
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_stages_digest_covers_its_own_module(stage):
-    module = STAGES[stage].split(":")[0].removeprefix("paceline.").replace(".", "/")
-    assert f"{module}.py" in STAGE_CODE[stage]
-    assert all(list(PACKAGE.glob(pattern)) for pattern in STAGE_CODE[stage])

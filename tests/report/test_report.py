@@ -7,7 +7,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from paceline.plan.validation import validate
-from paceline.records import Samples
 from paceline.report import history, tables
 from paceline.report.check import check, objections
 from paceline.report.markdown import escape
@@ -21,6 +20,7 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
+from paceline.store.records import Samples
 from tests.measure.simulation import LABELS, MACHINE, World, run
 from tests.projects import ROOT
 
@@ -121,7 +121,7 @@ def warnings_for(overrides, large_opset=16):
     return list(drift_warnings(validate({"models": models, "branches": branches})))
 
 
-def test_case_20_a_sibling_left_behind_is_named():
+def test_an_override_that_misses_part_of_a_family_names_the_models_left_out():
     raised = {"opset": 18}
     [warning] = warnings_for({"bert-base-cased": raised})
     assert "`rocm` sets `opset` for bert-base-cased but leaves bert-large-cased behind" in warning

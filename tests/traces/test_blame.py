@@ -3,9 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from paceline.errors import PacelineError
 from paceline.measure.profile import kept_turns, summarize
-from paceline.records import Node, Profile, Stint
+from paceline.store.records import Node, Profile, Stint
+from paceline.support.errors import PacelineError
 from paceline.traces.attribution import inferences
 from paceline.traces.blame import NO_OPERATOR, OUTSIDE, blame, operator_times
 from tests.traces.made import ort_run, read

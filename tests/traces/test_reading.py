@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from paceline.cli import app
-from paceline.errors import PacelineError
 from paceline.measure.profile import summarize as profile_of
 from paceline.report.cells import add_placement
 from paceline.report.result import SummaryRow
+from paceline.support.errors import PacelineError
 from paceline.traces import loading
 from paceline.traces.attribution import inferences
 from paceline.traces.loading import load_trace
@@ -117,7 +117,7 @@ def test_onnxruntimes_kernels_go_to_their_own_run_of_the_node():
     assert [[e.device_us for e in run if e.kind == "operator"] for run in found] == [[30], [50]]
 
 
-def test_case_10_a_provider_that_takes_only_a_few_nodes_is_flagged():
+def test_a_provider_that_takes_only_a_few_nodes_is_flagged():
     def placed(cpu_us):
         nodes = ("Add", 0, 100 - cpu_us, "MIGraphX"), ("Conv", 100 - cpu_us, cpu_us, "CPU")
         [events] = inferences(read(ort_run(0, 100, *nodes)))
@@ -138,13 +138,13 @@ def ort_trace(*lengths):
     return [e for n, us in enumerate(lengths) for e in ort_run(n * 10**6, us + 2, ("Conv", 1, us))]
 
 
-def test_case_13_a_very_slow_first_run_is_dropped():
+def test_a_very_slow_first_run_is_dropped():
     found = summarize(read(ort_trace(90_000, 100, 110, 90)))
     assert (found.warmup_dropped, found.inferences, times(found)["Conv"][:2]) == (1, 3, (3, 300))
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-def test_case_13_a_cut_off_trace_is_read_and_flagged(tmp_path, zipped):
+def test_a_cut_off_trace_is_read_and_flagged(tmp_path, zipped):
     content = json.dumps(ort_trace(*[100] * 500)).encode()
     content = gzip.compress(content) if zipped else content
     (tmp_path / "t").write_bytes(content[: len(content) * 2 // 3])
@@ -154,7 +154,7 @@ def test_case_13_a_cut_off_trace_is_read_and_flagged(tmp_path, zipped):
     assert any("cut off" in warning for warning in found.warnings)
 
 
-def test_case_13_no_device_events_is_not_captured_and_never_zero():
+def test_a_trace_with_no_device_events_gives_no_device_time_and_not_zero():
     found = summarize(read([e for e in KINETO if e["pid"] != 0]))
     assert {getattr(found, key) for key in FIGURES} == {None}
     assert {row.device_us for row in found.operators} == {None}

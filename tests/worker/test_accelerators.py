@@ -12,12 +12,13 @@ import pytest
 
 from paceline.measure import energy
 from paceline.plan.devices import Device
-from paceline.worker import cards, service
-from paceline.worker.arrays import save_arrays
-from paceline.worker.protocol import Absent, Refusal
-from paceline.worker.workloads import Decode
+from paceline.plugins import cards
+from paceline.plugins.records import Absent, Refusal
+from paceline.scenarios.decoding import DecodeSteps
+from paceline.support.arrays import save_arrays
+from paceline.worker import service
 from tests import direct, graphs
-from tests.measure.simulation import World, track
+from tests.measure.simulation import World, runner
 
 CARD = {"name": "a card", "id": "GPU-1", "driver": "1"}
 INPUTS = {"x": np.ones((2, 8), "f")}
@@ -38,7 +39,7 @@ def adapter(monkeypatch):
         name: mock.MagicMock(__version__="1", __file__="x") for name in ("onnxruntime", "paddle")
     }
     with mock.patch.dict(sys.modules, runtimes), mock.patch.dict("os.environ"):
-        yield lambda name: importlib.import_module(f"paceline.worker.runtimes.{name}")
+        yield lambda name: importlib.import_module(f"paceline.runtimes.{name}.adapter")
 
 
 def session_on(module, provider, options=None):
@@ -147,7 +148,7 @@ def test_a_decode_step_is_bound_before_its_clock_starts(monkeypatch):
     session.bind = lambda _: events.append("bind") or (lambda: events.append("run"))
     monkeypatch.setattr(service, "perf_counter_ns", lambda: events.append("clock") or 0)
     worker, mask = service.Service(), np.ones((1, 2), int)
-    worker.workload = Decode(session, {"attention_mask": mask, "next_tokens": mask})
+    worker.workload = DecodeSteps(session, {"attention_mask": mask, "next_tokens": mask})
     worker.run(2)
     assert events == ["bind", "clock", "run", "clock"] * 2
 
@@ -162,7 +163,7 @@ def test_an_xpu_is_enabled_by_position_and_not_in_int16(adapter):
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has an NVIDIA GPU")
-def test_case_9_no_timing_is_written_under_an_absent_device(folder):
+def test_no_timing_is_written_under_an_absent_device(folder):
     devices = [
         {"name": "gpu", "target": "cuda"},
         {"name": "cpu"},
@@ -194,5 +195,5 @@ def test_energy_is_of_every_package_and_not_of_the_zones_within(tmp_path, monkey
         (tmp_path / f"intel-rapl:{zone}").mkdir()
         (tmp_path / f"intel-rapl:{zone}/name").write_text(name)
     monkeypatch.setattr(energy, "POWERCAP", Counter(tmp_path))
-    joules = energy.joules_by_seat(track(world, factor=2).contenders, Device(name="cpu"))
+    joules = energy.joules_by_side(runner(world, factor=2).sides, Device(name="cpu"))
     assert joules == pytest.approx({0: 100 * world.run_s, 1: 200 * world.run_s}, rel=0.02)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from paceline.measure.process import Worker, WorkerError, worker_variables
-from paceline.worker.arrays import load_arrays, save_arrays
+from paceline.support.arrays import load_arrays, save_arrays
 
 PARENT = """
 import sys, time

@@ -30,14 +30,14 @@ def devices(*names):
     return [{"name": name} | DEVICES[name] for name in names]
 
 
-def test_devices_meet_in_one_heat_and_the_fastest_within_tolerance_is_named(folder, tiny):
+def test_devices_share_one_heat_and_the_fastest_within_tolerance_is_named(folder, tiny):
     names = ["ort", "ort-int8", "ov", "ov-bf16", "torch"]
     result = direct.run(folder, [tiny("bert")], devices=devices(*names))
     cells = {cell.summary.device: cell for cell in result.cells}
     assert [cells[name].summary.status for name in names] == [
         *("ok", "inaccurate", "ok", "ok" if HAS_BF16 else "skipped", "ok")
     ]
-    # Case 11: left alone, OpenVINO would take bf16.
+    # Left alone, OpenVINO would take bf16.
     assert cells["ov"].summary.rel_error < 1e-5
     assert not HAS_BF16 or 1e-4 < cells["ov-bf16"].summary.rel_error < 2e-2
     assert 1e-4 < cells["ort-int8"].summary.rel_error < 5e-2

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from paceline.commands import variables_set_by
-from paceline.errors import PacelineError
-from paceline.fingerprints import Fingerprints
 from paceline.plan.code import ENTRIES, files_of
+from paceline.plan.stages import STAGES
 from paceline.plan.validation import validate
-from paceline.store import MANIFEST, write_whole
+from paceline.store.artifacts import MANIFEST, write_whole
+from paceline.store.fingerprints import Fingerprints
+from paceline.support.commands import variables_set_by
+from paceline.support.errors import PacelineError
 from paceline.workflow import runner
 from paceline.workflow.claims import claimed_by_others
 from paceline.workflow.loading import plan_project
@@ -55,17 +56,17 @@ print(json.dumps({entry: list(reach(entry, {}).values()) for entry in sys.argv[1
 
 
 def test_a_digest_covers_every_module_that_its_stage_can_import():
-    modules = {stage: entry.partition(":")[0] for stage, entry in ENTRIES.items()}
+    modules = {stage: "paceline." + entry.partition(":")[0] for stage, entry in ENTRIES.items()}
     command = [sys.executable, "-c", LIST_MODULES, *modules.values()]
     reached = json.loads(subprocess.check_output(command, cwd=ROOT / "scripts"))
     for stage, module in modules.items():
         names = {path.rpartition("paceline/")[2] for path in reached[module]}
         assert names
         assert names <= set(files_of(stage))
-    assert "measure/loss.py" in files_of("corpus")
-    assert {"worker/workloads.py", "models/torch_export.py"} <= set(files_of("export"))
-    assert {"measure/margins.py", "worker/runtimes/openvino.py"} <= set(files_of("time"))
-    assert not [name for stage in runner.STAGES for name in files_of(stage) if "report/" in name]
+    assert "analysis/loss.py" in files_of("corpus")
+    assert {"plugins/decoders.py", "models/torch_export.py"} <= set(files_of("export"))
+    assert {"analysis/margins.py", "worker/slicing.py"} <= set(files_of("time"))
+    assert not [name for stage in STAGES for name in files_of(stage) if "report/" in name]
 
 
 def test_a_forced_job_outdates_all_that_follows_and_a_damaged_manifest_is_mended(folder):

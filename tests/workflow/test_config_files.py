@@ -1,6 +1,6 @@
 import pytest
 
-from paceline.errors import PacelineError
+from paceline.support.errors import PacelineError
 from paceline.workflow.config_files import read_config
 from paceline.workflow.lock import Lock
 

@@ -54,7 +54,7 @@ def test_each_file_really_has_its_opset(ran, cells, branch, opset):
     assert (cell["status"], cell["opset"]) == ("ok", str(opset))
 
 
-def test_case_2_opset_16_of_the_dynamo_exporter_is_16_or_a_failure(ran, cells):
+def test_opset_16_of_the_dynamo_exporter_is_16_or_a_failure(ran, cells):
     cell = cells["dynamo-16", "b1_s16"]
     assert cell["status"] == "failed"
     assert "opset 16 was asked for, but the dynamo exporter wrote opset 18" in cell["reason"]
@@ -67,7 +67,7 @@ def test_equal_recipes_share_an_export_and_case_16_similar_names_do_not(cells):
     assert len({paths["base"], paths["feat/x"], paths["feat_x"]}) == 3
 
 
-def test_case_4_two_batches_of_one_export_are_each_verified(cells):
+def test_two_batches_of_one_export_are_each_verified(cells):
     one, four = cells["base", "b1_s16"], cells["base", "b4_s24"]
     assert one["onnx_path"] == four["onnx_path"]
     assert one["rel_error"] != four["rel_error"]
@@ -75,7 +75,7 @@ def test_case_4_two_batches_of_one_export_are_each_verified(cells):
     assert float(four["throughput"]) == pytest.approx(4000 / float(four["mean_ms"]), rel=1e-4)
 
 
-def test_case_8_fusions_are_counted_and_unfused_attention_is_a_warning(ran, cells):
+def test_fusions_are_counted_and_unfused_attention_is_a_warning(ran, cells):
     eager, sdpa = cells["base", "b1_s16"], cells["sdpa", "b1_s16"]
     assert (eager["fused_attention"], sdpa["fused_attention"]) == ("2", "0")
     assert "no attention was fused" not in eager["warnings"]
@@ -129,7 +129,7 @@ def test_a_real_model_runs_beside_ones_that_cannot_be_downloaded_or_exported(fol
 
 
 @pytest.mark.long
-def test_case_6_a_local_folder_needs_no_hub_and_a_branch_can_pin_its_exporter(folder, tiny_bert):
+def test_a_local_folder_needs_no_hub_and_a_branch_can_pin_its_exporter(folder, tiny_bert):
     branches = [{"name": "base"}, {"name": "older", "pip": ["transformers==4.57.1"]}]
     folder.configure([{"id": str(tiny_bert), "shapes": [SHAPE]}], branches=branches).run(**NO_HUB)
     cells, provenance = folder.table("summary", "branch"), folder.provenance()

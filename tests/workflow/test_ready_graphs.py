@@ -15,7 +15,7 @@ OLD = {"name": "old", "pip": ["onnxruntime==1.20.1"]}
 NEW = {"name": "new", "pip": ["onnxruntime==1.21.0"]}
 
 
-def test_case_1_lrn_is_slower_in_onnxruntime_1_21(folder):
+def test_lrn_is_slower_in_onnxruntime_1_21(folder):
     folder.configure([planted.lrn(folder.path / "lrn.onnx")], ENOUGH, branches=[OLD, NEW])
     done = folder.run()
     [row] = folder.table("comparison")
@@ -28,7 +28,7 @@ def test_case_1_lrn_is_slower_in_onnxruntime_1_21(folder):
 
 
 @pytest.mark.long
-def test_case_3_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
+def test_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
     models = [
         graphs.unary(folder.path / "new-ir.onnx", ir_version=13),
         graphs.unary(folder.path / "new-opset.onnx", opset=23),
@@ -47,7 +47,7 @@ def test_case_3_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
     assert all(again[key]["p50_ms"] == cell["p50_ms"] for key, cell in cells.items())
 
 
-def test_case_5_external_weights_that_change_or_go(folder):
+def test_changed_external_weights_are_rebuilt_and_missing_ones_are_named(folder):
     graph = graphs.with_external_weights(folder.path / "graph.onnx")
     direct.run(folder.configure([graph]), [graph])
     [before] = folder.table("summary")
@@ -64,13 +64,13 @@ def test_case_5_external_weights_that_change_or_go(folder):
     assert "weights.bin, which is missing" in gone["reason"]
 
 
-def test_case_7_input_types_come_from_the_graph(folder):
+def test_input_types_come_from_the_graph(folder):
     direct.run(folder, [graphs.with_odd_input_types(folder.path / "types.onnx")])
     assert folder.table("summary")[0]["status"] == "ok"
     folder.paceline("check")
 
 
-def test_case_14_more_threads_than_cores_is_refused(folder):
+def test_more_threads_than_cores_is_refused(folder):
     folder.configure([graphs.unary(folder.path / "g.onnx")], devices=[{"name": "c", "threads": 2}])
     done = folder.run("--cores", "1", status=1)
     assert "`c` needs 2 threads, but --cores is 1" in done.err
@@ -80,7 +80,7 @@ def test_case_14_more_threads_than_cores_is_refused(folder):
     assert (cell["status"], cell["p50_ms"]) == ("failed", "")
 
 
-def test_case_15_the_branchs_runtime_is_timed_not_one_on_the_path(folder, monkeypatch):
+def test_the_branchs_runtime_is_timed_not_one_on_the_path(folder, monkeypatch):
     decoy = folder.path / "decoy/onnxruntime"
     decoy.mkdir(parents=True)
     (decoy / "__init__.py").write_text("__version__ = '0.0.1'")

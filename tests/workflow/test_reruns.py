@@ -15,7 +15,7 @@ MEASURING = {"time": 1, "profile": 1, **REPORTING}
 
 
 @pytest.mark.long
-def test_case_17_only_what_changed_runs_again(tmp_path):
+def test_only_what_changed_runs_again(tmp_path):
     checkout = Folder(tmp_path / "checkout", cache=None)
     for name in ("scripts", "rules", "envs", "profiles", "config"):
         shutil.copytree(ROOT / name, checkout.path / name, dirs_exist_ok=True)

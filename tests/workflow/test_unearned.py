@@ -9,8 +9,8 @@ import psutil
 import pytest
 from snakemake import cli
 
-from paceline.errors import PacelineError
 from paceline.report import check, files
+from paceline.support.errors import PacelineError
 from paceline.workflow.flags import review
 from tests import direct, graphs, plants
 from tests.projects import PACELINE
@@ -37,7 +37,7 @@ def test_a_baseline_cell_with_no_counterpart_blocks(folder):
 
 
 def test_a_device_that_only_the_branch_lacks_blocks_unless_its_devices_say_so(folder):
-    refusal = "import sys; raise sys.modules['paceline_worker.protocol'].Absent('no card')"
+    refusal = "from paceline.plugins import Absent; raise Absent('no card')"
     plants.package(folder.path / "plant", refusal)
     graph, devices = graphs.unary(folder.path / "g.onnx"), [{"name": "d", "optional": True}]
     branches = [{"name": "main"}, {"name": "pr", "pip": ["./plant"]}]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from paceline.errors import PacelineError
-from paceline.measure.statistics import Interval
+from paceline.analysis.statistics import Interval
+from paceline.support.errors import PacelineError
 
 # An unclear step is measured again with these multiples of the budget.
 BUDGET_FACTORS = (1, 2, 4)

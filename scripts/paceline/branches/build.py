@@ -7,11 +7,11 @@ from pathlib import Path
 
 from paceline.branches.environment import install, make_venv
 from paceline.branches.git import Repository
-from paceline.commands import run_logged, tool_variables, variables_set_by
-from paceline.errors import PacelineError
 from paceline.plan.jobs import Build
-from paceline.records import BuildFacts
-from paceline.store import Artifact
+from paceline.store.artifacts import Artifact
+from paceline.store.records import BuildFacts
+from paceline.support.commands import run_logged, tool_variables, variables_set_by
+from paceline.support.errors import PacelineError
 
 ORDINARY_BUILD = "python -m pip wheel --no-deps --wheel-dir dist ."
 

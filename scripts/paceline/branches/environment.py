@@ -9,12 +9,12 @@ from pathlib import Path
 import uv
 
 from paceline.branches.installed import probe, try_import
-from paceline.commands import run_logged
-from paceline.credentials import restore
 from paceline.plan.jobs import Environment
-from paceline.plan.packages import EXPORTER, package_name, replaces
-from paceline.records import BuildFacts, EnvironmentFacts
-from paceline.store import Artifact
+from paceline.plan.packages import package_name, replaces
+from paceline.store.artifacts import Artifact
+from paceline.store.records import BuildFacts, EnvironmentFacts
+from paceline.support.commands import run_logged
+from paceline.support.credentials import restore
 
 VENV = "venv"
 
@@ -26,8 +26,8 @@ def interpreter(artifact: Artifact[Environment]) -> str:
 def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFacts:
     spec = artifact.spec
     if spec.is_own:
-        found = probe(spec.python, spec.purpose, spec.setup)
-        try_import(spec.python, spec.purpose, spec.setup)
+        found = probe(spec.python, spec.module, spec.setup)
+        try_import(spec.python, spec.module, spec.setup, spec.blocked_modules)
         return EnvironmentFacts(python_version=found.python_version, packages=found.packages)
     python = make_venv(folder / VENV)
     packages = [restore(pin, spec.as_written) for pin in spec.packages]
@@ -39,11 +39,11 @@ def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFac
         wheel_needs = _install_wheel_over(python, wheel, packages, spec)
     else:
         install(python, packages, "--no-deps")
-    found = probe(python, spec.purpose)
+    found = probe(python, spec.module)
     if spec.borrowed:
         _lend_host_packages(folder / VENV)
         found.packages = dict(pin.split("==") for pin in spec.borrowed) | found.packages
-    try_import(python, "transformers" if spec.purpose == EXPORTER else spec.purpose, spec.setup)
+    try_import(python, spec.module, spec.setup, spec.blocked_modules)
     return EnvironmentFacts(
         python_version=found.python_version, packages=found.packages, wheel_needs=wheel_needs
     )
@@ -71,10 +71,12 @@ def _install_wheel_over(
 ) -> list[str]:
     """What the wheel needed beyond the pins: it shows only now, so it is locked after the run."""
     name = package_name(str(wheel))
-    install(python, [p for p in packages if not replaces(name, package_name(p))], "--no-deps")
-    before = probe(python, spec.purpose).packages
+    builds = {spec.purpose: spec.builds}
+    kept = [pin for pin in packages if not replaces(name, package_name(pin), builds)]
+    install(python, kept, "--no-deps")
+    before = probe(python, spec.module).packages
     install(python, [*spec.wheel_needs, str(wheel)])
-    after = probe(python, spec.purpose).packages
+    after = probe(python, spec.module).packages
     return [
         f"{n}=={version}" for n, version in after.items() if n != name and before.get(n) != version
     ]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from paceline.commands import output_of, run_logged, tool_variables
-from paceline.credentials import redact, sites_with_credentials
-from paceline.errors import PacelineError
 from paceline.plan.digests import digest, slug
+from paceline.support.commands import output_of, run_logged, tool_variables
+from paceline.support.credentials import redact, sites_with_credentials
+from paceline.support.errors import PacelineError
 
 CLONE_TIMEOUT_S = 3600
 

@@ -4,15 +4,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from paceline.commands import output_of, variables_set_by, worker_variables
-from paceline.errors import PacelineError
-from paceline.records import Record
+from paceline.store.records import Record
+from paceline.support.commands import output_of, variables_set_by, worker_variables
+from paceline.support.errors import PacelineError
 
 PROBE = Path(__file__).with_name("probe.py")
-# OpenVINO's converter would report its import to Intel.
 TRIAL = """
 import sys
-sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
+sys.modules.update(dict.fromkeys(sys.argv[2:]))
 try:
     __import__(sys.argv[1])
 except Exception as error:
@@ -24,6 +23,12 @@ class Installed(Record):
     python_version: str
     packages: dict[str, str]
     module_file: Path | None
+    # A namespace package has no file, and may lie in several folders.
+    package_folders: list[Path] = []
+
+    @property
+    def module_folders(self) -> list[Path]:
+        return [self.module_file.parent] if self.module_file else self.package_folders
 
 
 def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
@@ -36,12 +41,21 @@ def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
     return found
 
 
-def try_import(python: str, module: str, setup: tuple[str, ...] = ()) -> None:
+def try_import(
+    python: str, module: str, setup: tuple[str, ...] = (), blocked: tuple[str, ...] = ()
+) -> None:
     """Packages can resolve and install, and still not work together."""
     variables = worker_variables() | variables_set_by(setup)
     try:
         output_of(
-            f"{module} cannot be imported", python, "-I", "-c", TRIAL, module, variables=variables
+            f"{module} cannot be imported",
+            python,
+            "-I",
+            "-c",
+            TRIAL,
+            module,
+            *blocked,
+            variables=variables,
         )
     except PacelineError as error:
         # A card's libraries may be only on its node, or come with the device's `setup`.

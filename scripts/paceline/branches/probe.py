@@ -14,5 +14,6 @@ if __name__ == "__main__":
         "python_version": platform.python_version(),
         "packages": {d.metadata["Name"]: d.version for d in distributions if d.metadata["Name"]},
         "module_file": module.origin if module else None,
+        "package_folders": list(module.submodule_search_locations or []) if module else [],
     }
     print("\n" + json.dumps(report))

@@ -9,26 +9,31 @@ from pathlib import Path
 
 import uv
 from packaging.requirements import Requirement
-from packaging.version import Version
 
-from paceline.commands import output_of
-from paceline.credentials import redact
-from paceline.paths import WORKFLOW_ROOT
 from paceline.plan.packages import EXPORTER, local_path, package_name, replaces
+from paceline.plugins import Runtime
+from paceline.plugins.loading import built_in
+from paceline.support.commands import output_of
+from paceline.support.credentials import redact
+from paceline.support.paths import ENVS
 
 OLDEST_PYTHON = "3.11"
 HOST_EXPORT_PACKAGES = ("torch", "transformers", "onnx", "onnxscript")
-# These were built against NumPy 1, and do not say so.
-FIRST_ORT_FOR_NUMPY_2 = Version("1.19")
+EXACT_PIN = re.compile(r"[\w.-]+==[\w.+!]+")
 # onnx 1.19.0 accepts any ml_dtypes, but cannot be imported with the one that NumPy 1 gets.
 USABLE_RELEASES = {"onnx": "onnx!=1.19.0"}
 
 
-def stock_pins(purpose: str) -> list[str]:
+def stock_pins(purpose: str, runtime: Runtime | None = None) -> list[str]:
+    """List the packages of an environment whose branch asks for nothing else."""
     if purpose == EXPORTER:
         return list(host_pins())
-    lines = (WORKFLOW_ROOT / "envs" / f"{purpose}.txt").read_text(encoding="utf-8").splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
+    declared = runtime.packages if runtime else ENVS / f"{purpose}.txt"
+    if isinstance(declared, Path):
+        declared = declared.read_text(encoding="utf-8-sig").splitlines()
+    pins = [pin for line in declared if (pin := re.sub(r"(^|\s)#.*", "", line).strip())]
+    # A worker needs NumPy, whatever its runtime needs.
+    return [*pins, "numpy"] if runtime and "numpy" not in map(package_name, pins) else pins
 
 
 def host_pins() -> tuple[str, ...]:
@@ -44,15 +49,20 @@ def host_torch() -> str:
     return f"torch=={importlib.metadata.version('torch')}"
 
 
-def resolve(stock: list[str], requirements: list[str]) -> list[str]:
-    """For every platform, with markers. A stock pin gives way only where it has to."""
+def resolve(stock: list[str], requirements: list[str], runtime: Runtime | None = None) -> list[str]:
+    """Resolve for every platform, with markers. A stock pin gives way only where it has to."""
     asked = [package_name(requirement) for requirement in requirements]
-    kept = [name for name in map(package_name, stock) if not any(replaces(a, name) for a in asked)]
-    kept = [USABLE_RELEASES.get(name, name) for name in kept]
-    pins = _compile([*kept, *requirements], stock)
-    releases = (re.match(r"onnxruntime[\w-]*==([^\s;]+)", pin) for pin in pins)
-    if any(release and Version(release[1]) < FIRST_ORT_FOR_NUMPY_2 for release in releases):
-        pins = _compile([*kept, *requirements, "numpy<2"], stock)
+    runtimes = [runtime] if runtime else list(built_in().runtimes.values())
+    builds = {r.name: r.builds for r in runtimes}
+    exact = [pin for pin in stock if EXACT_PIN.fullmatch(pin)]
+    kept = [
+        USABLE_RELEASES.get(package_name(pin), package_name(pin)) if pin in exact else pin
+        for pin in stock
+        if not any(replaces(name, package_name(pin), builds) for name in asked)
+    ]
+    pins = _compile([*kept, *requirements], exact)
+    if extra := [line for r in runtimes for line in r.extra_requirements(pins)]:
+        pins = _compile([*kept, *requirements, *extra], exact)
     local = {package_name(requirement) for requirement in requirements if local_path(requirement)}
     return [
         redact(pin)

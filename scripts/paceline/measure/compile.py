@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from paceline.measure.stack import stack_of
-from paceline.plan.jobs import Run
-from paceline.records import CompileFacts, ExportFacts
-from paceline.store import INPUTS, MODEL, Artifact
-from paceline.worker.protocol import GraphInfo, TransformerHints
+from paceline.plan.jobs import Run, Source
+from paceline.plugins.records import GraphInfo, TransformerHints
+from paceline.store.artifacts import INPUTS, Artifact
+from paceline.store.records import CompileFacts, ExportFacts
 
 # Fused operators have these in their names.
 FUSION_MARKS = ("Attention", "Gelu", "LayerNormalization", "Fused", "BiasSoftmax", "Rotary")
@@ -23,7 +23,7 @@ def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
         precision=exported.precision,
         transformer=None,
         inputs=None,
-        is_ready=export.need("download").spec.kind == "graph",
+        is_ready=export.need("download", Source).spec.kind == "graph",
         is_fragile=_is_fragile(exported),
     )
     if exported.encoder:
@@ -33,21 +33,23 @@ def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
         graph["inputs"] = str(artifact.need("inputs").folder.absolute() / INPUTS)
     with stack_of(artifact).start(spec.timeout_s) as worker:
         compiled = worker.compile(spec.device, graph, str(folder.absolute()))
-    device = artifact.job.device
-    # The others fuse inside their own formats.
-    if not device or device.runtime != "onnxruntime" or device.builds_engines:
-        return CompileFacts(**compiled, fusions={})
-    from paceline.models.graphs import operator_counts, read_graph
-
-    operators = operator_counts(read_graph(folder / MODEL)) if (folder / MODEL).exists() else {}
-    fusions = {name: n for name, n in operators.items() if any(m in name for m in FUSION_MARKS)}
-    facts = CompileFacts(**compiled, fusions=fusions)
-    if exported.encoder and not any("Attention" in name for name in fusions):
+    facts = CompileFacts.model_validate({**compiled, "fusions": {}})
+    if "optimised_graph" in compiled:
+        facts.fusions = _fusions(folder / compiled["optimised_graph"])
+        facts.fused_attention = sum(n for name, n in facts.fusions.items() if "Attention" in name)
+    was_expected = exported.encoder and compiled.get("fuses_attention") and not facts.warnings
+    if was_expected and not facts.fused_attention:
         is_sdpa = exported.recipe.get("attention") == "sdpa"
         hint = "try `attention: eager`" if is_sdpa else "this runtime does not know its pattern"
-        if spec.device["options"]["fusion"] and device.precision != "int8" and not facts.warnings:
-            facts.warnings.append(f"no attention was fused: {hint}")
+        facts.warnings.append(f"no attention was fused: {hint}")
     return facts
+
+
+def _fusions(graph: Path) -> dict[str, int]:
+    from paceline.models.graphs import operator_counts, read_graph
+
+    operators = operator_counts(read_graph(graph)) if graph.exists() else {}
+    return {name: n for name, n in operators.items() if any(m in name for m in FUSION_MARKS)}
 
 
 def _is_fragile(exported: ExportFacts) -> bool:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from paceline.measure.contender import Contender
 from paceline.measure.machine import read_setting
 from paceline.measure.process import WorkerError
+from paceline.measure.sides import Side
 from paceline.plan.devices import Device
-from paceline.worker import cards
-from paceline.worker.protocol import Absent
+from paceline.plugins import cards
+from paceline.plugins.records import Absent
 
 POWERCAP = Path("/sys/class/powercap")
 METERED_NS = 1e9
@@ -18,23 +18,23 @@ WARMUP_RUNS = 3
 Meter = Callable[[], list[float]]
 
 
-def joules_by_seat(contenders: list[Contender], device: Device) -> dict[int, float]:
+def joules_by_side(sides: list[Side], device: Device) -> dict[int, float]:
     """Of the whole card or of all sockets, idle draw included, in a run of its own."""
     meter, found = _meter(device), {}
     if meter is None:
         return {}
-    for contender in contenders:
+    for side in sides:
         try:
-            if joules := _joules_a_call(contender, meter):
-                found[contender.seat] = joules
+            if joules := _joules_a_call(side, meter):
+                found[side.index] = joules
         except WorkerError as error:
-            print(f"no energy for contender {contender.seat}: {error}")
+            print(f"no energy for contender {side.index}: {error}")
     return found
 
 
-def _joules_a_call(contender: Contender, meter: Meter) -> float | None:
-    with contender.start() as worker:
-        contender.load(worker)
+def _joules_a_call(side: Side, meter: Meter) -> float | None:
+    with side.start() as worker:
+        side.load(worker)
         count = math.ceil(METERED_NS / min(worker.run(WARMUP_RUNS)))
         before = meter()
         worker.run(count)
@@ -55,7 +55,7 @@ def _meter(device: Device) -> Meter | None:
             return lambda: [int(zone.read_text()) / 1e6 for zone in zones]
     elif device.hardware == "cuda":
         try:
-            card = cards.nvidia_card(device.options.device_id)
+            card = cards.nvidia_card(device.card_index)
         except Absent:
             return None
         if cards.nvidia_joules(card) is not None:

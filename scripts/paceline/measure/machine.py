@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from paceline.plan.digests import digest
-from paceline.records import Machine
+from paceline.store.records import Machine
 
 CPUS = Path("/sys/devices/system/cpu")
 CPU_KEYS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")

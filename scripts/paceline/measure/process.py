@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from paceline import worker
-from paceline.commands import INHERITED_VARIABLES, worker_variables
-from paceline.errors import PacelineError
-from paceline.records import SlicedCall
-from paceline.worker.protocol import Calls, Compiled, DeviceSettings, GraphInfo, Identity, ThreadUse
-
-__all__ = ["INHERITED_VARIABLES", "Worker", "worker_variables"]
+from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity
+from paceline.plugins.scenario import SINGLE
+from paceline.store.records import SlicedCall
+from paceline.support.commands import worker_variables
+from paceline.support.errors import PacelineError
+from paceline.worker.protocol import Calls, ThreadUse
 
 LAUNCHER = Path(worker.__file__).with_name("launch.py")
 # A call has waited if the process's other threads took more than this share of its CPU. Even an
@@ -102,9 +102,10 @@ class Worker(Calls):
         model: str,
         inputs: str,
         trace_folder: str | None,
-        phase: str = "",
+        scenario: str = SINGLE,
+        options: dict[str, Any] | None = None,
     ) -> Identity:
-        return self._call("load", device, model, inputs, trace_folder, phase)
+        return self._call("load", device, model, inputs, trace_folder, scenario, options)
 
     def save_outputs(self, path: str) -> None:
         self._call("save_outputs", path)

@@ -5,12 +5,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from paceline.errors import PacelineError
-from paceline.measure.contender import contenders_of, fit_together
-from paceline.measure.turns import Track
-from paceline.plan.jobs import Run
-from paceline.records import MeetingFacts, Node, Profile, Stint
-from paceline.store import Artifact, profile_file, trace_file
+from paceline.measure.sides import fit_together, sides_of
+from paceline.measure.turns import PairRunner
+from paceline.plan.jobs import AnySpec, Job, Run
+from paceline.store.artifacts import Artifact, profile_file, trace_file
+from paceline.store.records import Node, Profile, SidesFacts, WorkerSamples
+from paceline.support.errors import PacelineError
 from paceline.traces.attribution import DEVICE_KINDS, busy_us, inferences
 from paceline.traces.events import Event
 from paceline.traces.loading import load_trace
@@ -27,38 +27,42 @@ Turn = list[tuple[list[Event], int]]
 NodeKey = tuple[str, str, str]
 
 
-def profile_contenders(artifact: Artifact[Run], folder: Path) -> MeetingFacts:
-    contenders = contenders_of(artifact)
+def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
+    profiled = {index for index, job in artifact.job.needs.items() if _has_profiler(job)}
+    sides = [side for side in sides_of(artifact) if str(side.index) in profiled]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        track = Track(contenders, fit_together(contenders), WARMUP_LIMIT_S, trace_folder=scratch)
+        runner = PairRunner(sides, fit_together(sides), WARMUP_LIMIT_S, trace_folder=scratch)
         # Only a baseline against its branch is blamed, and needs the scatter between processes.
-        is_comparison = len(contenders) == 2 and contenders[0].device == contenders[1].device
-        captured = capture(track, PAIRS if is_comparison else 1)
-    for seat, pairs in captured.items():
-        (folder / profile_file(seat)).write_text(summarize(pairs).model_dump_json())
+        is_comparison = len(sides) == 2 and sides[0].device == sides[1].device
+        captured = capture(runner, PAIRS if is_comparison else 1)
+    for index, pairs in captured.items():
+        (folder / profile_file(index)).write_text(summarize(pairs).model_dump_json())
         shown = [events for turn in pairs[0] for events, _ in turn][-INFERENCES_IN_TRACE:]
-        (folder / trace_file(seat)).write_text(timeline([e for events in shown for e in events]))
-    return MeetingFacts(seats=track.seats, failures=track.failures)
+        (folder / trace_file(index)).write_text(timeline([e for events in shown for e in events]))
+    return SidesFacts(seats=runner.indices, failures=runner.failures)
 
 
-def capture(track: Track, pairs: int) -> dict[int, list[list[Turn]]]:
+def _has_profiler(verify: Job[AnySpec]) -> bool:
+    return bool(verify.device and verify.device.plugin.has_profiler)
+
+
+def capture(runner: PairRunner, pairs: int) -> dict[int, list[list[Turn]]]:
     """By seat, pair and round."""
-    captured: dict[int, list[list[Turn]]] = {seat: [] for seat in track.seats}
-    # A decode begins with one prefill.
-    preludes = {contender.seat: int(contender.phase == "decode") for contender in track.contenders}
+    captured: dict[int, list[list[Turn]]] = {index: [] for index in runner.indices}
+    preludes = {side.index: side.setup_calls for side in runner.sides}
     sampling_s = SAMPLING_S * max(1, len(captured) / 2)
     for _ in range(pairs):
-        pair = track.pair(lambda _, rounds, seconds: rounds < MOST_ROUNDS and seconds < sampling_s)
-        for seat, stint in pair.items():
-            traced = inferences(load_trace(Path(track.traces[seat])))
-            captured[seat].append(kept_turns(traced, stint, preludes[seat]))
-    return {seat: captured[seat] for seat in track.seats}
+        pair = runner.pair(lambda _, rounds, seconds: rounds < MOST_ROUNDS and seconds < sampling_s)
+        for index, samples in pair.items():
+            traced = inferences(load_trace(Path(runner.traces[index])))
+            captured[index].append(kept_turns(traced, samples, preludes[index]))
+    return {index: captured[index] for index in runner.indices}
 
 
-def kept_turns(traced: list[list[Event]], stint: Stint, prelude: int = 0) -> list[Turn]:
+def kept_turns(traced: list[list[Event]], samples: WorkerSamples, prelude: int = 0) -> list[Turn]:
     """The trace holds every run in order, so warm-up and lead-in are dropped by position."""
-    dropped = prelude + len(stint.warmup)
-    ran = dropped + sum(map(len, stint.turns))
+    dropped = prelude + len(samples.warmup)
+    ran = dropped + sum(map(len, samples.turns))
     # A branch's wrapper may run the graph several times in one call.
     each, stray = divmod(len(traced), ran)
     if stray or not each:
@@ -67,7 +71,7 @@ def kept_turns(traced: list[list[Event]], stint: Stint, prelude: int = 0) -> lis
         [event for events in traced[call * each : (call + 1) * each] for event in events]
         for call in range(dropped, ran)
     )
-    return [[(next(calls), ns) for ns in turn][stint.lead_in :] for turn in stint.turns]
+    return [[(next(calls), ns) for ns in turn][samples.lead_in :] for turn in samples.turns]
 
 
 def summarize(pairs: list[list[Turn]]) -> Profile:

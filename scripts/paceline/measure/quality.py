@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
-from paceline.measure.loss import totals_of_rows
+from paceline.analysis.loss import totals_of_rows
 from paceline.measure.stack import compiled_file, stack_of
 from paceline.plan.jobs import Run
-from paceline.records import LossFacts
-from paceline.store import INPUTS, MASKS, TEXTS, Artifact
-from paceline.worker.arrays import load_arrays
+from paceline.store.artifacts import INPUTS, MASKS, TEXTS, Artifact
+from paceline.store.records import LossFacts
+from paceline.support.arrays import load_arrays
 
 LOSSES = "losses.npz"
 
 
 def quality(artifact: Artifact[Run], folder: Path) -> LossFacts:
-    spec, compiled, corpus = artifact.spec, artifact.need("compile"), artifact.need("corpus").folder
+    spec, compiled, corpus = (
+        artifact.spec,
+        artifact.need("compile", Run),
+        artifact.need("corpus").folder,
+    )
     masks = load_arrays(corpus / MASKS)
     with stack_of(compiled).start(spec.timeout_s) as worker:
         worker.load(spec.device, compiled_file(compiled), str(corpus / INPUTS), None)

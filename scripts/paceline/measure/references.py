@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from paceline.errors import PacelineError
-from paceline.measure.accuracy import tensors_in
+from paceline.analysis.accuracy import tensors_in
 from paceline.measure.process import WorkerError, WorkerHung
 from paceline.measure.stack import stack_of
 from paceline.models.made_up import Style, made_up, narrowed, styles_for
+from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run
-from paceline.plan.stages import REFERENCE_DEVICE
-from paceline.records import Facts, InputFacts
-from paceline.store import EXPECTED, INPUTS, MODEL, Artifact
-from paceline.worker.arrays import load_arrays, save_arrays
+from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
+from paceline.store.records import Facts, InputFacts
+from paceline.support.arrays import load_arrays, save_arrays
+from paceline.support.errors import PacelineError
 
 GIVE_INPUTS = "give the model an `input_file`"
 # A score that is saturated on made-up inputs, as a reranker's is, hardly moves with a fault.

@@ -1,13 +1,17 @@
 """The interpreter and variables that a cell's workers start with."""
 
+import json
 from dataclasses import dataclass, field
 
 from paceline.branches.environment import interpreter
-from paceline.commands import variables_set_by
 from paceline.measure.process import Worker
-from paceline.plan.jobs import Run
-from paceline.records import CompileFacts
-from paceline.store import Artifact
+from paceline.plan.jobs import Environment, Run
+from paceline.plugins import Scenario
+from paceline.plugins.loading import Plugins, built_in
+from paceline.store.artifacts import Artifact
+from paceline.store.records import CompileFacts
+from paceline.support.commands import variables_set_by
+from paceline.worker.protocol import PLUGINS_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,22 @@ class Stack:
         return Worker(self.python, timeout_s, self.variables)
 
 
-def stack_of(job: Artifact[Run]) -> Stack:
-    """Of a job that needs an environment: a compile or a reference."""
-    environment = job.need("environment")
-    setup = (*environment.spec.setup, *job.spec.setup)
-    return Stack(interpreter(environment), variables_set_by(setup))
+def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
+    """Take the environment of a compile or a reference, and the scenario of `timed`."""
+    environment = job.need("environment", Environment)
+    variables = variables_set_by((*environment.spec.setup, *job.spec.setup))
+    plugins = _plugins_of(timed or job)
+    used = (plugins.runtimes[job.spec.device["runtime"]], scenario_of(timed or job))
+    sources = list(dict.fromkeys(plugins.source_of[plugin] for plugin in used))
+    return Stack(interpreter(environment), variables | {PLUGINS_VARIABLE: json.dumps(sources)})
+
+
+def scenario_of(job: Artifact[Run]) -> Scenario:
+    return _plugins_of(job).scenarios[job.spec.scenario]
+
+
+def _plugins_of(job: Artifact[Run]) -> Plugins:
+    return job.job.device.loaded if job.job.device else built_in()
 
 
 def compiled_file(compiled: Artifact[Run]) -> str:

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from paceline.measure import slices
-from paceline.measure.margins import MEAN_MARGIN
-from paceline.measure.statistics import LOOKS, STOP_HEADROOM, Pair, between
-from paceline.measure.turns import Track
-from paceline.measure.verdicts import LONG_PROCESS_CALLS, Evidence, Look
+from paceline.analysis import slices
+from paceline.analysis.margins import MEAN_MARGIN
+from paceline.analysis.statistics import INTERIM_PAIRS, STOP_HEADROOM, Pair, between
+from paceline.analysis.verdicts import LONG_PROCESS_CALLS, Analysis, Evidence
+from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
 
 SOLO_PROCESSES = 5
@@ -33,7 +33,7 @@ Length = Literal["brief", "usual", "ample", "long"]
 
 
 @dataclass(frozen=True)
-class Raced:
+class TimedPairs:
     pairs: list[Pair]
     seconds: float
     ended: Literal["decided", "budget"]
@@ -42,27 +42,27 @@ class Raced:
     is_settled: bool = True
 
 
-def look_at(spec: Heat, is_final: bool, continued: int = 0) -> Look:
-    return Look(spec.threshold, spec.confidence, spec.comparisons, is_final, continued)
+def analysis_of(spec: Heat, is_final: bool, continued: int = 0) -> Analysis:
+    return Analysis(spec.threshold, spec.confidence, spec.comparisons, is_final, continued)
 
 
 def full_pair_seconds(pairs: list[Pair], heat_s: float) -> float:
     """What a pair would take on an ample budget. A small one cuts its turns short."""
-    sampled_s = sum(stint.sampled_ns for pair in pairs for stint in pair.values()) / 1e9
+    sampled_s = sum(samples.sampled_ns for pair in pairs for samples in pair.values()) / 1e9
     setup_s = (heat_s - sampled_s) / len(pairs)
     return setup_s + max(sampled_s / len(pairs), USUAL_SAMPLING_S, SAMPLING_PER_SETUP[1] * setup_s)
 
 
-def race(track: Track, spec: Heat, stored: Raced | None = None) -> Raced:
+def run_heat(runner: PairRunner, spec: Heat, stored: TimedPairs | None = None) -> TimedPairs:
     """The first pair always runs. `stored` has pairs to go on from, whose time counts as spent."""
-    return _Heat(track, spec, stored or Raced([], 0.0, "budget")).run()
+    return _Heat(runner, spec, stored or TimedPairs([], 0.0, "budget")).run()
 
 
 class _Heat:
-    def __init__(self, track: Track, spec: Heat, stored: Raced) -> None:
-        self.track, self.spec, self.stored = track, spec, stored
+    def __init__(self, runner: PairRunner, spec: Heat, stored: TimedPairs) -> None:
+        self.runner, self.spec, self.stored = runner, spec, stored
         self.pairs = stored.pairs
-        self.began = track.clock() - stored.seconds
+        self.began = runner.clock() - stored.seconds
         self.limit_s = spec.budget_s
         self.shortest_pair_s = stored.seconds / max(1, len(stored.pairs))
         self.most_pairs = math.inf
@@ -73,24 +73,26 @@ class _Heat:
 
     @property
     def seconds(self) -> float:
-        return self.track.clock() - self.began
+        return self.runner.clock() - self.began
 
-    def run(self) -> Raced:
+    def run(self) -> TimedPairs:
         if self.pairs and not self._has_room():
             return self.stored
         self._plan_next_pair()
         while not self._is_needless():
-            if not (pair := self.track.pair(self._go_on)):
+            if not (pair := self.runner.pair(self._go_on)):
                 break
             # A rival that failed part of the way leaves no samples.
-            self.pairs = [{seat: stints[seat] for seat in pair} for stints in [*self.pairs, pair]]
+            self.pairs = [
+                {side: pair_samples[side] for side in pair} for pair_samples in [*self.pairs, pair]
+            ]
             print(f"pair {len(self.pairs)}, {self.seconds:.0f} s of {self.spec.budget_s:g}")
             if self._is_clear():
-                return Raced(self.pairs, self.seconds, "decided", self.ends)
+                return TimedPairs(self.pairs, self.seconds, "decided", self.ends)
             self._plan_next_pair()
             if not self._has_room() and not self._overruns():
-                return Raced(self.pairs, self.seconds, "budget", self.ends, self._is_settled())
-        return Raced([], self.seconds, "decided")
+                return TimedPairs(self.pairs, self.seconds, "budget", self.ends, self._is_settled())
+        return TimedPairs([], self.seconds, "decided")
 
     def _was_judged(self) -> bool:
         """One pair has no interval, so a look at it spends no error."""
@@ -98,19 +100,19 @@ class _Heat:
 
     def _is_needless(self) -> bool:
         """A ranking of one says nothing, if another heat gives that one's figures."""
-        seats = self.track.seats
-        return len(seats) == 1 and seats[0] in self.spec.timed_elsewhere
+        sides = self.runner.indices
+        return len(sides) == 1 and sides[0] in self.spec.timed_elsewhere
 
     def _go_on(self, setup_s: float, rounds: int, sampled_s: float) -> bool:
         least, round_s = SAMPLING_PER_SETUP[0] * setup_s, sampled_s / rounds
-        fewest_s = max(least, self.track.fewest_rounds * round_s)
+        fewest_s = max(least, self.runner.fewest_rounds * round_s)
         self.shortest_pair_s = setup_s + fewest_s + round_s / 2
         # A sliced pair's first round is of whole calls, and adds nothing to its ratio.
-        whole_s = (self.track.fewest_rounds - 1) * round_s
+        whole_s = (self.runner.fewest_rounds - 1) * round_s
         cost_s = setup_s + whole_s
         room_s = self._pair_seconds(cost_s, setup_s + sampled_s) - setup_s - round_s / 2
         usual_s = max(USUAL_SAMPLING_S, whole_s + SAMPLING_PER_SETUP[1] * cost_s)
-        lacks_calls = self.track.calls < LONG_PROCESS_CALLS
+        lacks_calls = self.runner.calls < LONG_PROCESS_CALLS
         is_wanted = {
             "brief": False,
             "usual": sampled_s < min(room_s, usual_s),
@@ -132,21 +134,23 @@ class _Heat:
         has_time = self.seconds + self.shortest_pair_s < self.limit_s
         return has_time and len(self.pairs) < self.most_pairs
 
-    def _evidence(self, look: Look) -> list[Evidence]:
-        rivals = itertools.combinations(sorted(self.pairs[0]), 2)
-        return [Evidence([between(pair, *seats) for pair in self.pairs], look) for seats in rivals]
+    def _evidence(self, analysis: Analysis) -> list[Evidence]:
+        both = itertools.combinations(sorted(self.pairs[0]), 2)
+        return [
+            Evidence([between(pair, *sides) for pair in self.pairs], analysis) for sides in both
+        ]
 
     def _is_clear(self) -> bool:
         if len(self.pairs[0]) == 1:
             return len(self.pairs) >= SOLO_PROCESSES
-        if len(self.pairs) not in LOOKS:
+        if len(self.pairs) not in INTERIM_PAIRS:
             return False
         larger = dataclasses.replace(self.spec, comparisons=self.spec.comparisons * STOP_HEADROOM)
-        found = self._evidence(look_at(larger, is_final=False))
+        found = self._evidence(analysis_of(larger, is_final=False))
         return all(e.latency_is_clear if self.spec.is_ranking else e.is_clear for e in found)
 
     def _is_settled(self) -> bool:
-        found = self._evidence(look_at(self.spec, True, self.ends))
+        found = self._evidence(analysis_of(self.spec, True, self.ends))
         if self.spec.is_ranking:
             return all(evidence.latency.verdict != "inconclusive" for evidence in found)
         return all(evidence.is_settled for evidence in found)
@@ -156,17 +160,17 @@ class _Heat:
             return
         # Between looks the plan stands, since making it reads all the samples.
         if (
-            len(self.pairs) < LOOKS[0]
-            or len(self.pairs) in LOOKS
+            len(self.pairs) < INTERIM_PAIRS[0]
+            or len(self.pairs) in INTERIM_PAIRS
             or self.pairs is self.stored.pairs
         ):
-            self.track.why_whole = self.track.why_whole or slices.objection(self.pairs)
+            self.runner.why_whole = self.runner.why_whole or slices.objection(self.pairs)
             self.planned = self._best_length()
         self.length = "long" if self._is_long_pair_due() else self.planned
 
     def _is_long_pair_due(self) -> bool:
         """Half-way through, a heat that has had no long pair runs one, if it can afford to."""
-        if self.seconds < self.spec.budget_s / 2 or len(self.pairs) < LOOKS[0]:
+        if self.seconds < self.spec.budget_s / 2 or len(self.pairs) < INTERIM_PAIRS[0]:
             return False
         latest = self.pairs[-1]
         round_s = (latest[0].sampled_ns + latest[1].sampled_ns) / latest[1].calls / 1e9
@@ -175,8 +179,8 @@ class _Heat:
 
     def _best_length(self) -> Length:
         """Short pairs show a plain change soonest, and only long ones show every stall."""
-        [found] = self._evidence(look_at(self.spec, is_final=False))
-        if len(self.pairs) < LOOKS[0]:
+        [found] = self._evidence(analysis_of(self.spec, is_final=False))
+        if len(self.pairs) < INTERIM_PAIRS[0]:
             return "brief" if len(self.pairs) > 1 and found.processes_differ_most else "usual"
         if found.latency.verdict in ("same", "faster"):
             return "long"
@@ -192,7 +196,7 @@ class _Heat:
         limit_s = self.spec.budget_s + LONGEST_OVERRUN_S
         if not self._is_comparison() or self.seconds + self.shortest_pair_s >= limit_s:
             return False
-        [found] = self._evidence(look_at(self.spec, True, self.ends))
+        [found] = self._evidence(analysis_of(self.spec, True, self.ends))
         if found.could_be_gross and len(self.pairs) < OVERRUN_PAIRS[-1]:
             self.most_pairs = next(count for count in OVERRUN_PAIRS if count > len(self.pairs))
         elif found.seems_to_stall(1 + MEAN_MARGIN, OVERRUN_ALPHA):

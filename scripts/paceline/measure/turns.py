@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from paceline.measure import warmup
 from paceline.measure.affinity import choose_cpus
-from paceline.measure.contender import Contender, ContenderError
 from paceline.measure.process import Worker
-from paceline.records import Stint
+from paceline.measure.sides import Side, SideError
+from paceline.store.records import WorkerSamples
 
 # The first process is watched for this long at least, in case it speeds up late.
 FIRST_WARMUP_NS = 100e6
@@ -40,24 +40,24 @@ GoOn = Callable[[float, int, float], bool]
 
 
 @dataclass
-class _Rider:
+class _Running:
     """A contender's process. It is paused whenever it is not running."""
 
-    contender: Contender
+    side: Side
     worker: Worker
-    stint: Stint = field(default_factory=Stint)
+    samples: WorkerSamples = field(default_factory=WorkerSamples)
 
     def run(self, count: int) -> list[int]:
-        with self.contender.at_fault():
+        with self.side.at_fault():
             self.worker.resume()
-            samples = self.worker.run(count)
+            times = self.worker.run(count)
             self.worker.pause()
-        return samples
+        return times
 
 
 @dataclass
-class Track:
-    contenders: list[Contender]
+class PairRunner:
+    sides: list[Side]
     together: bool
     # The most seconds to wait for each contender's first process to settle.
     warmup_limit_s: float
@@ -82,159 +82,159 @@ class Track:
         return 1 if self.why_whole else 2
 
     @property
-    def seats(self) -> list[int]:
-        return sorted(contender.seat for contender in self.contenders)
+    def indices(self) -> list[int]:
+        return sorted(side.index for side in self.sides)
 
-    def pair(self, go_on: GoOn) -> dict[int, Stint]:
+    def pair(self, go_on: GoOn) -> dict[int, WorkerSamples]:
         """A stint for each contender, all with as many turns. One that fails leaves the track."""
-        while self.contenders:
+        while self.sides:
             try:
                 return self._pair(go_on)
-            except ContenderError as error:
+            except SideError as error:
                 # On a card, which has no swap, it may be the rival's memory that it lacks.
-                if self.together and len(self.contenders) > 1 and OUT_OF_MEMORY.search(str(error)):
+                if self.together and len(self.sides) > 1 and OUT_OF_MEMORY.search(str(error)):
                     self.together = False
                     continue
-                self.failures[error.seat] = str(error)
-                self.contenders = [c for c in self.contenders if c.seat != error.seat]
+                self.failures[error.index] = str(error)
+                self.sides = [c for c in self.sides if c.index != error.index]
         return {}
 
-    def _pair(self, go_on: GoOn) -> dict[int, Stint]:
-        order = self.rng.sample(self.contenders, len(self.contenders))
-        cpus = choose_cpus(max(contender.device["threads"] for contender in order), self.rng)
+    def _pair(self, go_on: GoOn) -> dict[int, WorkerSamples]:
+        order = self.rng.sample(self.sides, len(self.sides))
+        cpus = choose_cpus(max(side.device["threads"] for side in order), self.rng)
         if self.together:
-            return self._stints(order, cpus, go_on)
+            return self._run_workers(order, cpus, go_on)
         self.why_whole = "the sides cannot be loaded together"
         # The first stands for all of them when it asks, and the rest do as many rounds.
         count = len(order)
-        stints = self._stints(order[:1], cpus, lambda a, n, b: go_on(a * count, n, b * count))
-        rounds = len(stints[order[0].seat].turns)
-        for contender in order[1:]:
-            stints |= self._stints([contender], cpus, lambda _, done, __: done < rounds)
-        return stints
+        pair = self._run_workers(order[:1], cpus, lambda a, n, b: go_on(a * count, n, b * count))
+        rounds = len(pair[order[0].index].turns)
+        for side in order[1:]:
+            pair |= self._run_workers([side], cpus, lambda _, done, __: done < rounds)
+        return pair
 
-    def _stints(
-        self, contenders: list[Contender], cpus: list[int], go_on: GoOn
-    ) -> dict[int, Stint]:
+    def _run_workers(
+        self, sides: list[Side], cpus: list[int], go_on: GoOn
+    ) -> dict[int, WorkerSamples]:
         began = self.clock()
         with ExitStack() as stack:
             # Left last, so that the workers are dead and no load still waits for one.
             pool = stack.enter_context(ThreadPoolExecutor())
-            riders = []
-            for contender in contenders:
-                with contender.at_fault():
-                    riders.append(_Rider(contender, stack.enter_context(contender.start())))
-            list(pool.map(self._load, riders))
-            for rider in riders:
-                self._warm_up(rider, cpus)
-            self._line_up(riders)
-            counts = {rider.contender.seat: self._size_turns(rider) for rider in riders}
-            self.why_whole = self.why_whole or self._prepare_slices(riders, counts)
+            workers = []
+            for side in sides:
+                with side.at_fault():
+                    workers.append(_Running(side, stack.enter_context(side.start())))
+            list(pool.map(self._load, workers))
+            for running in workers:
+                self._warm_up(running, cpus)
+            self._line_up(workers)
+            counts = {running.side.index: self._size_turns(running) for running in workers}
+            self.why_whole = self.why_whole or self._prepare_slices(workers, counts)
             ready, rounds, self.calls = self.clock(), 0, 0
             while rounds < self.fewest_rounds or go_on(ready - began, rounds, self.clock() - ready):
-                order = self.rng.sample(riders, len(riders))
+                order = self.rng.sample(workers, len(workers))
                 if self.why_whole or rounds % WHOLE_ROUND_EVERY == 0:
-                    for rider in order:
-                        rider.stint.turns.append(rider.run(counts[rider.contender.seat]))
+                    for running in order:
+                        running.samples.turns.append(running.run(counts[running.side.index]))
                     self.calls += min(counts.values())
                 else:
                     _interleave(order)
                     self.calls += 1
                 rounds += 1
-            for rider in riders:
-                self._finish(rider)
-        return {rider.contender.seat: rider.stint for rider in riders}
+            for running in workers:
+                self._finish(running)
+        return {running.side.index: running.samples for running in workers}
 
-    def _load(self, rider: _Rider) -> None:
-        contender = rider.contender
-        with contender.at_fault():
-            if card := contender.load(rider.worker, self.trace_folder)["card"]:
-                self.card_ids[contender.seat] = card["id"]
-            rider.worker.pause()
+    def _load(self, running: _Running) -> None:
+        side = running.side
+        with side.at_fault():
+            if card := side.load(running.worker, self.trace_folder)["card"]:
+                self.card_ids[side.index] = card["id"]
+            running.worker.pause()
 
-    def _warm_up(self, rider: _Rider, cpus: list[int]) -> None:
-        seat, samples = rider.contender.seat, rider.stint.warmup
-        samples += rider.run(1)
+    def _warm_up(self, running: _Running, cpus: list[int]) -> None:
+        index, times = running.side.index, running.samples.warmup
+        times += running.run(1)
         # Only now: some runtimes start their threads in the first run.
-        rider.contender.pin(rider.worker, cpus)
-        if seat in self._warmup_runs:
+        running.side.pin(running.worker, cpus)
+        if index in self._warmup_runs:
             # Noise may have drawn out the first process's warm-up, and long runs are dear.
-            is_dear = self._run_ns[seat] >= SLICED_FROM_NS
-            while (left := self._warmup_runs[seat] - len(samples)) > 0:
-                if is_dear and samples[-1] <= warmup.SETTLED_WITHIN * self._run_ns[seat]:
+            is_dear = self._run_ns[index] >= SLICED_FROM_NS
+            while (left := self._warmup_runs[index] - len(times)) > 0:
+                if is_dear and times[-1] <= warmup.SETTLED_WITHIN * self._run_ns[index]:
                     break
-                samples += rider.run(1 if is_dear else left)
+                times += running.run(1 if is_dear else left)
             return
         while True:
-            samples += rider.run(len(samples))
-            is_long = sum(samples[1:]) >= FIRST_WARMUP_NS and len(samples) >= FIRST_WARMUP_RUNS
+            times += running.run(len(times))
+            is_long = sum(times[1:]) >= FIRST_WARMUP_NS and len(times) >= FIRST_WARMUP_RUNS
             # The next step would take about as long as the latest two.
-            is_late = 2 * sum(samples[1:]) > self.warmup_limit_s * 1e9
-            if is_late or (is_long and warmup.has_settled(samples)):
+            is_late = 2 * sum(times[1:]) > self.warmup_limit_s * 1e9
+            if is_late or (is_long and warmup.has_settled(times)):
                 break
-        if not warmup.has_settled(samples):
-            self.unsettled.add(seat)
-        run_ns = self._run_ns[seat] = warmup.settled_time(samples)
-        least = min(len(samples), int(LATER_WARMUP_NS / run_ns) + 1)
-        self._warmup_runs[seat] = max(warmup.warmup_length(samples), least)
+        if not warmup.has_settled(times):
+            self.unsettled.add(index)
+        run_ns = self._run_ns[index] = warmup.settled_time(times)
+        least = min(len(times), int(LATER_WARMUP_NS / run_ns) + 1)
+        self._warmup_runs[index] = max(warmup.warmup_length(times), least)
 
-    def _line_up(self, riders: list[_Rider]) -> None:
+    def _line_up(self, workers: list[_Running]) -> None:
         """Decoders meet each step's shapes once, and then start at the same step, drawn afresh."""
-        if (period := riders[0].contender.period) > 1:
+        if (period := workers[0].side.period) > 1:
             step = self.rng.randrange(period)
-            for rider in riders:
-                ahead = max(0, period - len(rider.stint.warmup))
-                ahead += (step - len(rider.stint.warmup) - ahead) % period
-                rider.stint.warmup += rider.run(ahead)
+            for running in workers:
+                ahead = max(0, period - len(running.samples.warmup))
+                ahead += (step - len(running.samples.warmup) - ahead) % period
+                running.samples.warmup += running.run(ahead)
 
-    def _size_turns(self, rider: _Rider) -> int:
-        own_ns = self._run_ns[rider.contender.seat]
+    def _size_turns(self, running: _Running) -> int:
+        own_ns = self._run_ns[running.side.index]
         lead_in, kept = warmup.turn_size(
             max(min(self._run_ns.values()), own_ns / SAME_TURNS_WITHIN)
         )
         if self.trace_folder:
             # Every run is thousands of events, and the profiler's own cost swamps the caches'.
             lead_in, kept = min(lead_in, 1), min(kept, 3)
-        rider.stint.lead_in = lead_in
+        running.samples.lead_in = lead_in
         patience_s = max(HUNG_AFTER_S, HUNG_AFTER_FACTOR * (lead_in + kept) * own_ns / 1e9)
-        rider.worker.timeout_s = min(rider.contender.timeout_s, patience_s)
+        running.worker.timeout_s = min(running.side.timeout_s, patience_s)
         return lead_in + kept
 
-    def _prepare_slices(self, riders: list[_Rider], counts: dict[int, int]) -> str:
+    def _prepare_slices(self, workers: list[_Running], counts: dict[int, int]) -> str:
         """Why this pair cannot be sliced. Empty if it can."""
-        if len(riders) < 2:
+        if len(workers) < 2:
             return "it has one side"
         if min(self._run_ns.values()) < SLICED_FROM_NS or len(set(counts.values())) > 1:
             return "the calls are short"
-        for rider in riders:
-            with rider.contender.at_fault():
-                rider.worker.resume()
-                obstacle = rider.worker.prepare_slices()
-                rider.worker.pause()
+        for running in workers:
+            with running.side.at_fault():
+                running.worker.resume()
+                obstacle = running.worker.prepare_slices()
+                running.worker.pause()
             if obstacle:
                 return obstacle
         return ""
 
-    def _finish(self, rider: _Rider) -> None:
-        with rider.contender.at_fault():
-            rider.worker.timeout_s = rider.contender.timeout_s
-            rider.worker.resume()
-            rider.stint.peak_memory_bytes = rider.worker.peak_memory()
+    def _finish(self, running: _Running) -> None:
+        with running.side.at_fault():
+            running.worker.timeout_s = running.side.timeout_s
+            running.worker.resume()
+            running.samples.peak_memory_bytes = running.worker.peak_memory()
             if self.trace_folder:
-                self.traces[rider.contender.seat] = rider.worker.end_trace()
+                self.traces[running.side.index] = running.worker.end_trace()
 
 
-def _interleave(riders: list[_Rider]) -> None:
+def _interleave(workers: list[_Running]) -> None:
     """One call of each, a slice at a time, so that both meet the same moments of the machine."""
     with ExitStack() as stack:
-        running = deque(
-            (r, stack.enter_context(closing(r.worker.sliced_call(SLICE_NS)))) for r in riders
+        unfinished = deque(
+            (r, stack.enter_context(closing(r.worker.sliced_call(SLICE_NS)))) for r in workers
         )
-        while running:
-            rider, steps = running.popleft()
-            with rider.contender.at_fault():
+        while unfinished:
+            running, steps = unfinished.popleft()
+            with running.side.at_fault():
                 call = next(steps)
             if call:
-                rider.stint.sliced.append(call)
+                running.samples.sliced.append(call)
             else:
-                running.append((rider, steps))
+                unfinished.append((running, steps))

@@ -5,22 +5,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from paceline.errors import PacelineError
-from paceline.measure.loss import totals_of_rows
+from paceline.analysis.loss import totals_of_rows
 from paceline.models.download import FILES
 from paceline.models.tasks import Decoder, load_task
 from paceline.models.tasks.text import SAMPLE_TEXT
 from paceline.models.texts import Passage, read_passages
 from paceline.models.user_files import unchanged
-from paceline.plan.jobs import Corpus
+from paceline.plan.jobs import Corpus, Source
 from paceline.plan.tasks import GENERATION
-from paceline.records import LossFacts
-from paceline.store import INPUTS, MASKS, TEXTS, Artifact
-from paceline.worker.arrays import save_arrays
+from paceline.store.artifacts import INPUTS, MASKS, TEXTS, Artifact
+from paceline.store.records import LossFacts
+from paceline.support.arrays import save_arrays
+from paceline.support.errors import PacelineError
 
 
 def corpus(artifact: Artifact[Corpus], folder: Path) -> LossFacts:
-    spec, download = artifact.spec, artifact.need("download")
+    spec, download = artifact.spec, artifact.need("download", Source)
     paragraphs = SAMPLE_TEXT.read_text(encoding="utf-8").split("\n\n")
     passages = [Passage("", " ".join(paragraph.split())) for paragraph in paragraphs]
     if spec.file:

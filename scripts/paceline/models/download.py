@@ -5,11 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
-from paceline.errors import PacelineError
 from paceline.models.sources import local_version
 from paceline.plan.jobs import Source
-from paceline.records import Facts
-from paceline.store import Artifact, file_digest
+from paceline.store.artifacts import Artifact, file_digest
+from paceline.store.records import Facts
+from paceline.support.errors import PacelineError
 
 FILES = "files"
 GRAPH = "paceline-graph.onnx"

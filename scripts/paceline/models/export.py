@@ -8,14 +8,14 @@ from typing import Any
 import onnx
 
 from paceline.branches.environment import interpreter
-from paceline.commands import run_logged
-from paceline.errors import PacelineError
 from paceline.models import graphs
 from paceline.models.download import FILES, GRAPH
-from paceline.plan.digests import PACKAGE
-from paceline.plan.jobs import Export, Source
-from paceline.records import ExportFacts, Record, TensorInfo
-from paceline.store import MODEL, Artifact
+from paceline.plan.jobs import Environment, Export, Source
+from paceline.store.artifacts import MODEL, Artifact
+from paceline.store.records import ExportFacts, Record, TensorInfo
+from paceline.support.commands import run_logged
+from paceline.support.errors import PacelineError
+from paceline.support.paths import PACKAGE
 
 PROGRAM = "model.pt2"
 # ONNX Runtime cannot infer shapes from a tensor that lies outside, such as a Split's sizes.
@@ -63,7 +63,7 @@ def _export_program(artifact: Artifact[Export], folder: Path) -> ExportFacts:
 
 
 def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
-    spec, download = artifact.spec, artifact.need("download")
+    spec, download = artifact.spec, artifact.need("download", Source)
     is_ready = download.spec.kind == "graph"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         if is_ready:
@@ -115,7 +115,7 @@ def _recipe(spec: Export, exported: Exported) -> dict[str, str]:
 
 
 def _run_exporter(artifact: Artifact[Export], graph: Path) -> Exported:
-    download = artifact.need("download")
+    download = artifact.need("download", Source)
     request = ExportRequest(
         spec=artifact.spec,
         folder=download.folder / FILES,
@@ -124,7 +124,7 @@ def _run_exporter(artifact: Artifact[Export], graph: Path) -> Exported:
         reply=graph.with_name("reply.json"),
     )
     has_own = "exporter" in artifact.job.needs
-    python = interpreter(artifact.need("exporter")) if has_own else sys.executable
+    python = interpreter(artifact.need("exporter", Environment)) if has_own else sys.executable
     command = [python, "-P", "-c", RUN_EXPORTER, str(PACKAGE.parent), request.model_dump_json()]
     run_logged("the exporter", *command)
     exported = Exported.model_validate_json(request.reply.read_bytes())

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paceline.errors import PacelineError
 from paceline.models.made_up import Style, made_up
 from paceline.plan.shapes import size_problem
-from paceline.records import MadeUp, TensorInfo
+from paceline.store.records import MadeUp, TensorInfo
+from paceline.support.errors import PacelineError
 
 AXIS_OF = {"batch": 0, "sequence": 1}
 

@@ -8,9 +8,9 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto
 
-from paceline.errors import PacelineError
-from paceline.records import TensorInfo
-from paceline.worker.settings import TOLERANCES
+from paceline.plugins.precisions import TOLERANCES
+from paceline.store.records import TensorInfo
+from paceline.support.errors import PacelineError
 
 OLDEST_USEFUL_IR = 8
 # The IR that brought each element type, by the highest type number in it (onnx.proto).

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from paceline.errors import PacelineError
 from paceline.models import user_files
 from paceline.models.download import FILES
 from paceline.models.graph_inputs import concrete_shapes
 from paceline.models.made_up import Style, dtype_of, is_whole, made_up
-from paceline.plan.jobs import Inputs
-from paceline.records import ExportFacts, InputFacts, MadeUp
-from paceline.store import EXPECTED, INPUTS, MODEL, Artifact
-from paceline.worker.arrays import foreign_type, load_arrays, save_arrays
-from paceline.worker.protocol import NEXT_TOKENS, PAST
+from paceline.plan.jobs import Inputs, Source
+from paceline.plugins.records import NEXT_TOKENS, PAST
+from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
+from paceline.store.records import ExportFacts, InputFacts, MadeUp
+from paceline.support.arrays import foreign_type, load_arrays, save_arrays
+from paceline.support.errors import PacelineError
 
 Arrays = dict[str, Any]
 SEQUENCE_ITEMS = 3
@@ -38,7 +38,7 @@ def inputs(artifact: Artifact[Inputs], folder: Path) -> InputFacts:
 def _for_pytorch(artifact: Artifact[Inputs], folder: Path) -> Arrays:
     from paceline.models.tasks import Decoder, Text, load_task
 
-    download, spec = artifact.need("download"), artifact.spec
+    download, spec = artifact.need("download", Source), artifact.spec
     task = load_task(str(spec.task), download.folder / FILES, download.spec, spec.names)
     has_arrays = spec.file and spec.file.path.lower().endswith(".npz")
     if spec.file and not has_arrays:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paceline.models.padding import padded_mask
-from paceline.records import MadeUp
-from paceline.worker.arrays import FOREIGN_TYPES
+from paceline.store.records import MadeUp
+from paceline.support.arrays import FOREIGN_TYPES
 
 # Most operators' domains hold one of the later two.
 FLOAT_RANGES = {"normal": None, "fraction": (0.1, 0.9), "above one": (1.1, 3.0)}

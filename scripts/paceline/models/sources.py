@@ -8,13 +8,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Literal
 
-from paceline.errors import PacelineError
-from paceline.fingerprints import Fingerprints
 from paceline.plan.config import Model
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Source
 from paceline.plan.tasks import estimate_weights_bytes, infer_task
-from paceline.records import Record
+from paceline.store.fingerprints import Fingerprints
+from paceline.store.records import Record
+from paceline.support.errors import PacelineError
 
 HUB_TIMEOUT_S = 30
 TOKENIZER_FILES = (

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paceline.errors import PacelineError
 from paceline.models.user_files import read_text
+from paceline.support.errors import PacelineError
 
 COLUMNS = ("text", "prompt", "completion")
 WANTED = "`text`, or `prompt` and `completion`"

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from paceline.errors import PacelineError
 from paceline.models.export import Exported, ExportRequest
 from paceline.models.tasks import load_task
 from paceline.models.tasks.base import Axes, Flat, Task
 from paceline.plan.jobs import Export
 from paceline.plan.tasks import ALL_AXES
-from paceline.worker.protocol import SIGNATURE
+from paceline.plugins.records import SIGNATURE
+from paceline.support.errors import PacelineError
 
 RECORDED = ("torch", "transformers", "onnxscript")
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from paceline.errors import PacelineError
 from paceline.models.made_up import dtype_of, is_whole
 from paceline.plan.jobs import UserFile
 from paceline.plan.shapes import size_problem
-from paceline.records import TensorInfo
-from paceline.store import file_digest
-from paceline.worker.arrays import FOREIGN_TYPES
+from paceline.store.artifacts import file_digest
+from paceline.store.records import TensorInfo
+from paceline.support.arrays import FOREIGN_TYPES
+from paceline.support.errors import PacelineError
 
 # The sizes that an array shows, past its batch.
 SIZES_BY_INPUT = {
@@ -97,7 +97,7 @@ def _fitted(file: UserFile, wanted: TensorInfo, given: np.ndarray) -> np.ndarray
     # NumPy saves a type that it lacks as bare bytes.
     if wanted.dtype in FOREIGN_TYPES and given.dtype == np.dtype(f"V{dtype.itemsize}"):
         return given.view(dtype)
-    if dtype.kind != "O" and given.dtype.kind in "fiub" + "c" * (dtype.kind == "c"):
+    if dtype.kind != "O" and given.dtype.kind in ("fiubc" if dtype.kind == "c" else "fiub"):
         with np.errstate(all="ignore"):
             converted = np.asarray(given, dtype, order="C")
         if not is_whole(wanted.dtype) or (converted.astype(float) == given).all():

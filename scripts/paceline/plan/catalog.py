@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from paceline.paths import WORKFLOW_ROOT
 from paceline.plan.config import Config, Model, ModelOverride
+from paceline.support.paths import WORKFLOW_ROOT
 
 SUITE = "suite:"
 

@@ -4,18 +4,20 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from paceline.credentials import redact
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
-from paceline.plan.digests import code_digest, digest
-from paceline.plan.jobs import Corpus, Heat, Job, Run
+from paceline.plan.digests import code_digest, digest, plugin_digest
+from paceline.plan.jobs import AnySpec, Corpus, Export, Heat, Job, Run
 from paceline.plan.shapes import shape_label
+from paceline.plugins.scenario import SINGLE
+from paceline.support.credentials import redact
 
 
 @dataclass(eq=False)
 class Cell:
     model: Model
     shape: dict[str, int]
+    # The name of its scenario if it decodes text, and otherwise empty.
     phase: str
     branch: Branch
     device: Device
@@ -27,27 +29,37 @@ class Cell:
     quality_reference: Job[Corpus] | None = None
     baseline: "Cell | None" = None
     # The heats that it takes part in; its own figures come from the first.
-    meetings: list["Meeting"] = field(default_factory=list)
+    heats: list["PlannedHeat"] = field(default_factory=list)
     # The export of the baseline's ready graph, whose precision sets the tolerance.
-    baseline_export: Job[Any] | None = None
+    baseline_export: Job[Export] | None = None
     # Whether the baseline's model is its own, at a shape that the baseline has.
     has_baselines_model: bool = False
     # The model's settings that it cannot use.
     unused: list[str] = field(default_factory=list)
+    scenario: str = SINGLE
+    # Those of its options that the config gives.
+    scenario_options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape_label(self) -> str:
+        """It ends in the scenario, so that the four labels are enough to tell cells apart."""
+        options = (f"{key}={value}" for key, value in sorted(self.scenario_options.items()))
+        ending = self.phase if self.scenario == SINGLE else "_".join([self.scenario, *options])
+        return shape_label(self.shape, ending)
 
     @property
     def labels(self) -> dict[str, str]:
         return {
             "model": self.model.name,
-            "shape": shape_label(self.shape, self.phase),
+            "shape": self.shape_label,
             "branch": self.branch.name,
             "device": self.device.name,
         }
 
 
 @dataclass(frozen=True, eq=False)
-class Meeting:
-    cells: list[Cell]  # by seat
+class PlannedHeat:
+    cells: list[Cell]  # The baseline is the first.
     time: Job[Heat]
     profile: Job[Run] | None
 
@@ -57,11 +69,13 @@ class Plan:
     config: Config
     cells: list[Cell]
     # Each holds the devices that share hardware, for one model, shape and branch.
-    rankings: list[Meeting]
-    jobs: dict[tuple[str, str], Job[Any]]  # by stage and name, each after its needs
+    rankings: list[PlannedHeat]
+    jobs: dict[tuple[str, str], Job[AnySpec]]  # by stage and name, each after its needs
 
     @functools.cached_property
     def digest(self) -> str:
         """Of all that the tables and reports show."""
         config = redact(self.config.model_dump_json())
-        return digest([config, sorted(self.jobs), code_digest("report")])
+        plugins = self.config.loaded
+        metrics = [plugin_digest(plugins.source_of[metric]) for metric in plugins.metrics.values()]
+        return digest([config, sorted(self.jobs), code_digest("report"), metrics])

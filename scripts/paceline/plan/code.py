@@ -4,29 +4,17 @@ import functools
 import re
 from pathlib import Path
 
-PACKAGE = Path(__file__).parent.parent
-# Imported on use: a job should not pay for another stage's libraries.
-STAGES = {
-    "download": "paceline.models.download:download",
-    "export": "paceline.models.export:export",
-    "inputs": "paceline.models.inputs:inputs",
-    "corpus": "paceline.models.corpus:corpus",
-    "build": "paceline.branches.build:build",
-    "environment": "paceline.branches.environment:environment",
-    "compile": "paceline.measure.compile:compile_model",
-    "reference": "paceline.measure.references:reference",
-    "verify": "paceline.measure.verify:verify",
-    "quality": "paceline.measure.quality:quality",
-    "time": "paceline.measure.heat:time_contenders",
-    "extend": "paceline.workflow.extension:extend",
-    "profile": "paceline.measure.profile:profile_contenders",
-}
-ENTRIES = STAGES | {"report": "paceline.report.steps:compare"}
+from paceline.plan.stages import STAGES
+from paceline.plugins.loading import PluginSource
+from paceline.support.paths import PACKAGE
+
+ENTRIES = {name: stage.function for name, stage in STAGES.items()}
+ENTRIES["report"] = "report.steps:compare"
 # Also in a function, or in the text of a command that starts another Python.
-IMPORT = re.compile(r"\bfrom (paceline[\w.]*|\.+[\w.]*) import (\([^)]*\)|[\w, ]+)")
+IMPORT = re.compile(r"\bfrom (paceline(?:\.[\w.]+)?) import (\([^)]*\)|[\w, ]+)")
 # What a module starts or reads by its path, which no import shows.
 BY_PATH = {
-    "measure/process.py": "worker/**/*.py",
+    "measure/process.py": "worker/*.py",
     "branches/installed.py": "branches/probe.py",
     "models/tasks/text.py": "models/sample_text.txt",
     "report/steps.py": "report/templates/*",
@@ -35,9 +23,26 @@ BY_PATH = {
 
 @functools.cache
 def files_of(stage: str) -> tuple[str, ...]:
-    """The stage's own module, and all that it imports, directly or not."""
+    """List the stage's own module, and all that it imports, directly or not."""
+    return _with_imports(_module_files(ENTRIES[stage].partition(":")[0].split(".")))
+
+
+def code_of(source: PluginSource) -> list[str]:
+    """Read a plug-in's own files, and the files of this package that they import."""
+    path = Path(source.path)
+    own = [path] if path.is_file() else sorted(p for p in path.rglob("*") if _is_code(p, path))
+    texts = [file.read_bytes().decode(errors="backslashreplace") for file in own]
+    imported = _with_imports([name for text in texts for name in _imported_by(text)])
+    return [*(str(file.relative_to(path)) for file in own), *texts, *map(text_of, imported)]
+
+
+def _is_code(file: Path, folder: Path) -> bool:
+    parts = file.relative_to(folder).parts
+    return file.is_file() and not any(p == "__pycache__" or p.startswith(".") for p in parts)
+
+
+def _with_imports(waiting: list[str]) -> tuple[str, ...]:
     found: set[str] = set()
-    waiting = _module_files(ENTRIES[stage].partition(":")[0].split(".")[1:])
     while waiting:
         if (name := waiting.pop()) not in found:
             found.add(name)
@@ -53,14 +58,16 @@ def text_of(name: str) -> str:
 @functools.cache
 def _used_by(name: str) -> tuple[str, ...]:
     paths = PACKAGE.glob(BY_PATH[name]) if name in BY_PATH else []
-    used = [path.relative_to(PACKAGE).as_posix() for path in paths]
-    for module, members in IMPORT.findall(text_of(name)):
-        dots = len(module) - len(module.lstrip("."))
-        parts = name.split("/")[:-dots] if dots else []
-        parts += filter(None, module.split(".")[1:])
-        for member in re.findall(r"\w+", members):
-            used += _module_files([*parts, member])
-    return tuple(used)
+    return (*(p.relative_to(PACKAGE).as_posix() for p in paths), *_imported_by(text_of(name)))
+
+
+def _imported_by(text: str) -> list[str]:
+    return [
+        name
+        for module, members in IMPORT.findall(text)
+        for member in re.findall(r"\w+", members)
+        for name in _module_files([*module.split(".")[1:], member])
+    ]
 
 
 def _module_files(parts: list[str]) -> list[str]:

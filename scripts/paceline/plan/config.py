@@ -3,14 +3,23 @@
 import os
 from collections.abc import Container
 from pathlib import PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
 from paceline.plan.devices import Device
-from paceline.plan.sections import Commands, Count, Fraction, Positive, Section, Text
+from paceline.plan.sections import (
+    Commands,
+    Count,
+    Fraction,
+    Positive,
+    Section,
+    SectionWithPlugins,
+    Text,
+)
 from paceline.plan.shapes import expand_grids
 from paceline.plan.tasks import TaskName
+from paceline.plugins.scenario import SINGLE
 
 Shape = Annotated[dict[Text, Count], Field(min_length=1)]
 Grid = dict[str, int | list[int]]
@@ -57,10 +66,30 @@ class ModelOverride(Section):
     may_differ: StrictBool = Field(False, description="Its outputs are meant to change.")
 
 
+class ScenarioChoice(Section):
+    """A scenario's name, or a mapping of its `name` and its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_bare_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
 class Model(ModelOverride):
     id: Text = Field(description=f"{ID_HELP} Or `suite:NAME`.")
     name: Text = Field("", description="Default: the last part of `id`, without .onnx.")
     family: Text | None = Field(None, description="Models that overrides should treat alike.")
+    scenarios: list[ScenarioChoice] = Field(
+        [ScenarioChoice(name=SINGLE)], min_length=1, description="How the calls are issued."
+    )
 
     @model_validator(mode="after")
     def _name_after_id(self) -> "Model":
@@ -135,19 +164,20 @@ class Quality(Section):
     )
 
 
-class Config(Section):
+class Config(SectionWithPlugins):
     model_config = ConfigDict(title="Paceline config")
 
     models: list[Model] = Field(min_length=1)
     branches: list[Branch] = Field(
         [Branch(name="stock")], min_length=1, description="The first is the baseline."
     )
-    devices: list[Device] = Field([Device(name="cpu")], min_length=1)
+    devices: list[Device] = Field(default_factory=lambda: [Device(name="cpu")], min_length=1)
     timing: Timing = Timing()
     quality: Quality = Field(Quality(), description="The loss of language models.")
     cache: Text | None = Field(
         None, description="A folder for artifacts. Default: $PACELINE_CACHE, else results/cache."
     )
+    plugins: list[Text] = Field([], description="Files or folders that define plug-ins.")
 
     def models_of(self, branch: Branch) -> list[Model]:
         names = {model.name for model in self.models}

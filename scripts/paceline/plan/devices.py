@@ -1,43 +1,24 @@
 """The config's devices, and what follows from their settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import Field, StrictBool
+from pydantic import Field, SerializeAsAny, StrictBool, ValidationInfo, field_validator
 
-from paceline.plan.sections import Commands, Count, Positive, Section, Text
-from paceline.worker.protocol import DeviceSettings
-from paceline.worker.settings import OPTIONS
+from paceline.plan.options import Options, options_section
+from paceline.plan.sections import (
+    Commands,
+    Count,
+    Positive,
+    Section,
+    SectionWithPlugins,
+    Text,
+    plugins_in,
+)
+from paceline.plugins import DeviceSettings, Runtime
+from paceline.support.errors import suggest
 
-Settings = dict[Text, str | StrictBool | int | float]
-# Targets that are one kind of card.
-HARDWARE_OF_TARGET = {"tensorrt": "cuda"}
-ORT = OPTIONS["onnxruntime"]
-
-
-class Options(Section):
-    """Each key belongs to some runtimes, as `worker/settings.py` lists."""
-
-    fusion: StrictBool = Field(
-        ORT["fusion"], description="Run the transformer optimiser; on a ready graph, only if given."
-    )
-    optimization: Literal["none", "basic", "extended", "all"] = Field(
-        ORT["optimization"], description="The graph optimisation level of the compile."
-    )
-    quantization: Literal["blockwise", "dynamic"] = Field(
-        ORT["quantization"], description="ONNX Runtime's int8 recipe."
-    )
-    session: dict[Text, str] = Field({}, description="ONNX Runtime's session config entries.")
-    provider: dict[Text, str] = Field({}, description="Options for the target's provider.")
-    device_id: Annotated[int, Field(strict=True, ge=0)] = Field(
-        ORT["device_id"], description="Which of the visible cards."
-    )
-    device: Text = Field(OPTIONS["openvino"]["device"], description="OpenVINO's name for it.")
-    properties: Settings = Field({}, description="OpenVINO's compile properties.")
-    mode: Literal["eager", "inductor"] = Field(
-        OPTIONS["torch"]["mode"], description="How torch runs the model."
-    )
-    inductor: Settings = Field({}, description="Inductor's config entries.")
-    onednn: StrictBool = Field(OPTIONS["paddle"]["onednn"], description="Paddle's oneDNN kernels.")
+# It also runs a ready graph without optimisation, to give the answers that are taken as right.
+DEFAULT_RUNTIME = "onnxruntime"
 
 
 class Resources(Section):
@@ -59,20 +40,42 @@ class Resources(Section):
         return self.slurm_partition, self.constraint, self.gpu_model, self.gres, self.slurm_extra
 
 
-class Device(Section):
+class Device(SectionWithPlugins):
     name: Text
-    runtime: Literal["onnxruntime", "openvino", "torch", "paddle"] = "onnxruntime"
-    target: Literal["cpu", "cuda", "tensorrt", "migraphx", "xpu"] = "cpu"
-    precision: Literal["fp32", "tf32", "fp16", "bf16", "int8"] = "fp32"
+    runtime: Text = Field(DEFAULT_RUNTIME, description="The name of a runtime plug-in.")
+    target: Text = Field("cpu", description="One of the runtime's targets.")
+    precision: Text = Field("fp32", description="One of the target's precisions.")
     threads: Count = 1
-    options: Options = Options()
+    options: SerializeAsAny[Options] = Field(default_factory=Options, validate_default=True)
     tolerance: Positive | None = Field(None, description="The largest rel_error that is `ok`.")
     optional: StrictBool = Field(False, description="Skip it, not fail, where it is absent.")
     resources: Resources = Resources()
     setup: Commands = Field([], description="Shell commands that set variables for its workers.")
 
-    def settings(self) -> DeviceSettings:
-        options: dict[str, Any] = self.options.model_dump(include=set(OPTIONS[self.runtime]))
+    @field_validator("runtime")
+    @classmethod
+    def _is_a_plugin(cls, name: str, info: ValidationInfo) -> str:
+        if name not in (known := plugins_in(info).runtimes):
+            raise ValueError(f"`{name}` is not supported; {suggest(name, known)}")
+        return name
+
+    @field_validator("options")
+    @classmethod
+    def _as_the_runtimes(cls, given: Options, info: ValidationInfo) -> Options:
+        if "runtime" not in info.data:
+            return given
+        section = options_section(plugins_in(info).runtimes[info.data["runtime"]])
+        return section.model_validate(given.model_dump(exclude_unset=True))
+
+    @property
+    def plugin(self) -> Runtime:
+        return self.loaded.runtimes[self.runtime]
+
+    def settings(self, is_ready_graph: bool = False) -> DeviceSettings:
+        options = self.options.model_dump(include=set(self.plugin.options))
+        if is_ready_graph:
+            given = self.options.model_fields_set
+            options |= {k: v for k, v in self.plugin.ready_graph_options.items() if k not in given}
         return DeviceSettings(
             runtime=self.runtime,
             target=self.target,
@@ -83,20 +86,19 @@ class Device(Section):
 
     @property
     def hardware(self) -> str:
-        """`cpu`, `cuda`, `migraphx`, `xpu`, or the name of another of OpenVINO's devices."""
-        if self.runtime == "openvino" and self.options.device != "CPU":
-            return self.options.device
-        return HARDWARE_OF_TARGET.get(self.target, self.target)
+        """The kind of hardware, such as `cpu` or `cuda`."""
+        return self.plugin.hardware(self.settings())
+
+    @property
+    def card_index(self) -> int:
+        return int(vars(self.options).get("device_id", 0))
 
     @property
     def place(self) -> tuple[object, ...]:
-        """Equal for devices that share hardware."""
-        return self.hardware, self.options.device_id, self.resources.site()
+        """This is equal for devices that share hardware."""
+        return self.hardware, self.card_index, self.resources.site()
 
     @property
-    def asks_for_fusion(self) -> bool:
-        return self.options.fusion and "fusion" in self.options.model_fields_set
-
-    @property
-    def builds_engines(self) -> bool:
-        return self.target in ("tensorrt", "migraphx")
+    def shapes(self) -> str:
+        """Whether its target is compiled for each shape, as `Target.shapes` says."""
+        return self.plugin.targets[self.target].shapes

@@ -7,19 +7,8 @@ import json
 import re
 from typing import Any
 
-from paceline.plan.code import ENTRIES, PACKAGE, files_of, text_of
-
-__all__ = ["PACKAGE", "STAGE_CODE", "code_digest", "digest", "slug"]
-
-# The source that determines each stage's product.
-STAGE_CODE: dict[str, tuple[str, ...]]
-
-
-def __getattr__(name: str) -> object:
-    """Found on first use, since most processes plan nothing."""
-    if name == "STAGE_CODE":
-        return {stage: files_of(stage) for stage in ENTRIES}
-    raise AttributeError(name)
+from paceline.plan.code import code_of, files_of, text_of
+from paceline.plugins.loading import PluginSource
 
 
 def digest(value: object) -> str:
@@ -36,6 +25,11 @@ def slug(*parts: str) -> str:
 @functools.cache
 def code_digest(stage: str) -> str:
     return digest([text_of(name) for name in files_of(stage)])
+
+
+@functools.cache
+def plugin_digest(source: PluginSource) -> str:
+    return digest(code_of(source))
 
 
 def _compared_fields(value: Any) -> dict[str, object]:

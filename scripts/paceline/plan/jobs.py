@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from paceline.plan.devices import Device
-from paceline.worker.protocol import DeviceSettings
+from paceline.plugins.records import DeviceSettings
+from paceline.plugins.scenario import SINGLE
 
-Spec = TypeVar("Spec")
+Spec = TypeVar("Spec", covariant=True)
 # How far past its budget a heat may go, rather than leave a large slowdown undecided.
 LONGEST_OVERRUN_S = 30.0
 
@@ -63,6 +64,10 @@ class Environment:
     local_packages: tuple[str, ...] = incidental(())
     as_written: str = incidental("")  # the branch's requirements, with their credentials
     wheel_needs: tuple[str, ...] = incidental(())  # locked after a git build first showed them
+    # As the runtime's plug-in declares them.
+    module: str = ""
+    blocked_modules: tuple[str, ...] = ()
+    builds: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -104,10 +109,13 @@ class Run:
     device: DeviceSettings
     site: tuple[str | None, ...] = ()
     setup: tuple[str, ...] = ()
-    phase: str = ""
+    scenario: str = SINGLE
     timeout_s: float = incidental(0.0)
     # A digest of the shared libraries on its workers' library path.
     libraries: str = ""
+    scenario_options: dict[str, Any] = field(default_factory=dict)
+    # A digest of the plug-in that this job adds to those of its needs.
+    plugin_code: str = ""
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,7 @@ class Heat:
     comparisons: int = incidental(1)
     slices: bool = True
     is_ranking: bool = False
-    # The seats whose own figures come from another heat.
+    # The sides whose own figures come from another heat.
     timed_elsewhere: tuple[int, ...] = incidental(())
 
 
@@ -133,13 +141,25 @@ class Extension:
     most_s: float
 
 
+@dataclass(frozen=True)
+class Unresolved:
+    """What was asked for and could not be pinned. Its job fails at once."""
+
+    request: str
+
+
+AnySpec = (
+    Source | Build | Environment | Export | Inputs | Corpus | Run | Heat | Extension | Unresolved
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Job(Generic[Spec]):
     stage: str
     name: str
     digest: str
     spec: Spec
-    needs: dict[str, "Job[Any]"]
+    needs: dict[str, "Job[AnySpec]"]
     # Needs whose failure the stage works around.
     tolerates: frozenset[str] = frozenset()
     # Why it cannot be made, where that showed before any job ran.
@@ -147,6 +167,9 @@ class Job(Generic[Spec]):
     weights_bytes: int = 0
     # Where it must run, if its product depends on the hardware.
     device: Device | None = None
+    # On a cluster, the jobs of a group wait in the queue once, and a job may wait for another.
+    group: str = ""
+    after: "Job[AnySpec] | None" = None
 
     @property
     def threads(self) -> int:

@@ -1,22 +1,18 @@
 """Which of a branch's requirements go into which environment."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from paceline.plugins.loading import Plugins, built_in
+
 EXPORTER = "exporter"
 EXPORTER_PACKAGES = ("torch", "transformers", "tokenizers", "onnxscript", "onnx-ir")
-# Builds of one runtime that install the same module, so an environment may hold only one.
-RUNTIME_BUILDS = {
-    "onnxruntime": re.compile(
-        r"onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"
-    ),
-    "openvino": re.compile("openvino(-nightly)?"),
-    "torch": re.compile("torch"),
-    "paddle": re.compile(r"paddlepaddle(-\w+)?"),
-}
+# By runtime, the patterns for the names of its own packages.
+Builds = Mapping[str, Sequence[str]]
 
 
 def local_path(requirement: str) -> Path | None:
@@ -45,23 +41,35 @@ def requirement_problem(requirement: str) -> str | None:
     return None
 
 
-def runtime_of(package: str) -> str | None:
-    return next(
-        (name for name, builds in RUNTIME_BUILDS.items() if builds.fullmatch(package)), None
-    )
+def builds_of(plugins: Plugins) -> Builds:
+    return {name: runtime.builds for name, runtime in plugins.runtimes.items()}
 
 
-def requirements_for(purpose: str, requirements: list[str]) -> list[str]:
-    """The requirements of one environment: a runtime's, or the exporter's."""
+def runtime_of(package: str, builds: Builds | None = None) -> str | None:
+    return next(iter(_owners(package, builds)), None)
+
+
+def requirements_for(
+    purpose: str, requirements: list[str], builds: Builds | None = None
+) -> list[str]:
+    """Choose the requirements of one environment: a runtime's, or the exporter's."""
 
     def belongs(package: str) -> bool:
+        owners = _owners(package, builds)
         if package in EXPORTER_PACKAGES:
-            return purpose in (EXPORTER, runtime_of(package))
-        return purpose != EXPORTER and runtime_of(package) in (None, purpose)
+            return purpose in (EXPORTER, *owners)
+        return purpose != EXPORTER and (not owners or purpose in owners)
 
     return sorted({entry for entry in requirements if belongs(package_name(entry))})
 
 
-def replaces(package: str, other: str) -> bool:
-    """Whether installing one package must remove the other."""
-    return package == other or runtime_of(package) == (runtime_of(other) or "")
+def replaces(package: str, other: str, builds: Builds | None = None) -> bool:
+    """Say whether installing one package must remove the other, as both have the same module."""
+    patterns = _owners(package, builds).values()
+    return package == other or any(re.fullmatch(pattern, other) for pattern in patterns)
+
+
+def _owners(package: str, builds: Builds | None) -> dict[str, str]:
+    """Find the runtimes that call a package their own, each with the pattern that says so."""
+    declared = (builds or builds_of(built_in())).items()
+    return {name: p for name, patterns in declared for p in patterns if re.fullmatch(p, package)}

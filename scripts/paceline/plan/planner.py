@@ -1,76 +1,106 @@
-"""Lay out the cells of a config, and who meets whom."""
+"""Lay out the cells of a config, and the heats in which they are timed."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
-from paceline.plan.cells import Cell, Meeting, Plan
+from paceline.plan.builder import JobBuilder, Libraries, Pins
+from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.jobs import Extension, Heat
+from paceline.plan.options import options_section
 from paceline.plan.shapes import shape_label
-from paceline.plan.stages import Libraries, Pins, Stages
-from paceline.plan.tasks import GENERATION, PHASES, shape_for
+from paceline.plan.tasks import GENERATION, shape_for
 from paceline.plan.unused import unused_settings
+from paceline.plugins import Scenario
 
 
 def make_plan(config: Config, pins: Pins, libraries: Libraries | None = None) -> Plan:
-    stages = Stages(config, pins, libraries)
-    cells = list(_cells(config, stages))
+    builder = JobBuilder(config, pins, libraries)
+    cells = list(_cells(config, builder))
     runnable = [cell for cell in cells if cell.verify]
     compared = [[cell.baseline, cell] for cell in runnable if cell.baseline]
     ranked = _sharing_hardware(runnable)
-    met = {cell for group in compared + ranked for cell in group}
-    alone = [[cell] for cell in runnable if cell not in met]
+    in_a_heat = {cell for group in compared + ranked for cell in group}
+    alone = [[cell] for cell in runnable if cell not in in_a_heat]
     timing, budget_s = config.timing, config.timing.most_s
     if timing.total_budget_s:
         budget_s = min(budget_s, timing.total_budget_s / max(1, len(compared + ranked + alone)))
     for group in compared:
-        _meet(stages, group, len(compared), budget_s)
-    rankings = [_meet(stages, group, math.comb(len(group), 2), budget_s) for group in ranked]
+        _plan_heat(builder, group, len(compared), budget_s)
+    rankings = [_plan_heat(builder, group, math.comb(len(group), 2), budget_s) for group in ranked]
     for group in alone:
-        _meet(stages, group, 1, budget_s)
+        _plan_heat(builder, group, 1, budget_s)
     if timing.total_budget_s:
-        _share_total(stages, timing.total_budget_s)
-    return Plan(config, cells, rankings, stages.jobs)
+        _share_total(builder, timing.total_budget_s)
+    return Plan(config, cells, rankings, builder.jobs)
 
 
-def _cells(config: Config, stages: Stages) -> Iterator[Cell]:
+def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
     first = config.branches[0]
     models = {branch.name: config.models_of(branch) for branch in config.branches}
     for index, baseline_model in enumerate(models[first.name]):
         baselines: dict[tuple[str, str], Cell] = {}
         shapes = set()
         for branch in config.branches:
-            for cell in _cells_of(models[branch.name][index], branch, config, stages):
-                key = (shape_label(cell.shape, cell.phase), cell.device.name)
+            for cell in _cells_of(models[branch.name][index], branch, config, builder):
+                key = (cell.shape_label, cell.device.name)
                 if branch is first:
                     shapes.add(shape_label(cell.shape))
                 if not cell.skipped:
-                    stages.equip(cell, baseline_model, shape_label(cell.shape) in shapes)
+                    builder.equip(cell, baseline_model, shape_label(cell.shape) in shapes)
                     cell.baseline = baselines.get(key)
                     if branch is first:
                         baselines[key] = cell
                 yield cell
 
 
-def _cells_of(model: Model, branch: Branch, config: Config, stages: Stages) -> Iterator[Cell]:
-    task, shapes = stages.task(model), model.shapes or [stages.shape_of_file(model)]
-    unused = list(unused_settings(model, task)) if stages.is_known(model) else []
-    if not model.is_graph and stages.is_known(model):
+def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder) -> Iterator[Cell]:
+    task, shapes = builder.task(model), model.shapes or [builder.shape_of_file(model)]
+    unused = list(unused_settings(model, task)) if builder.is_known(model) else []
+    if not model.is_graph and builder.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
     for shape in shapes:
-        for phase in PHASES if task == GENERATION else [""]:
+        for scenario, options in _scenarios_of(model, task, config):
             for device in config.devices_of(branch):
-                skipped = _mismatch(task, device)
-                yield Cell(model, shape, phase, branch, device, skipped=skipped, unused=unused)
+                yield Cell(
+                    model,
+                    shape,
+                    scenario.name if scenario.decodes and task == GENERATION else "",
+                    branch,
+                    device,
+                    skipped=_mismatch(task, scenario, device),
+                    unused=unused,
+                    scenario=scenario.name,
+                    scenario_options=options,
+                )
 
 
-def _mismatch(task: str, device: Device) -> str:
-    if not task and device.runtime == "torch":
-        return "torch cannot run a ready .onnx graph"
-    if task == GENERATION and (device.builds_engines or device.runtime == "paddle"):
-        runner = device.target if device.builds_engines else device.runtime
+def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenario, dict[str, Any]]]:
+    """Each comes once, with the options that are not at their defaults."""
+    known, found = config.loaded.scenarios, []
+    for choice in model.scenarios:
+        scenario = known[choice.name]
+        given = options_section(scenario).model_validate(choice.options)
+        if task == GENERATION and scenario.for_decoders:
+            found += [(known[name], dict[str, Any]()) for name in scenario.for_decoders]
+        else:
+            found.append((scenario, given.model_dump(exclude_defaults=True)))
+    return [entry for index, entry in enumerate(found) if entry not in found[:index]]
+
+
+def _mismatch(task: str, scenario: Scenario, device: Device) -> str:
+    """Say why such a cell cannot exist, or nothing if it can."""
+    runtime = device.plugin
+    if not task and runtime.model_format != "onnx":
+        return f"{runtime.name} cannot run a ready .onnx graph"
+    if scenario.decodes != (task == GENERATION):
+        kind = "only for" if scenario.decodes else "not for"
+        return f"the scenario `{scenario.name}` is {kind} text-generation models"
+    if scenario.decodes and (device.shapes == "fixed" or not runtime.decodes):
+        runner = device.target if runtime.decodes else runtime.name
         return f"Paceline has no decoding on {runner}, where a growing cache needs new shapes"
     return ""
 
@@ -78,9 +108,8 @@ def _mismatch(task: str, device: Device) -> str:
 def _sharing_hardware(cells: list[Cell]) -> list[list[Cell]]:
     groups = defaultdict(list)
     for cell in cells:
-        shape = shape_label(cell.shape, cell.phase)
-        groups[cell.model.name, shape, cell.branch.name, cell.device.place].append(cell)
-    # Seated by digest, so that the devices' order and names move nothing.
+        groups[cell.model.name, cell.shape_label, cell.branch.name, cell.device.place].append(cell)
+    # They are sorted by digest, so that reordering or renaming devices does not change the heat.
     return [
         sorted(group, key=lambda cell: cell.verify.digest if cell.verify else "")
         for group in groups.values()
@@ -88,10 +117,12 @@ def _sharing_hardware(cells: list[Cell]) -> list[list[Cell]]:
     ]
 
 
-def _meet(stages: Stages, cells: list[Cell], comparisons: int, budget_s: float) -> Meeting:
+def _plan_heat(
+    builder: JobBuilder, cells: list[Cell], comparisons: int, budget_s: float
+) -> PlannedHeat:
     """A ranking is profiled only if it is some cell's first heat."""
-    timing = stages.config.timing
-    needs = {str(seat): cell.verify for seat, cell in enumerate(cells) if cell.verify}
+    timing = builder.config.timing
+    needs = {str(side): cell.verify for side, cell in enumerate(cells) if cell.verify}
     last = needs[str(len(cells) - 1)]
     is_ranking = cells[0].device is not cells[-1].device
     heat = Heat(
@@ -102,33 +133,34 @@ def _meet(stages: Stages, cells: list[Cell], comparisons: int, budget_s: float) 
         comparisons,
         slices=timing.slices or is_ranking,
         is_ranking=is_ranking,
-        timed_elsewhere=tuple(s for s, cell in enumerate(cells) if is_ranking and cell.meetings),
+        timed_elsewhere=tuple(s for s, cell in enumerate(cells) if is_ranking and cell.heats),
     )
     details = {
         "tolerates": frozenset(needs),
+        "group": "heat",
         "device": max((cell.device for cell in cells), key=lambda device: device.threads),
     }
     words = [last.needs["inputs"].stem, "ranking"] if is_ranking else [last.stem]
-    time, profile = stages.add("time", words, heat, needs, **details), None
-    if not all(cell.meetings for cell in cells):
-        profile = stages.add("profile", words, last.spec, needs, **details)
-    meeting = Meeting(cells, time, profile)
+    time, profile = builder.add("time", words, heat, needs, **details), None
+    if not all(cell.heats for cell in cells):
+        profile = builder.add("profile", words, last.spec, needs, after=time, **details)
+    planned = PlannedHeat(cells, time, profile)
     for cell in cells:
-        cell.meetings.append(meeting)
-    return meeting
+        cell.heats.append(planned)
+    return planned
 
 
-def _share_total(stages: Stages, total_s: float) -> None:
+def _share_total(builder: JobBuilder, total_s: float) -> None:
     """One job for each piece of hardware, so that no heat waits for another kind of node."""
-    heats = [job for job in stages.jobs.values() if job.stage == "time"]
+    heats = [job for job in builder.jobs.values() if isinstance(job.spec, Heat)]
     places = defaultdict(list)
     for heat in heats:
         assert heat.device
         places[heat.device.place].append((heat, heat.device))
     for group in places.values():
         needs = {heat.name: heat for heat, _ in group}
-        spec = Extension(total_s * len(group) / len(heats), stages.config.timing.most_s)
+        spec = Extension(total_s * len(group) / len(heats), builder.config.timing.most_s)
         device = max((device for _, device in group), key=lambda device: device.threads)
-        stages.add(
+        builder.add(
             "extend", [device.hardware], spec, needs, tolerates=frozenset(needs), device=device
         )

@@ -1,12 +1,45 @@
-"""Print the config's JSON schema, for editors. `make schema` stores it."""
+"""The config's JSON schema, for editors. `make schema` stores that of the built-in plug-ins."""
 
 import json
+from typing import Any
 
 from paceline.plan.config import Config
+from paceline.plan.devices import DEFAULT_RUNTIME
+from paceline.plan.options import options_section
+from paceline.plugins import Runtime, Scenario
+from paceline.plugins.loading import Plugins, built_in
 
 
-def schema_text() -> str:
-    return json.dumps(Config.model_json_schema(), indent=2, ensure_ascii=False)
+def schema_text(plugins: Plugins | None = None) -> str:
+    plugins, schema = plugins or built_in(), Config.model_json_schema()
+    sections = schema["$defs"]
+    sections["Device"]["properties"]["runtime"]["enum"] = list(plugins.runtimes)
+    sections["Device"]["allOf"] = list(map(_devices_of, plugins.runtimes.values()))
+    mappings = map(_mapping_of, plugins.scenarios.values())
+    sections["ScenarioChoice"] = {"anyOf": [{"enum": list(plugins.scenarios)}, *mappings]}
+    return json.dumps(schema, indent=2, ensure_ascii=False)
+
+
+def _devices_of(runtime: Runtime) -> dict[str, Any]:
+    precisions = dict.fromkeys(p for target in runtime.targets.values() for p in target.precisions)
+    keys = {
+        "target": {"enum": list(runtime.targets)},
+        "precision": {"enum": list(precisions)},
+        "options": _options_of(runtime),
+    }
+    required = [] if runtime.name == DEFAULT_RUNTIME else ["runtime"]
+    condition = {"properties": {"runtime": {"const": runtime.name}}, "required": required}
+    return {"if": condition, "then": {"properties": keys}}
+
+
+def _mapping_of(scenario: Scenario) -> dict[str, Any]:
+    mapping: dict[str, Any] = _options_of(scenario) | {"required": ["name"]}
+    mapping["properties"]["name"] = {"const": scenario.name}
+    return mapping
+
+
+def _options_of(plugin: Runtime | Scenario) -> dict[str, Any]:
+    return options_section(plugin).model_json_schema() | {"additionalProperties": False}
 
 
 if __name__ == "__main__":

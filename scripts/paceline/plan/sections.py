@@ -1,8 +1,10 @@
 """What every section of the config has in common."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+from paceline.plugins.loading import Plugins, built_in
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
 Commands = list[Annotated[str, Field(min_length=1)]]
@@ -22,3 +24,23 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+class SectionWithPlugins(Section):
+    """It remembers the plug-ins that were given as the context of its validation."""
+
+    _plugins: Plugins
+
+    @model_validator(mode="after")
+    def _remember_plugins(self, info: ValidationInfo) -> Self:
+        if info.context or not hasattr(self, "_plugins"):
+            self._plugins = plugins_in(info)
+        return self
+
+    @property
+    def loaded(self) -> Plugins:
+        return self._plugins
+
+
+def plugins_in(info: ValidationInfo) -> Plugins:
+    return info.context or built_in()

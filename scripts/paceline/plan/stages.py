@@ -1,267 +1,105 @@
-"""The jobs that lead up to a verified cell."""
+"""The stages of the pipeline. Each is one record here, one function, and one rule in rules/."""
 
-import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from paceline.credentials import redact
-from paceline.errors import PacelineError
-from paceline.plan.cells import Cell
-from paceline.plan.config import Branch, Config, Model, short_name
-from paceline.plan.devices import Device
-from paceline.plan.digests import code_digest, digest, slug
-from paceline.plan.jobs import (
-    Build,
-    Corpus,
-    Environment,
-    Export,
-    Inputs,
-    Job,
-    Run,
-    Source,
-    UserFile,
-)
-from paceline.plan.packages import EXPORTER, package_name, requirements_for, runtime_of
-from paceline.plan.shapes import shape_label
-from paceline.plan.tasks import DEFAULT_DYNAMIC_AXES, DEFAULT_TASK, GENERATION, axes_of
-
-DEFAULT_OPSET = 18
-PADDLE_OPSET = 14
-NEWEST_TORCHSCRIPT_OPSET = 20
-REFERENCE_DEVICE = Device(name="reference")
-# From `setup` commands, a digest of the libraries that a worker would find after them.
-Libraries = Callable[[tuple[str, ...]], str]
+from paceline.plan import jobs
 
 
-class Pins(Protocol):
-    """All that planning must know of the world. A method may raise PacelineError."""
+class Place(Enum):
+    """Where a stage's jobs may run."""
 
-    def source(self, model: Model) -> Source: ...
-
-    def environment(self, branch: Branch, purpose: str) -> Environment: ...
-
-    def build(self, branch: Branch) -> Build: ...
-
-    def host_packages(self) -> tuple[str, ...]: ...
-
-    def user_file(self, path: str) -> UserFile: ...
-
-    def shape_of_arrays(self, path: str) -> dict[str, int]: ...
+    # Where the run was started, because they need the network.
+    ORIGIN = auto()
+    ANY_NODE = auto()
+    DEVICE = auto()
+    # On the device, with nothing running beside them.
+    DEVICE_ALONE = auto()
 
 
-class Stages:
-    def __init__(self, config: Config, pins: Pins, libraries: Libraries | None = None) -> None:
-        self.libraries = libraries or (lambda _: "")
-        self.config = config
-        self.pins = pins
-        self.jobs: dict[tuple[str, str], Job[Any]] = {}
-        self._pinned: dict[tuple[str, str], Job[Any]] = {}
+@dataclass(frozen=True)
+class Cost:
+    """What a job asks a cluster for. A heat asks for this much for each of its sides."""
 
-    def equip(self, cell: Cell, baseline_model: Model, is_on_baseline: bool = True) -> None:
-        """`is_on_baseline` is false at a shape that only the branch has."""
-        model, shape, branch, device = cell.model, cell.shape, cell.branch, cell.device
-        first, truths = self.config.branches[0], {}
-        cell.has_baselines_model = is_on_baseline and self._is_same(model, baseline_model)
-        if is_on_baseline and not cell.has_baselines_model:
-            theirs = self._inputs(baseline_model, shape, first)
-            truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
-        inputs = self._inputs(model, shape, branch, like=truths.get("baseline"))
-        # Only the branch's runtime is sure to open a graph that the branch brings.
-        runner = first if self._is_same(model, baseline_model) else branch
-        truths["reference"] = self._reference(model, shape, inputs, runner)
-        if baseline_model.is_graph:
-            cell.baseline_export = self._export(baseline_model, {}, first, REFERENCE_DEVICE)
-        compiled = self._compile(cell, inputs)
-        spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
-        cell.verify = self.add(
-            "verify",
-            [compiled.stem.removesuffix(shape_label(shape)), shape_label(shape, cell.phase)],
-            dataclasses.replace(spec, phase=cell.phase),
-            {"compile": compiled, "inputs": inputs, **truths},
-            tolerates=frozenset(truths),
-            device=device,
-        )
-        if cell.phase:
-            needs: dict[str, Job[Any]] = {"compile": compiled, "corpus": self._corpus(model)}
-            cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
-            is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
-            cell.quality_reference = self._corpus(baseline_model if is_alike else model)
+    base_mb: int
+    weights_multiple: int
+    base_minutes: int
+    minutes_per_gb: int
 
-    def task(self, model: Model) -> str:
-        """Empty for a ready graph."""
-        if model.is_graph:
-            return ""
-        download = self._download(model)
-        return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
 
-    def is_known(self, model: Model) -> bool:
-        """False if its files could not be found, so that its task is only a guess."""
-        return bool(model.is_graph or model.task or not self._download(model).problem)
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    spec: type
+    # Its module is imported on use, so that a job does not pay for another stage's libraries.
+    function: str
+    # The stages whose jobs it can need. Its rule has an input for each.
+    needs: tuple[str, ...]
+    place: Place
+    cost: Cost
+    # Its products describe one machine at one time, so they are never shared through the cache.
+    is_measured: bool = False
 
-    def shape_of_file(self, model: Model) -> dict[str, int]:
-        has_arrays = model.input_file and model.input_file.lower().endswith(".npz")
-        return self.pins.shape_of_arrays(str(model.input_file)) if has_arrays else {}
+    @property
+    def is_on_device(self) -> bool:
+        return self.place in (Place.DEVICE, Place.DEVICE_ALONE)
 
-    def add(
-        self,
-        stage: str,
-        words: Iterable[str],
-        spec: object,
-        needs: dict[str, Job[Any]],
-        **details: Any,
-    ) -> Job[Any]:
-        upstream = {role: job.digest for role, job in needs.items()}
-        key = digest([stage, code_digest(stage), spec, upstream])
-        name = f"{slug(*words)}-{key}"
-        if (stage, name) not in self.jobs:
-            weights = max((job.weights_bytes for job in needs.values()), default=0)
-            details.setdefault("weights_bytes", weights)
-            self.jobs[stage, name] = Job(stage, name, key, spec, needs, **details)
-        return self.jobs[stage, name]
 
-    def _add_pinned(self, stage: str, request: str, make: Callable[[], Job[Any]]) -> Job[Any]:
-        """What cannot be pinned becomes a job that fails, so that it blocks only its own cells."""
-        if (stage, request) not in self._pinned:
-            try:
-                job = make()
-            except PacelineError as error:
-                problem = redact(str(error))
-                job = self.add(stage, ["unresolved"], redact(request), {}, problem=problem)
-            self._pinned[stage, request] = job
-        return self._pinned[stage, request]
-
-    def _is_same(self, model: Model, other: Model) -> bool:
-        """Whether the two have the same answers by definition, however they are exported."""
-        if self._download(model) is not self._download(other):
-            return False
-        if model.is_graph:
-            return model.input_file == other.input_file
-        return self.task(model) == self.task(other)
-
-    def _download(self, model: Model) -> Job[Source]:
-        def make() -> Job[Source]:
-            source = self.pins.source(model)
-            words = [short_name(model.id)]
-            return self.add("download", words, source, {}, weights_bytes=source.size_bytes)
-
-        request = f"{model.id}@{model.revision} {model.trust_remote_code} {model.weights}"
-        return self._add_pinned("download", request, make)
-
-    def _environment(self, branch: Branch, purpose: str) -> Job[Environment]:
-        def make() -> Job[Environment]:
-            spec = self.pins.environment(branch, purpose)
-            named = [p for p in spec.packages if runtime_of(package_name(p)) == purpose]
-            needs = {}
-            if branch.git and purpose != EXPORTER:
-                needs["build"] = self._build(branch)
-                named = [purpose, needs["build"].stem]
-            return self.add("environment", named or [purpose], spec, needs)
-
-        request = repr([purpose, branch.pip, branch.python, branch.git, branch.setup])
-        return self._add_pinned("environment", request, make)
-
-    def _build(self, branch: Branch) -> Job[Build]:
-        def make() -> Job[Build]:
-            spec = self.pins.build(branch)
-            return self.add("build", [spec.commit[:10]], spec, {})
-
-        return self._add_pinned("build", repr([branch.git, branch.setup]), make)
-
-    def _export(
-        self, model: Model, shape: dict[str, int], branch: Branch, device: Device
-    ) -> Job[Export]:
-        needs: dict[str, Job[Any]] = {"download": self._download(model)}
-        if model.is_graph:
-            return self.add("export", [short_name(model.id)], Export(model.opset), needs)
-        spec = self._export_spec(model, shape, device)
-        if set(requirements_for(EXPORTER, branch.pip)) - set(spec.packages):
-            needs["exporter"] = self._environment(branch, EXPORTER)
-        kind = f"opset{spec.opset}" if spec.opset else "program"
-        return self.add("export", [short_name(model.id), kind], spec, needs)
-
-    def _export_spec(self, model: Model, shape: dict[str, int], device: Device) -> Export:
-        task, is_torch = self.task(model), device.runtime == "torch"
-        dynamic = model.dynamic_axes
-        if task == GENERATION or (dynamic is None and not is_torch):
-            dynamic = list(DEFAULT_DYNAMIC_AXES)
-        axes = [axis for axis in axes_of(task) if axis != "new_tokens"]
-        spec = Export(
-            opset=None,
-            task=task,
-            inputs=tuple(model.inputs) if model.inputs else None,
-            packages=self.pins.host_packages(),
-            dynamic_axes=tuple(axis for axis in axes if axis in (dynamic or [])),
-            fixed_sizes={a: n for a, n in shape.items() if a in axes and a not in (dynamic or [])},
-        )
-        if is_torch:
-            precision = "fp32" if device.precision == "tf32" else device.precision
-            return dataclasses.replace(
-                spec, exporter="torch", attention=model.attention, precision=precision
-            )
-        opset = model.opset or (PADDLE_OPSET if device.runtime == "paddle" else DEFAULT_OPSET)
-        # The dynamo exporter cannot go below 18, and its graphs fuse less.
-        usual = "torchscript" if opset <= NEWEST_TORCHSCRIPT_OPSET else "dynamo"
-        return dataclasses.replace(
-            spec,
-            opset=opset,
-            exporter=model.exporter or usual,
-            attention=model.attention or "eager",
-        )
-
-    def _inputs(
-        self, model: Model, shape: dict[str, int], branch: Branch, like: Job[Any] | None = None
-    ) -> Job[Inputs]:
-        words = [short_name(model.id), shape_label(shape)]
-        file = self.pins.user_file(model.input_file) if model.input_file else None
-        if not model.is_graph:
-            names = tuple(model.inputs) if model.inputs else None
-            spec = Inputs(shape, self.task(model), names, self.pins.host_packages(), file)
-            needs: dict[str, Job[Any]] = {"download": self._download(model)}
-        else:
-            spec = Inputs(shape, file=file)
-            needs = {"export": self._export(model, {}, branch, REFERENCE_DEVICE)}
-        if like and (spec.task == GENERATION or (model.is_graph and not file)):
-            needs["like"] = like
-        return self.add("inputs", words, spec, needs, tolerates=frozenset(["like"]))
-
-    def _corpus(self, model: Model) -> Job[Corpus]:
-        quality = self.config.quality
-        file = self.pins.user_file(quality.data) if quality.data else None
-        spec = Corpus(quality.max_length, self.pins.host_packages(), file)
-        return self.add("corpus", [short_name(model.id)], spec, {"download": self._download(model)})
-
-    def _reference(
-        self, model: Model, shape: dict[str, int], inputs: Job[Inputs], runner: Branch
-    ) -> Job[Any]:
-        """The job whose outputs are the truth for a model."""
-        if not model.is_graph:
-            return inputs
-        runtime = REFERENCE_DEVICE.runtime
-        if all(device.runtime != runtime for device in self.config.devices_of(runner)):
-            runner = Branch(name="stock")
-        needs: dict[str, Job[Any]] = {
-            "export": inputs.needs["export"],
-            "inputs": inputs,
-            "environment": self._environment(runner, runtime),
-        }
-        timeout_s, libraries = self.config.timing.timeout_s, self.libraries(tuple(runner.setup))
-        spec = Run(REFERENCE_DEVICE.settings(), timeout_s=timeout_s, libraries=libraries)
-        return self.add("reference", [short_name(model.id), shape_label(shape)], spec, needs)
-
-    def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
-        device, timeout_s = cell.device, self.config.timing.compile_timeout_s
-        export = self._export(cell.model, cell.shape, cell.branch, device)
-        environment = self._environment(cell.branch, device.runtime)
-        needs: dict[str, Job[Any]] = {"export": export, "environment": environment}
-        mode = [device.options.mode] if device.runtime == "torch" else []
-        words = [export.stem, environment.stem, *mode, device.target, device.precision]
-        # OpenVINO is fastest on fixed shapes, which a decoder cannot have.
-        if device.builds_engines or (device.runtime == "openvino" and not cell.phase):
-            needs["inputs"] = inputs
-            words.append(shape_label(cell.shape))
-        settings, setup = device.settings(), tuple(device.setup)
-        if cell.model.is_graph and device.runtime == "onnxruntime" and not device.asks_for_fusion:
-            settings["options"]["fusion"] = False
-        libraries = self.libraries((*cell.branch.setup, *setup))
-        spec = Run(settings, device.resources.site(), setup, "", timeout_s, libraries)
-        return self.add("compile", words, spec, needs, device=device)
+_ALL = [
+    Stage(
+        "download", jobs.Source, "models.download:download",
+        needs=(), place=Place.ORIGIN, cost=Cost(500, 0, 10, 5),
+    ),
+    Stage(
+        "build", jobs.Build, "branches.build:build",
+        needs=(), place=Place.ORIGIN, cost=Cost(8000, 0, 240, 0),
+    ),
+    Stage(
+        "environment", jobs.Environment, "branches.environment:environment",
+        needs=("build",), place=Place.ORIGIN, cost=Cost(1000, 0, 20, 0),
+    ),
+    Stage(
+        "export", jobs.Export, "models.export:export",
+        needs=("download", "environment"), place=Place.ANY_NODE, cost=Cost(2000, 6, 10, 10),
+    ),
+    Stage(
+        "inputs", jobs.Inputs, "models.inputs:inputs",
+        needs=("download", "export", "inputs", "reference"),
+        place=Place.ANY_NODE, cost=Cost(2000, 2, 10, 5),
+    ),
+    Stage(
+        "corpus", jobs.Corpus, "models.corpus:corpus",
+        needs=("download",), place=Place.ANY_NODE, cost=Cost(3000, 2, 30, 30),
+    ),
+    Stage(
+        "reference", jobs.Run, "measure.references:reference",
+        needs=("export", "inputs", "environment"), place=Place.ANY_NODE, cost=Cost(1000, 3, 5, 5),
+    ),
+    Stage(
+        "compile", jobs.Run, "measure.compile:compile_model",
+        needs=("export", "environment", "inputs"), place=Place.DEVICE, cost=Cost(2000, 5, 30, 15),
+    ),
+    Stage(
+        "verify", jobs.Run, "measure.verify:verify",
+        needs=("compile", "inputs", "reference"),
+        place=Place.DEVICE, cost=Cost(1500, 3, 5, 5), is_measured=True,
+    ),
+    Stage(
+        "quality", jobs.Run, "measure.quality:quality",
+        needs=("compile", "corpus"),
+        place=Place.DEVICE, cost=Cost(2000, 3, 30, 30), is_measured=True,
+    ),
+    Stage(
+        "time", jobs.Heat, "measure.heat:time_sides",
+        needs=("verify",), place=Place.DEVICE_ALONE, cost=Cost(1000, 3, 3, 3), is_measured=True,
+    ),
+    Stage(
+        "extend", jobs.Extension, "workflow.extension:extend",
+        needs=("time",), place=Place.DEVICE_ALONE, cost=Cost(1000, 3, 3, 3), is_measured=True,
+    ),
+    Stage(
+        "profile", jobs.Run, "measure.profile:profile_sides",
+        needs=("verify",), place=Place.DEVICE_ALONE, cost=Cost(1500, 3, 5, 5), is_measured=True,
+    ),
+]  # fmt: skip
+STAGES = {stage.name: stage for stage in _ALL}

@@ -22,7 +22,6 @@ TaskName = Literal[
 ]
 DEFAULT_TASK = "feature-extraction"
 GENERATION = "text-generation"
-PHASES = ("prefill", "decode")
 DEFAULT_NEW_TOKENS = 16
 # By the end of the model's class name.
 TEXT_HEADS = {

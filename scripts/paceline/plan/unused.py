@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from paceline.plan.cells import Plan
 from paceline.plan.config import Model
 from paceline.plan.devices import Device
-from paceline.plan.session_keys import unknown_keys
 from paceline.plan.tasks import GENERATION, axes_of
 
 EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
@@ -15,7 +14,7 @@ def unused_settings(model: Model, task: str) -> Iterator[str]:
     if model.is_graph:
         # A branch's override can give these to a ready graph.
         given = [key for key in EXPORT_KEYS if getattr(model, key)]
-        for key in given + ["weights"] * (model.weights == "random"):
+        for key in [*given, "weights"] if model.weights == "random" else given:
             yield f"`{key}` is not used: a ready graph runs as it was saved"
         return
     sizes = [axis for shape in model.shapes or [] for axis in shape] + (model.dynamic_axes or [])
@@ -35,17 +34,7 @@ def unused_in(plan: Plan) -> Iterator[str]:
 
 
 def _of_device(device: Device) -> Iterator[str]:
-    is_cpu = device.target == "cpu"
-    unless = {
-        "quantization": (device.precision != "int8", "the precision is not int8"),
-        "inductor": (device.options.mode != "inductor", "`mode` is not inductor"),
-        "provider": (is_cpu, "the CPU provider takes no options"),
-        "device_id": (is_cpu, "the CPU is no card"),
-        "onednn": (not is_cpu, "it is for the CPU"),
-        "fusion": (device.builds_engines, f"{device.target} takes only plain operators"),
-    }
-    for option, (is_unused, why) in unless.items():
-        if is_unused and option in device.options.model_fields_set:
-            yield f"`{option}` is not used: {why}"
-    for key in unknown_keys(device):
-        yield f"the session key `{key}` is not a known one, and a runtime ignores those it lacks"
+    unused = device.plugin.unused_options(device.settings())
+    if device.hardware == "cpu":
+        unused = {"device_id": "`device_id` is not used: the CPU is no card"} | unused
+    return (text for option, text in unused.items() if option in device.options.model_fields_set)

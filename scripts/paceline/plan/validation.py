@@ -10,21 +10,32 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from paceline.credentials import redact
-from paceline.errors import PacelineError
 from paceline.plan import catalog
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
+from paceline.plan.options import options_section
 from paceline.plan.packages import local_path, requirement_problem
-from paceline.plan.session_keys import session_problems
+from paceline.plan.sections import Text
 from paceline.plan.shapes import MOST_CELLS, shape_label, size_problem
 from paceline.plan.tasks import ALL_AXES, TEXT_AXES
-from paceline.worker.settings import OPTIONS, PRECISIONS
+from paceline.plugins import Runtime, Scenario
+from paceline.plugins.loading import Plugins, load_plugins
+from paceline.support.credentials import redact
+from paceline.support.errors import PacelineError, suggest
 
-READY_GRAPH_KEYS = ("id", "name", "family", "shapes", "opset", "input_file", "may_differ")
+READY_GRAPH_KEYS = (
+    "id",
+    "name",
+    "family",
+    "shapes",
+    "opset",
+    "input_file",
+    "may_differ",
+    "scenarios",
+)
 
 
 class ConfigError(PacelineError):
@@ -35,7 +46,7 @@ class ConfigError(PacelineError):
 
 def validate(raw: Mapping[str, Any]) -> Config:
     try:
-        config = Config.model_validate(raw)
+        config = Config.model_validate(raw, context=plugins_named_in(raw))
     except ValidationError as error:
         raise ConfigError(map(_explain, error.errors())) from None
     expanded = catalog.expand(config)
@@ -44,16 +55,23 @@ def validate(raw: Mapping[str, Any]) -> Config:
     return expanded
 
 
-def suggest(word: object, known: Iterable[str]) -> str:
-    known = list(known)
-    close = difflib.get_close_matches(str(word).lower(), known, n=1)
-    return f"did you mean `{close[0]}`?" if close else f"choose from: {', '.join(known)}"
+def plugins_named_in(raw: Mapping[str, Any]) -> Plugins:
+    """Load them before the rest is validated, since they say which devices are valid."""
+    try:
+        files = (
+            TypeAdapter(list[Text]).validate_python(raw["plugins"]) if raw.get("plugins") else []
+        )
+    except ValidationError as error:
+        raise ConfigError(_explain(e, "plugins") for e in error.errors()) from None
+    return load_plugins(files)
 
 
-def _explain(error: ErrorDetails) -> str:
+def _explain(error: ErrorDetails, within: str = "") -> str:
     location, value = error["loc"], error["input"]
     shown = reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    key = within + "".join(
+        f"[{part}]" if isinstance(part, int) else f".{part}" for part in location
+    )
     match error["type"]:
         case "extra_forbidden":
             fix = f"unknown key; {suggest(location[-1], _keys_at(location[:-1]))}"
@@ -67,7 +85,7 @@ def _explain(error: ErrorDetails) -> str:
             fix = f"`{word}` is not supported; {suggest(word, choices)}"
         case "value_error":
             fix = str(error["ctx"]["error"])
-        case "list_type" if location[-1] == "inputs":
+        case "list_type" if key.endswith(".inputs"):
             fix = "must be a list of names; for a file of your own inputs, use `input_file`"
         case "list_type":
             fix = "must be a list: put it in [brackets], or start each entry with `- `"
@@ -89,7 +107,7 @@ def _keys_at(location: Sequence[str | int]) -> list[str]:
     annotation: Any = Config
     for part in location:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            annotation = annotation.model_fields[str(part)].annotation
+            annotation = getattr(annotation.model_fields.get(str(part)), "annotation", None)
         else:
             annotation = (get_args(annotation) or [None])[-1]
         if type(None) in get_args(annotation):
@@ -100,7 +118,8 @@ def _keys_at(location: Sequence[str | int]) -> list[str]:
 def _problems(written: Config, config: Config) -> Iterator[str]:
     """`config` has the catalog's models filled in, and `written` the user's own numbering."""
     cells = sum(
-        len(config.devices_of(branch)) * sum(len(m.shapes or [0]) for m in config.models_of(branch))
+        len(config.devices_of(branch))
+        * sum(len(m.shapes or [0]) * len(m.scenarios) for m in config.models_of(branch))
         for branch in config.branches
     )
     if cells > MOST_CELLS:
@@ -112,6 +131,7 @@ def _problems(written: Config, config: Config) -> Iterator[str]:
     for index, entry in enumerate(written.models):
         for model in catalog.members(entry):
             yield from _model_problems(model, f"models[{index}]")
+        yield from _scenario_problems(entry, config.loaded, f"models[{index}].scenarios")
         for key in entry.model_fields_set - set(READY_GRAPH_KEYS) if entry.is_graph else []:
             yield f"models[{index}].{key}: does not apply to a ready .onnx file; remove it"
     for index, branch in enumerate(config.branches):
@@ -163,21 +183,42 @@ def _shape_problems(model: Model, key: str) -> Iterator[str]:
                 yield f"{key}.{field}: unknown size `{axis}`; {suggest(axis, ALL_AXES)}"
 
 
+def _scenario_problems(model: Model, plugins: Plugins, key: str) -> Iterator[str]:
+    for index, choice in enumerate(model.scenarios):
+        if not (scenario := plugins.scenarios.get(choice.name)):
+            hint = suggest(choice.name, plugins.scenarios)
+            yield f"{key}: `{choice.name}` is not supported; {hint}"
+            continue
+        yield from _unknown_options(scenario, choice.options, f"{key}[{index}]")
+        try:
+            options_section(scenario).model_validate(choice.options)
+        except ValidationError as error:
+            yield from (_explain(found, f"{key}[{index}]") for found in error.errors())
+
+
 def _device_problems(device: Device, key: str) -> Iterator[str]:
-    runtime, target = device.runtime, device.target
-    if (runtime, target) not in PRECISIONS:
-        targets = ", ".join(t for r, t in PRECISIONS if r == runtime)
-        yield f"{key}.target: {runtime} has no `{target}`; choose from: {targets}"
-    elif device.precision not in (precisions := PRECISIONS[runtime, target]):
+    runtime, target = device.plugin, device.target
+    yield from _unknown_options(runtime, device.options.model_extra or {}, f"{key}.options")
+    if target not in runtime.targets:
+        yield f"{key}.target: {runtime.name} has no `{target}`; {suggest(target, runtime.targets)}"
+        return
+    if device.precision not in (precisions := runtime.targets[target].precisions):
         yield (
-            f"{key}.precision: {runtime} has no `{device.precision}` on {target}; "
+            f"{key}.precision: {runtime.name} has no `{device.precision}` on {target}; "
             f"choose from: {', '.join(precisions)}"
         )
-    for option in sorted(device.options.model_fields_set - OPTIONS[runtime].keys()):
-        yield f"{key}.options.{option}: {runtime}'s options are: {', '.join(OPTIONS[runtime])}"
-    yield from (f"{key}.options.session: {problem}" for problem in session_problems(device))
+    for option, problem in runtime.option_problems(device.settings()):
+        yield f"{key}.options.{option}: {problem}"
     if device.resources.exclusive == "gpu" and device.hardware == "cpu":
         yield f"{key}.resources.exclusive: a CPU device needs its whole node; remove it"
+
+
+def _unknown_options(plugin: Runtime | Scenario, given: Iterable[str], key: str) -> Iterator[str]:
+    for option in (option for option in given if option not in plugin.options):
+        hint = suggest(option, plugin.options)
+        if not hint.startswith("did"):
+            hint = f"{plugin.name}'s options are: {', '.join(plugin.options) or 'none'}"
+        yield f"{key}.{option}: unknown key; {hint}"
 
 
 def _file_problems(name: str, key: str, suffixes: Sequence[str]) -> Iterator[str]:

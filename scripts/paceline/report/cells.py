@@ -2,22 +2,23 @@
 
 import numpy as np
 
+from paceline.measure.stack import scenario_of
 from paceline.plan.cells import Cell
-from paceline.records import (
+from paceline.plugins.precisions import TOLERANCES
+from paceline.report.correctness import judge, tolerance_of
+from paceline.report.records import CellRecords, latencies_ms, percentile
+from paceline.report.result import NOT_CAPTURED, SummaryRow
+from paceline.store.artifacts import MODEL, SAMPLES, trace_file
+from paceline.store.records import (
     CompileFacts,
     ExportFacts,
     Facts,
     HeatFacts,
-    MeetingFacts,
     Profile,
+    SidesFacts,
     VerifyFacts,
 )
-from paceline.report.correctness import judge, tolerance_of
-from paceline.report.records import CellRecords, latencies_ms, percentile
-from paceline.report.result import SummaryRow
-from paceline.store import MODEL, SAMPLES, trace_file
 from paceline.traces.blame import provider_shares
-from paceline.worker.settings import TOLERANCES
 
 # Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
 FLAGGED_FALLBACK_SHARE = 0.1
@@ -25,22 +26,32 @@ COARSENESS = tuple(TOLERANCES)
 
 
 def skipped_row(cell: Cell) -> SummaryRow:
-    return SummaryRow(**cell.labels, status="skipped", reason=cell.skipped, sizes=cell.shape)
+    return SummaryRow(
+        **cell.labels,
+        status="skipped",
+        reason=cell.skipped,
+        sizes=cell.shape,
+        scenario=cell.scenario,
+    )
 
 
 def verified_row(records: CellRecords) -> SummaryRow:
     """All that is known before any timing."""
     cell = records.cell
     row = SummaryRow(
-        **cell.labels, status="ok", sizes=cell.shape, phase=cell.phase, runtime=cell.device.runtime
+        **cell.labels,
+        status="ok",
+        sizes=cell.shape,
+        phase=cell.phase,
+        scenario=cell.scenario,
+        runtime=cell.device.runtime,
     )
     if records.exported.ok:
         _add_export(row, records)
     if records.compiled.ok:
         compiled = records.compiled.facts(CompileFacts)
         row.compile_s, row.fusions = compiled.seconds, compiled.fusions
-        if row.runtime == "onnxruntime" and not cell.device.builds_engines:
-            row.fused_attention = sum(n for name, n in row.fusions.items() if "Attention" in name)
+        row.fused_attention = compiled.fused_attention
         row.compiled_path = str(records.compiled.folder / compiled.file)
     if records.verified.ok:
         _add_verified(row, records.verified.facts(VerifyFacts))
@@ -99,35 +110,37 @@ def _add_verified(row: SummaryRow, verified: VerifyFacts) -> None:
 
 
 def _add_timing(row: SummaryRow, records: CellRecords) -> None:
-    seat, samples, heat = records.seat, records.samples, records.heat.facts(HeatFacts)
-    times = latencies_ms(samples, seat)
+    side, samples, heat = records.side, records.samples, records.heat.facts(HeatFacts)
+    times = latencies_ms(samples, side)
     row.p50_ms = float(np.median(times))
     row.p90_ms, row.p99_ms = percentile(times, 90), percentile(times, 99)
     row.mean_ms, row.samples = float(times.mean()), len(times)
     row.throughput = row.sizes.get("batch", 1) * 1000 / row.mean_ms
-    if row.phase == "prefill":
-        row.ttft_ms, row.tokens_per_s = row.p50_ms, row.throughput * row.sizes["sequence"]
-    if row.phase == "decode":
-        row.tpot_ms, row.tokens_per_s = row.p50_ms, row.throughput
-    row.peak_memory_mb = max(pair[seat].peak_memory_bytes for pair in samples.pairs) / 2**20
-    row.energy_mj = heat.joules[seat] * 1000 if seat in heat.joules else None
+    scenario = scenario_of(records.verified)
+    for column, value in scenario.figures(row.p50_ms, row.throughput, row.sizes).items():
+        setattr(row, column, value)
+    row.peak_memory_mb = max(pair[side].peak_memory_bytes for pair in samples.pairs) / 2**20
+    row.energy_mj = heat.joules[side] * 1000 if side in heat.joules else None
     # On a cluster the heat may have had another card of the kind than the verification did.
-    row.card_id = heat.card_ids.get(seat, row.card_id)
+    row.card_id = heat.card_ids.get(side, row.card_id)
     row.samples_path = str(records.heat.folder / SAMPLES)
 
 
 def _add_profile(row: SummaryRow, records: CellRecords) -> None:
-    profiled, seat = records.profiled, records.profile_seat
+    profiled, side, runtime = records.profiled, records.profile_side, records.cell.device.plugin
+    if not runtime.has_profiler:
+        row.profile_note = f"{NOT_CAPTURED}: {runtime.name} gives no profile of its operators"
+        return
     if records.own_profile:
-        row.trace_path = str(profiled.folder / trace_file(seat))
-        add_placement(row, records.own_profile)
+        row.trace_path = str(profiled.folder / trace_file(side))
+        add_placement(row, records.own_profile, runtime.counts_device_time)
         return
     failure = profiled.outcome.failure
-    reason = failure.reason if failure else profiled.facts(MeetingFacts).failures.get(seat)
+    reason = failure.reason if failure else profiled.facts(SidesFacts).failures.get(side)
     row.warnings.append(f"no profile: {reason or 'did not finish'} ({profiled.log})")
 
 
-def add_placement(row: SummaryRow, profile: Profile) -> None:
+def add_placement(row: SummaryRow, profile: Profile, counts_device_time: bool = False) -> None:
     """Where the time went: on which provider, and on the host or the card."""
     row.provider_shares = provider_shares(profile, row.provider)
     elsewhere = {name: s for name, s in row.provider_shares.items() if name != row.provider}
@@ -138,5 +151,5 @@ def add_placement(row: SummaryRow, profile: Profile) -> None:
         None if us is None else us / 1000
         for us in (profile.device_busy_us, profile.device_idle_us, profile.copy_us)
     )
-    if row.card and row.device_busy_ms is None and row.runtime != "openvino":
+    if row.card and row.device_busy_ms is None and not counts_device_time:
         row.warnings.append("device time was not captured, so operators show the host's time only")

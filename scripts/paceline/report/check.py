@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from paceline.basis import require_finished, require_unchanged
-from paceline.errors import PacelineError
-from paceline.measure.margins import gross_ratio
+from paceline.analysis.margins import gross_ratio
 from paceline.report import wording
 from paceline.report.result import CellResult, RunResult
-from paceline.store import write_whole
+from paceline.store.artifacts import write_whole
+from paceline.store.basis import require_finished, require_unchanged
+from paceline.support.errors import PacelineError
 
 JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 # A build's log may hold colour codes, which XML cannot.
@@ -51,7 +51,7 @@ def objections(result: RunResult, strict: bool = False) -> list[str]:
         for cell in wording.worst_first(result)
         for state, detail in objections_to(cell, strict, result.threshold).items()
     ]
-    return lines + uncompared(result) * strict
+    return [*lines, *uncompared(result)] if strict else lines
 
 
 def uncompared(result: RunResult) -> list[str]:
@@ -76,7 +76,7 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
             problem.text = "\n".join(f"{label}: {text}" for label, text in wording.notes(cell))
         elif summary.status == "skipped":
             ElementTree.SubElement(case, "skipped", message=summary.reason)
-    for line in uncompared(result) * strict:
+    for line in uncompared(result) if strict else []:
         case = ElementTree.SubElement(suite, "testcase", classname="paceline", name=line)
         ElementTree.SubElement(case, "failure", message=line, type="not compared")
     for key, tag in JUNIT_COUNTS.items():

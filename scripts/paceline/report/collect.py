@@ -6,19 +6,29 @@ from collections import defaultdict
 from typing import Literal
 
 from paceline import __version__
-from paceline.credentials import redact
+from paceline.analysis.verdicts import Evidence
 from paceline.plan.cells import Cell, Plan
 from paceline.plan.unused import unused_in
-from paceline.records import HeatFacts, InputFacts, Profile
+from paceline.plugins import Metric
+from paceline.plugins.loading import built_in
 from paceline.report.cells import skipped_row, summary_row
-from paceline.report.comparisons import compare, noise_warnings
+from paceline.report.comparisons import evidence_of, latency_row, metric_row, noise_warnings
 from paceline.report.counterparts import add_uncompared
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
 from paceline.report.recipes import differences, drift_warnings, provenance
 from paceline.report.records import CellRecords
-from paceline.report.result import CellResult, ChangeRow, OperatorRow, Provenance, RunResult
-from paceline.store import Store
+from paceline.report.result import (
+    NOT_CAPTURED,
+    CellResult,
+    ChangeRow,
+    OperatorRow,
+    Provenance,
+    RunResult,
+)
+from paceline.store.artifacts import Store
+from paceline.store.records import HeatFacts, InputFacts, Profile
+from paceline.support.credentials import redact
 from paceline.traces.blame import Change, blame, operator_times
 
 NODES_KEPT = 10
@@ -43,7 +53,7 @@ def collect(plan: Plan, store: Store) -> RunResult:
             _add_measured(result, records, plan)
     add_uncompared(results, plan)
     _pool_token_agreement(results, store)
-    ranking = [row for meeting in plan.rankings for row in rank(meeting, results, store)]
+    ranking = [row for planned in plan.rankings for row in rank(planned, results, store)]
     return RunResult(
         plan=plan.digest,
         paceline_version=__version__,
@@ -63,7 +73,7 @@ def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None
     for cell, result in results.items():
         if cell.verify and result.summary.token_agreement is not None:
             inputs = store.artifact(cell.verify).need("inputs").facts(InputFacts)
-            tokens = inputs.decode_steps if cell.phase == "decode" else 1
+            tokens = cell.device.loaded.scenarios[cell.scenario].period(inputs.decode_steps)
             key = (cell.model.name, str(cell.shape), cell.branch.name, cell.device.name)
             phases[key].append((result.summary, result.summary.token_agreement * tokens, tokens))
     for rows, agreed, counts in (zip(*both, strict=True) for both in phases.values()):
@@ -78,14 +88,29 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
         labels = cell.labels
         result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
     if cell.baseline and len(heat.seats) == 2:
-        labels = cell.labels | {"baseline": cell.baseline.branch.name}
-        comparisons = records.meeting.time.spec.comparisons
-        row, result.metrics = compare(
-            labels, records.samples, heat, plan.config.timing, comparisons
-        )
-        result.comparison = row
+        labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
+        timing, comparisons = plan.config.timing, records.planned.time.spec.comparisons
+        evidence = evidence_of(records.samples, heat, timing, comparisons)
+        row = result.comparison = latency_row(labels, evidence, heat, timing)
+        for metric in plan.config.loaded.metrics.values():
+            _add_metric(result, labels, metric, evidence)
         if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
             _add_blame(result, cell, baseline, profile)
+        elif row.verdict in ("slower", "faster") and result.summary.profile_note:
+            row.top_operator = f"({NOT_CAPTURED})"
+
+
+def _add_metric(
+    result: CellResult, labels: dict[str, str], metric: Metric, evidence: Evidence
+) -> None:
+    """A fault in someone's own metric must not cost the run its report."""
+    try:
+        result.metrics.append(metric_row(labels, metric, evidence))
+    except Exception as error:
+        if metric.name in built_in().metrics:
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        result.summary.warnings.append(f"the metric plug-in `{metric.name}` failed: {cause}")
 
 
 def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:

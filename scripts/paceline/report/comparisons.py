@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paceline.measure import slices, statistics
-from paceline.measure.margins import gross_ratio
+from paceline.analysis import slices, statistics
+from paceline.analysis.margins import gross_ratio
+from paceline.analysis.verdicts import LATENCY_SHARE, Analysis, Evidence
 from paceline.measure.stopping import full_pair_seconds
-from paceline.measure.verdicts import LATENCY_SHARE, Evidence, Finding, Look
 from paceline.plan.config import Timing
-from paceline.records import HeatFacts, Samples
-from paceline.report import wording
-from paceline.report.records import latencies_ms
+from paceline.plugins import Metric
+from paceline.plugins.loading import built_in
 from paceline.report.result import ComparisonRow, MetricRow
+from paceline.store.records import HeatFacts, Samples
 
 # Tails and memory move more than medians do, so they need a larger change to count.
 TAIL_THRESHOLD = 0.10
@@ -22,30 +22,36 @@ MEMORY_THRESHOLD = 0.05
 NOISY_STEAL = 0.05
 NOISY_FOREIGN = 0.15
 NOISY_SCATTER = 0.10
-METRIC_VERDICTS = {"slower": "worse", "faster": "better"}
-
-
-def comparison_row(
-    labels: dict[str, str], samples: Samples, heat: HeatFacts, timing: Timing, comparisons: int
-) -> ComparisonRow:
-    return compare(labels, samples, heat, timing, comparisons)[0]
 
 
 def compare(
     labels: dict[str, str], samples: Samples, heat: HeatFacts, timing: Timing, comparisons: int
 ) -> tuple[ComparisonRow, list[MetricRow]]:
-    pairs, is_final = samples.pairs, heat.ended == "budget"
-    look = Look(timing.threshold, timing.confidence, comparisons, is_final, heat.continued)
-    evidence = Evidence(pairs, look)
-    found, alpha = evidence.latency.interval, look.interval_alpha(1)
+    """Return the comparison's row, and the rows of the built-in metrics."""
+    evidence = evidence_of(samples, heat, timing, comparisons)
+    rows = [metric_row(labels, metric, evidence) for metric in built_in().metrics.values()]
+    return latency_row(labels, evidence, heat, timing), rows
+
+
+def evidence_of(samples: Samples, heat: HeatFacts, timing: Timing, comparisons: int) -> Evidence:
+    is_final = heat.ended == "budget"
+    analysis = Analysis(timing.threshold, timing.confidence, comparisons, is_final, heat.continued)
+    return Evidence(samples.pairs, analysis)
+
+
+def latency_row(
+    labels: dict[str, str], evidence: Evidence, heat: HeatFacts, timing: Timing
+) -> ComparisonRow:
+    pairs, analysis = evidence.pairs, evidence.analysis
+    found, alpha = evidence.latency.interval, analysis.interval_alpha(1)
     row = ComparisonRow(
         **labels,
         ratio=found.ratio,
         ci_low=found.low,
         ci_high=found.high,
         verdict=evidence.latency.verdict,
-        baseline_p50_ms=float(np.median(latencies_ms(samples, 0))),
-        branch_p50_ms=float(np.median(latencies_ms(samples, 1))),
+        baseline_p50_ms=float(np.median(evidence.pooled(0).latencies_ms)),
+        branch_p50_ms=float(np.median(evidence.pooled(1).latencies_ms)),
         pairs=len(pairs),
         heat_s=heat.seconds,
         bound_low=evidence.latency.bounds.low,
@@ -68,37 +74,27 @@ def compare(
         gross = gross_ratio(timing.threshold)
         blocks = f"it blocks, since it could be {gross:.2g} times as slow"
         row.note = "; ".join(filter(None, [blocks, row.note]))
-    return row, _metric_rows(labels, row, evidence)
+    return row
 
 
-def _metric_rows(labels: dict[str, str], row: ComparisonRow, evidence: Evidence) -> list[MetricRow]:
-    def metric(name: str, values_ms: Sequence[float], found: Finding) -> MetricRow:
-        return MetricRow(
-            **labels,
-            metric=name,
-            unit="ms",
-            baseline_value=values_ms[0],
-            branch_value=values_ms[1],
-            ratio=found.interval.ratio,
-            ci_low=found.interval.low,
-            ci_high=found.interval.high,
-            verdict=METRIC_VERDICTS.get(found.verdict, found.verdict),
-            gates=True,
-        )
-
-    latency = metric("latency", [row.baseline_p50_ms, row.branch_p50_ms], evidence.latency)
-    mean = metric("mean_latency", [ns / 1e6 for ns in evidence.mean_ns], evidence.mean)
-    if latency.verdict == "inconclusive":
-        latency.doubt = wording.could_hide(latency.ci_high)
-    if mean.verdict != "worse" and latency.verdict != "worse" and not evidence.mean_is_bounded:
-        mean.doubt = wording.could_hide(mean.ci_high)
-        if not evidence.would_show_stalls:
-            mean.doubt = "could hide a stall in one call of twenty, as it made too few calls"
-    latency.blocks = latency.verdict == "worse" or evidence.could_be_gross
-    mean.blocks = mean.verdict == "worse" or evidence.seems_to_stall()
-    if evidence.seems_to_stall():
-        mean.doubt = f"seems to stall, and {wording.could_hide(mean.ci_high)}"
-    return [latency, mean]
+def metric_row(labels: dict[str, str], metric: Metric, evidence: Evidence) -> MetricRow:
+    reading = metric.compare(evidence)
+    found, verdict = reading.finding.interval, reading.finding.verdict
+    higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
+    return MetricRow(
+        **labels,
+        metric=metric.name,
+        unit=metric.unit,
+        baseline_value=reading.values[0],
+        branch_value=reading.values[1],
+        ratio=found.ratio,
+        ci_low=found.low,
+        ci_high=found.high,
+        verdict={"slower": higher, "faster": lower}.get(verdict, verdict),
+        gates=reading.gates,
+        doubt=reading.doubt,
+        blocks=reading.blocks,
+    )
 
 
 def noise_warnings(samples: Samples, heat: HeatFacts) -> list[str]:
@@ -131,7 +127,7 @@ def _scatter(pairs: list[statistics.Pair]) -> float:
 def _side_verdict(
     log_ratios: Sequence[float], alpha: float, threshold: float
 ) -> tuple[float | None, str]:
-    if len(log_ratios) < statistics.LOOKS[0]:
+    if len(log_ratios) < statistics.INTERIM_PAIRS[0]:
         return None, ""
     found = statistics.interval(log_ratios, alpha)
     return found.ratio, found.verdict(threshold)
@@ -140,10 +136,10 @@ def _side_verdict(
 def _advice(evidence: Evidence, heat: HeatFacts, timing: Timing) -> tuple[int | None, str]:
     if heat.is_settled or heat.ended == "decided":
         return math.ceil(timing.budget_s), "it was timed for a far smaller run: use --remeasure"
-    look = dataclasses.replace(evidence.look, continued=heat.continued + 1)
+    analysis = dataclasses.replace(evidence.analysis, continued=heat.continued + 1)
     # An estimate inside the threshold is on its way to `same`, which has an error of its own.
     is_inside = abs(evidence.latency.interval.ratio - 1) < timing.threshold
-    alpha = look.same_alpha if is_inside else look.interval_alpha(LATENCY_SHARE)
+    alpha = analysis.same_alpha if is_inside else analysis.interval_alpha(LATENCY_SHARE)
     needed = statistics.pairs_to_settle(evidence.log_ratios, timing.threshold, alpha)
     if needed is None:
         return None, "no practical budget would settle it: the change is too near `threshold`"

@@ -1,9 +1,9 @@
 """Whether a cell's answers are right: its errors, against a tolerance that it cannot loosen."""
 
-from paceline.records import Agreement, ExportFacts, VerifyFacts
+from paceline.plugins.precisions import TOLERANCES, is_coarser
 from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
-from paceline.worker.settings import TOLERANCES, is_coarser
+from paceline.store.records import Agreement, ExportFacts, VerifyFacts
 
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
@@ -30,7 +30,7 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
     if reason := _fault(verified, row):
         row.status, row.reason = "inaccurate", reason + _hint(row, records)
     if must_agree and (against := _fault(must_agree, row, "baseline_error")):
-        why = " (it was fed other tokens or ids)" * must_agree.had_other_inputs
+        why = " (it was fed other tokens or ids)" if must_agree.had_other_inputs else ""
         hint = _hint(row, records) or "; if the change is meant, set `may_differ: true`"
         row.status = "inaccurate"
         row.reason = f"against the baseline's model{why}, {against}{hint}"

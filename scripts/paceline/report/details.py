@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from paceline.records import Samples
 from paceline.report import files, history, wording
 from paceline.report.records import latencies_ms
 from paceline.report.result import CellResult, RunResult
+from paceline.store.records import Samples
 
 POINTS_OVER_TIME = 90
 QUANTILES = np.linspace(0, 1, 41).clip(0, 0.99)
@@ -92,9 +92,9 @@ def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
     if not cell.summary.samples_path:
         return []
     samples, sides = Samples.model_validate_json(Path(cell.summary.samples_path).read_bytes()), []
-    seats = {0: baseline} if cell.comparison else {}
-    for seat, name in (seats | {cell.provenance.seat: cell.summary.branch}).items():
-        times = latencies_ms(samples, seat)
+    names = {0: baseline} if cell.comparison else {}
+    for side, name in (names | {cell.provenance.seat: cell.summary.branch}).items():
+        times = latencies_ms(samples, side)
         picked = np.linspace(0, len(times) - 1, min(len(times), POINTS_OVER_TIME)).astype(int)
         quantiles = np.quantile(times, QUANTILES).tolist()
         sides.append({"name": name, "quantiles": quantiles, "times": times[picked].tolist()})

@@ -2,7 +2,7 @@
 
 import json
 
-from paceline.store import RESULTS, Project
+from paceline.store.artifacts import RESULTS, Project
 
 SUMMARY = RESULTS / "summary.csv"
 COMPARISON = RESULTS / "comparison.csv"

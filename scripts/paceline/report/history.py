@@ -12,10 +12,10 @@ from typing import Literal, TypeVar
 from tabulate import tabulate
 
 from paceline.plan.digests import digest
-from paceline.records import Record, Samples
 from paceline.report import wording
 from paceline.report.result import CellResult, RunResult
-from paceline.store import write_whole
+from paceline.store.artifacts import write_whole
+from paceline.store.records import Record, Samples
 
 STAMP = "%Y%m%dT%H%M%SZ"
 # Heats may be dated by another machine's clock.

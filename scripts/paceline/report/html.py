@@ -12,7 +12,7 @@ import yaml
 
 from paceline.report import details, files, wording
 from paceline.report.result import CellResult, RunResult
-from paceline.store import RESULTS
+from paceline.store.artifacts import RESULTS
 
 # So that no state is told by colour alone.
 SYMBOLS = dict(zip(wording.STATES, "✕≠∅▲△?▼=•–", strict=True))

@@ -2,14 +2,17 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import cast
 
-from paceline.errors import PacelineError
-from paceline.plan.validation import suggest
-from paceline.records import Samples
+from paceline.plugins import DeviceSettings
+from paceline.plugins.loading import built_in
+from paceline.plugins.scenario import SINGLE
 from paceline.report.records import latencies_ms, percentile
 from paceline.report.result import CellResult, RunResult
 from paceline.report.tables import csv_text
-from paceline.store import RESULTS
+from paceline.store.artifacts import RESULTS
+from paceline.store.records import Samples
+from paceline.support.errors import PacelineError, suggest
 
 COLUMNS = (
     *("engine", "version", "providers", "device", "precision", "optimizer", "io_binding"),
@@ -45,21 +48,22 @@ def _row(cell: CellResult, results: Path) -> list[object]:
     summary, source = cell.summary, cell.provenance
     path = results / Path(summary.samples_path).relative_to(RESULTS)
     times = latencies_ms(Samples.model_validate_json(path.read_bytes()), source.seat)
-    options, target = source.device["options"], source.device["target"]
-    is_ort = summary.runtime == "onnxruntime"
-    optimizer = "by_script" if summary.fused_attention else "by_ort"
+    # A runtime from outside the package may not be installed where the results are read.
+    runtime, device = built_in().runtimes.get(summary.runtime), cast(DeviceSettings, source.device)
+    own = runtime.benchmark_columns(device, bool(summary.fused_attention)) if runtime else {}
     # Its variance is of seconds, times 1000.
     figures = [summary.throughput, times.mean(), times.var() / 1000]
     tails = [percentile(times, percent) for percent in (90, 95, 99)]
+    scenario = summary.phase if summary.scenario == SINGLE else summary.scenario
     return [
-        "torch2" if options.get("mode") == "inductor" else summary.runtime,
+        own.get("engine", summary.runtime),
         summary.runtime_version,
-        target if is_ort else "NA",
+        own.get("providers", "NA"),
         "cuda" if summary.card else "cpu",
         summary.precision,
-        ("no_opt" if options["optimization"] == "none" else optimizer) if is_ort else "",
-        str(target != "cpu") if is_ort else "",
-        " ".join(filter(None, [summary.model, summary.phase])),
+        own.get("optimizer", ""),
+        own.get("io_binding", ""),
+        " ".join(filter(None, [summary.model, scenario])),
         source.recipe["inputs"].count("]"),
         summary.threads,
         summary.sizes.get("batch", ""),

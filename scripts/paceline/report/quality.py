@@ -2,11 +2,11 @@
 
 import math
 
-from paceline.measure.loss import MODES, loss_in_mode
+from paceline.analysis.loss import MODES, loss_in_mode
 from paceline.plan.config import Quality
-from paceline.records import LossFacts
 from paceline.report.records import CellRecords
 from paceline.report.result import CellResult, QualityRow
+from paceline.store.records import LossFacts
 
 LARGEST_EXPONENT = 700
 

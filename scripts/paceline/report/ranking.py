@@ -5,52 +5,52 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paceline.measure.statistics import Interval, between
-from paceline.measure.stopping import look_at
-from paceline.measure.verdicts import Evidence, Finding
-from paceline.plan.cells import Cell, Meeting
-from paceline.records import HeatFacts
+from paceline.analysis.statistics import Interval, between
+from paceline.analysis.verdicts import Evidence, Finding
+from paceline.measure.stopping import analysis_of
+from paceline.plan.cells import Cell, PlannedHeat
 from paceline.report.records import latencies_ms, read_samples
 from paceline.report.result import CellResult, RankRow
-from paceline.store import SAMPLES, Store
+from paceline.store.artifacts import SAMPLES, Store
+from paceline.store.records import HeatFacts
 
 
-def rank(meeting: Meeting, results: Mapping[Cell, CellResult], store: Store) -> list[RankRow]:
-    heat, spec = store.artifact(meeting.time), meeting.time.spec
-    summaries = [results[cell].summary for cell in meeting.cells]
+def rank(planned: PlannedHeat, results: Mapping[Cell, CellResult], store: Store) -> list[RankRow]:
+    heat, spec = store.artifact(planned.time), planned.time.spec
+    summaries = [results[cell].summary for cell in planned.cells]
     if not heat.ok:
         for summary in (summary for summary in summaries if summary.p50_ms):
             summary.warnings.append(f"not ranked: its heat failed ({heat.log})")
         return []
     facts = heat.facts(HeatFacts)
-    seats = [seat for seat in facts.seats if summaries[seat].p50_ms]
-    if not (seats and facts.pairs):
+    sides = [side for side in facts.seats if summaries[side].p50_ms]
+    if not (sides and facts.pairs):
         return []
     samples = read_samples(heat)
-    look = look_at(spec, facts.ended == "budget", facts.continued)
+    analysis = analysis_of(spec, facts.ended == "budget", facts.continued)
 
     @functools.cache
-    def against(baseline: int, seat: int) -> Finding:
-        if seat == baseline:
+    def against(baseline: int, side: int) -> Finding:
+        if side == baseline:
             return Finding(Interval(1.0, 1.0, 1.0), Interval(1.0, 1.0, 1.0), "same")
-        return Evidence([between(pair, baseline, seat) for pair in samples.pairs], look).latency
+        return Evidence([between(pair, baseline, side) for pair in samples.pairs], analysis).latency
 
-    order = sorted(seats, key=lambda seat: against(seats[0], seat).interval.ratio)
-    best = next((seat for seat in order if summaries[seat].status == "ok"), None)
+    order = sorted(sides, key=lambda side: against(sides[0], side).interval.ratio)
+    best = next((side for side in order if summaries[side].status == "ok"), None)
     rows = []
-    for place, seat in enumerate(order, 1):
-        summary, found = summaries[seat], against(order[0] if best is None else best, seat)
+    for place, side in enumerate(order, 1):
+        summary, found = summaries[side], against(order[0] if best is None else best, side)
         row = RankRow(
-            **meeting.cells[seat].labels,
+            **planned.cells[side].labels,
             hardware=summary.card or facts.machine.cpu,
             rank=place,
-            recommended=seat == best,
+            recommended=side == best,
             status=summary.status,
-            p50_ms=float(np.median(latencies_ms(samples, seat))),
+            p50_ms=float(np.median(latencies_ms(samples, side))),
             ratio=found.interval.ratio,
             ci_low=found.interval.low,
             ci_high=found.interval.high,
-            verdict="" if seat == best else found.verdict,
+            verdict="" if side == best else found.verdict,
             rel_error=summary.rel_error,
             compiled_path=summary.compiled_path,
             samples_path=str(heat.folder / SAMPLES),

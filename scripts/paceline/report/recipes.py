@@ -1,15 +1,15 @@
 """What made a cell, and how that differs from what made its baseline."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from paceline.credentials import redact
 from paceline.plan.config import Config
+from paceline.plan.jobs import AnySpec, Build, Environment, Inputs, Source
 from paceline.plan.packages import package_name
-from paceline.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
 from paceline.report.records import CellRecords
 from paceline.report.result import Provenance
-from paceline.store import Artifact
+from paceline.store.artifacts import Artifact
+from paceline.store.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
+from paceline.support.credentials import redact
 
 
 def provenance(records: CellRecords) -> Provenance:
@@ -23,7 +23,7 @@ def provenance(records: CellRecords) -> Provenance:
     if not records.failure:
         heat = records.heat.facts(HeatFacts)
         found.heat_id, found.measured, found.machine = heat.id, heat.started, heat.machine
-        found.seat, found.earlier_heat_ids = records.seat, heat.earlier_ids
+        found.seat, found.earlier_heat_ids = records.side, heat.earlier_ids
         found.digests["time"] = records.heat.job.digest
     return found
 
@@ -65,7 +65,7 @@ def drift_warnings(config: Config) -> Iterator[str]:
 
 def _model_recipe(records: CellRecords) -> dict[str, str]:
     recipe = {"model": records.cell.model.id}
-    download = records.exported.need("download")
+    download = records.exported.need("download", Source)
     if not download.job.problem:
         key = "model commit" if download.spec.kind == "hub" else "model digest"
         recipe[key] = download.spec.version
@@ -78,7 +78,7 @@ def _model_recipe(records: CellRecords) -> dict[str, str]:
         if exported.opset is not None:
             recipe |= {"opset": str(exported.opset), "IR": str(exported.ir_version)}
         recipe |= exported.recipe
-    if (inputs := records.verified.need("inputs")).ok:
+    if (inputs := records.verified.need("inputs", Inputs)).ok:
         shapes = inputs.facts(InputFacts).shapes.items()
         recipe["inputs"] = ", ".join(f"{name} {dims}" for name, dims in shapes)
     if inputs.spec.file:
@@ -88,7 +88,7 @@ def _model_recipe(records: CellRecords) -> dict[str, str]:
 
 def _stack_recipe(records: CellRecords) -> dict[str, str]:
     recipe, branch = {}, records.cell.branch
-    environment = records.compiled.need("environment")
+    environment = records.compiled.need("environment", Environment)
     if branch.python:
         recipe["interpreter"] = branch.python
     if branch.setup:
@@ -100,7 +100,7 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
     if environment.job.problem:
         return recipe
     if "build" in environment.job.needs and not environment.need("build").job.problem:
-        recipe["commit"] = environment.need("build").spec.commit
+        recipe["commit"] = environment.need("build", Build).spec.commit
     if environment.spec.local_digests:
         recipe["local files"] = ", ".join(environment.spec.local_digests)
     if environment.ok:
@@ -111,7 +111,7 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
     return recipe
 
 
-def _digests(artifact: Artifact[Any]) -> dict[str, str]:
+def _digests(artifact: Artifact[AnySpec]) -> dict[str, str]:
     digests: dict[str, str] = {}
     # In reverse, so that the cell's own jobs win over the baseline's that its reference needs.
     for role in reversed(artifact.job.needs):

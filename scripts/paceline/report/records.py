@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from paceline.plan.cells import Cell, Meeting
-from paceline.records import Failure, HeatFacts, MeetingFacts, Profile, Samples
-from paceline.store import SAMPLES, Artifact, Store, profile_file
+from paceline.plan.cells import Cell, PlannedHeat
+from paceline.plan.jobs import Corpus, Export, Heat, Run
+from paceline.store.artifacts import SAMPLES, Artifact, Store, profile_file
+from paceline.store.records import Failure, HeatFacts, Profile, Samples, SidesFacts
 
 
 @dataclass
@@ -18,52 +18,52 @@ class CellRecords:
     store: Store
 
     @cached_property
-    def verified(self) -> Artifact[Any]:
+    def verified(self) -> Artifact[Run]:
         assert self.cell.verify
         return self.store.artifact(self.cell.verify)
 
     @cached_property
-    def compiled(self) -> Artifact[Any]:
-        return self.verified.need("compile")
+    def compiled(self) -> Artifact[Run]:
+        return self.verified.need("compile", Run)
 
     @cached_property
-    def exported(self) -> Artifact[Any]:
-        return self.compiled.need("export")
+    def exported(self) -> Artifact[Export]:
+        return self.compiled.need("export", Export)
 
     @cached_property
-    def losses(self) -> list[Artifact[Any]]:
+    def losses(self) -> list[Artifact[Run | Corpus]]:
         """A language model's own, and its reference's."""
         jobs = (self.cell.quality, self.cell.quality_reference)
         return [self.store.artifact(job) for job in jobs if job]
 
     @cached_property
-    def _heats(self) -> dict[Meeting, Artifact[Any]]:
-        return {meeting: self.store.artifact(meeting.time) for meeting in self.cell.meetings}
+    def _timings(self) -> dict[PlannedHeat, Artifact[Heat]]:
+        return {planned: self.store.artifact(planned.time) for planned in self.cell.heats}
 
     @cached_property
-    def meeting(self) -> Meeting:
+    def planned(self) -> PlannedHeat:
         """The first of its heats that ran."""
-        return next((m for m, heat in self._heats.items() if _ran(heat)), self.cell.meetings[0])
+        return next((m for m, heat in self._timings.items() if _ran(heat)), self.cell.heats[0])
 
     @cached_property
-    def seat(self) -> int:
-        return self.meeting.cells.index(self.cell)
+    def side(self) -> int:
+        return self.planned.cells.index(self.cell)
 
     @cached_property
-    def heat(self) -> Artifact[Any]:
-        return self._heats[self.meeting]
+    def heat(self) -> Artifact[Heat]:
+        return self._timings[self.planned]
 
     @cached_property
     def failure(self) -> Failure | None:
         # If its own comparison is lost, another heat's figures must not let it pass the check.
-        first = self._heats[self.cell.meetings[0]] if self.cell.baseline else self.heat
+        first = self._timings[self.cell.heats[0]] if self.cell.baseline else self.heat
         for artifact in (self.verified, first):
             if artifact.outcome.failure:
                 return artifact.outcome.failure
-        for meeting, heat in self._heats.items():
-            seat = meeting.cells.index(self.cell)
-            if heat.ok and seat not in (facts := heat.facts(HeatFacts)).seats:
-                return heat.failure(facts.failures.get(seat, "did not finish"))
+        for planned, heat in self._timings.items():
+            side = planned.cells.index(self.cell)
+            if heat.ok and side not in (facts := heat.facts(HeatFacts)).seats:
+                return heat.failure(facts.failures.get(side, "did not finish"))
         # A loss that could not be found is a gate that was not passed.
         return next((loss.outcome.failure for loss in self.losses if not loss.ok), None)
 
@@ -72,36 +72,36 @@ class CellRecords:
         return read_samples(self.heat)
 
     @cached_property
-    def profiled(self) -> Artifact[Any]:
-        job = self.cell.meetings[0].profile
+    def profiled(self) -> Artifact[Run]:
+        job = self.cell.heats[0].profile
         assert job
         return self.store.artifact(job)
 
     @cached_property
-    def profile_seat(self) -> int:
-        return self.cell.meetings[0].cells.index(self.cell)
+    def profile_side(self) -> int:
+        return self.cell.heats[0].cells.index(self.cell)
 
     @cached_property
     def own_profile(self) -> Profile | None:
-        return self.profile(self.profile_seat)
+        return self.profile(self.profile_side)
 
-    def profile(self, seat: int) -> Profile | None:
-        if not self.profiled.ok or seat not in self.profiled.facts(MeetingFacts).seats:
+    def profile(self, side: int) -> Profile | None:
+        if not self.profiled.ok or side not in self.profiled.facts(SidesFacts).seats:
             return None
-        return Profile.model_validate_json((self.profiled.folder / profile_file(seat)).read_bytes())
+        return Profile.model_validate_json((self.profiled.folder / profile_file(side)).read_bytes())
 
 
-def _ran(heat: Artifact[Any]) -> bool:
+def _ran(heat: Artifact[Heat]) -> bool:
     """A ranking with one device left is not run, where another heat times that device."""
     return heat.ok and not (heat.spec.is_ranking and not heat.facts(HeatFacts).pairs)
 
 
-def read_samples(heat: Artifact[Any]) -> Samples:
+def read_samples(heat: Artifact[Heat]) -> Samples:
     return Samples.model_validate_json((heat.folder / SAMPLES).read_bytes())
 
 
-def latencies_ms(samples: Samples, seat: int) -> np.ndarray:
-    turns = (turn for pair in samples.pairs for turn in pair[seat].kept())
+def latencies_ms(samples: Samples, side: int) -> np.ndarray:
+    turns = (turn for pair in samples.pairs for turn in pair[side].kept())
     return np.fromiter(chain.from_iterable(turns), float) / 1e6
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from paceline.records import Basis, Machine, Record
+from paceline.store.records import Basis, Machine, Record
 
 Status = Literal["ok", "inaccurate", "failed", "skipped"]
+NOT_CAPTURED = "not captured"
 
 
 class CellLabels(Record):
@@ -67,6 +68,9 @@ class SummaryRow(CellLabels):
     baseline_error: float | None = None
     # The parts of the checkpoint's architecture that the task does not use.
     left_out: list[str] = []
+    scenario: str = "single"
+    # Why it has no operators, if its runtime has no profiler.
+    profile_note: str = ""
 
 
 class ComparisonRow(Record):
@@ -96,6 +100,7 @@ class ComparisonRow(Record):
     # What the ratio was read from: `slices` or `whole calls`; and for whole calls, why.
     method: str = "whole calls"
     method_reason: str = ""
+    scenario: str = "single"
 
 
 class MetricRow(Record):
@@ -178,6 +183,7 @@ class Provenance(Record):
     heat_id: str = ""
     # The ids that the heat had before pairs were added to it.
     earlier_heat_ids: list[str] = []
+    # Its side's number in the heat's samples, under the name that format 1 gave it.
     seat: int = 0
     measured: str = ""
     machine: Machine | None = None

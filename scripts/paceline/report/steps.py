@@ -4,10 +4,10 @@ import sys
 
 import yaml
 
-from paceline.basis import set_unfinished
 from paceline.report import check as gate
 from paceline.report import files
-from paceline.store import Project, write_whole
+from paceline.store.artifacts import Project, write_whole
+from paceline.store.basis import set_unfinished
 
 
 def compare(project: Project) -> None:
@@ -23,7 +23,7 @@ def compare(project: Project) -> None:
     write_whole(files.RESULT, result.model_dump_json())
 
 
-def report(project: Project) -> None:
+def report(project: Project | None = None) -> None:
     from paceline.report.html import html_report
     from paceline.report.markdown import markdown_report
     from paceline.report.terminal import terminal_report
@@ -34,7 +34,7 @@ def report(project: Project) -> None:
     write_whole(files.TERMINAL, terminal_report(result))
 
 
-def check(project: Project) -> None:
+def check(project: Project | None = None) -> None:
     """Its rule needs all the others, so the run has come to its end."""
     set_unfinished("")
     sys.exit(gate.check(files.RESULT))

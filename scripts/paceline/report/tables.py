@@ -5,7 +5,6 @@ import io
 from collections.abc import Iterable
 from pathlib import Path
 
-from paceline.records import Record
 from paceline.report import files
 from paceline.report.result import (
     ChangeRow,
@@ -17,7 +16,8 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
-from paceline.store import write_whole
+from paceline.store.artifacts import write_whole
+from paceline.store.records import Record
 
 # A spreadsheet would run text that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

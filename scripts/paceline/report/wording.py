@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from paceline.analysis.margins import could_hide
 from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
 
 # Worst first.
@@ -62,12 +63,6 @@ def lacking(cell: CellResult) -> str:
 
 def left_out_by(cell: CellResult) -> str:
     return "; ".join(f"the `devices` of {name} leave it out" for name in cell.left_out_by)
-
-
-def could_hide(high: float) -> str:
-    if high > 1000:
-        return "could hide any slowdown"
-    return f"could hide a slowdown of {max(high - 1, 0):.1%}"
 
 
 def doubt(cell: CellResult) -> str:
@@ -158,8 +153,9 @@ def recommendations(result: RunResult) -> list[str]:
         choice = "no device is within its tolerance"
         if best := next((row for row in rows if row.recommended), None):
             close = [r.device for r in rows if r.status == "ok" and r.verdict not in ("", "slower")]
-            hint = "; raise `budget_s` to tell" * any(r.verdict == "inconclusive" for r in rows)
-            tie = f" (not clearly ahead of {', '.join(close)}{hint})" * bool(close)
+            is_undecided = any(r.verdict == "inconclusive" for r in rows)
+            hint = "; raise `budget_s` to tell" if is_undecided else ""
+            tie = f" (not clearly ahead of {', '.join(close)}{hint})" if close else ""
             figures = f"{milliseconds(best.p50_ms)} ms at rel_error {error(best.rel_error)}"
             choice = f"{best.device}{tie}, {figures}: {best.compiled_path}"
         lines.append(f"{model} {shape}, {branch}, on {rows[0].hardware}: {choice}")
@@ -188,7 +184,7 @@ def blamed(cell: CellResult, kind: str, direction: int = 1) -> str:
     # A fusion moves far more time than it changes, and shares of 500% would only puzzle.
     has_shares = direction > 0 and all(c.share < 1.2 for c in cell.changes)
     return ", ".join(
-        f"{c.name} {c.delta_ms:+.3g} ms" + f" ({c.share:.0%})" * has_shares
+        f"{c.name} {c.delta_ms:+.3g} ms" + (f" ({c.share:.0%})" if has_shares else "")
         for c in rows
         if c.share * direction >= SMALLEST_SHOWN_SHARE
     )
@@ -196,7 +192,7 @@ def blamed(cell: CellResult, kind: str, direction: int = 1) -> str:
 
 def shortened(names: list[str], between: str = ", ") -> str:
     more = len(names) - SHOWN_NAMES
-    return between.join(names[:SHOWN_NAMES]) + f" and {more} more" * (more > 0)
+    return between.join(names[:SHOWN_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def notes(cell: CellResult) -> list[tuple[str, str]]:
@@ -211,6 +207,7 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
             "" if any("leaves out" in w for w in summary.warnings) else ", ".join(summary.left_out),
         ),
         (summary.phase, generation(cell)),
+        ("operators", summary.profile_note),
         ("due to", blamed(cell, "operator")),
         ("offset by", blamed(cell, "operator", -1)),
         ("nodes", blamed(cell, "node")),

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from paceline.averages import trimmed_mean
-from paceline.records import Node, Profile
+from paceline.analysis.averages import trimmed_mean
+from paceline.store.records import Node, Profile
 
 OUTSIDE = "(outside operators)"
 NO_OPERATOR = "(no operator stands out)"

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from paceline.errors import PacelineError
+from paceline.support.errors import PacelineError
 from paceline.traces.attribution import attribute
 from paceline.traces.events import Trace
 from paceline.traces.readers import read_document

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from paceline.errors import PacelineError
+from paceline.plugins.records import CALL_MARK
+from paceline.support.errors import PacelineError
 from paceline.traces.events import Event, Kind, RawEvent, Trace, driver_kind
-from paceline.worker.protocol import CALL_MARK
 
 KINETO_KINDS: dict[str, Kind] = {
     "cpu_op": "operator",

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from tabulate import tabulate
 
-from paceline.records import Record
+from paceline.store.records import Record
 from paceline.traces.attribution import busy_us, inferences
 from paceline.traces.events import Event, Trace
 

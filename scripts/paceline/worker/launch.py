@@ -12,17 +12,16 @@ from pathlib import Path
 
 def main() -> None:
     # The package's parent folder may be the host's site-packages, so it stays off sys.path.
-    spec = importlib.util.spec_from_file_location(
-        "paceline_worker", Path(__file__).with_name("__init__.py")
-    )
+    root = Path(__file__).absolute().parent.parent
+    spec = importlib.util.spec_from_file_location("paceline", root / "__init__.py")
     assert spec and spec.loader
     package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
     if sys.argv[1:2] == ["check"]:
-        sys.exit(importlib.import_module("paceline_worker.check").main(sys.argv[2:]))
+        sys.exit(importlib.import_module("paceline.worker.conformance").main(sys.argv[2:]))
     parent_pid, reply_fd = map(int, sys.argv[1:])
-    importlib.import_module("paceline_worker.lifetime").die_with(parent_pid)
-    importlib.import_module("paceline_worker.service").serve(reply_fd)
+    importlib.import_module("paceline.support.lifetime").die_with(parent_pid)
+    importlib.import_module("paceline.worker.service").serve(reply_fd)
 
 
 if __name__ == "__main__":

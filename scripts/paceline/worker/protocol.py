@@ -4,77 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Protocol, TypedDict
 
-# What each inference is called in a trace. It is ONNX Runtime's name, and the others are given it.
-CALL_MARK = "model_run"
-# Of a decoder's graph: each `present` output is the next step's `past` input.
-PAST, PRESENT = "past_key_values.", "present."
-# Beside a decoder's inputs: the tokens that its decode steps are fed, one column a step.
-NEXT_TOKENS = "next_tokens"
-# Beside a torch program, whose own inputs and outputs have no names.
-SIGNATURE = "signature.json"
+from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity
+from paceline.plugins.scenario import SINGLE
 
-
-class Refusal(Exception):
-    """The runtime cannot do what was asked, and the message says why."""
-
-
-class Absent(Refusal):
-    """This machine, or this build of the runtime, lacks the device."""
-
-
-class DeviceSettings(TypedDict):
-    runtime: str
-    target: str
-    precision: str
-    threads: int
-    options: dict[str, Any]
-
-
-class TransformerHints(TypedDict):
-    """Sizes for attention fusion; 0 leaves the runtime to find them in the graph."""
-
-    heads: int
-    hidden_size: int
-
-
-class _GraphChoices(TypedDict, total=False):
-    # It is the user's own file.
-    is_ready: bool
-    # A runtime's optimised copy of it may not load again.
-    is_fragile: bool
-
-
-class GraphInfo(_GraphChoices):
-    path: str
-    ir_version: int | None
-    opset: int | None
-    precision: str
-    transformer: TransformerHints | None
-    # The arrays that it will be fed, where the compile is for one shape.
-    inputs: str | None
-
-
-class Compiled(TypedDict):
-    file: str
-    seconds: float
-    warnings: list[str]
-
-
-class Card(TypedDict):
-    name: str
-    id: str
-    driver: str
-
-
-class Identity(TypedDict):
-    """What the loaded runtime says of itself, as against what the config asked for."""
-
-    runtime_version: str
-    runtime_path: str
-    provider: str
-    threads: int
-    precision: str
-    card: Card | None
+# It tells a worker where its plug-ins are, as JSON.
+PLUGINS_VARIABLE = "PACELINE_PLUGINS"
 
 
 class ThreadUse(TypedDict):
@@ -102,11 +36,12 @@ class Calls(Protocol):
         model: str,
         inputs: str,
         trace_folder: str | None,
-        phase: str = "",
+        scenario: str = SINGLE,
+        options: dict[str, Any] | None = None,
     ) -> Identity:
         """Load a model as it is, with its inputs. A trace folder turns the profiler on.
 
-        A decoder's phase is `prefill` or `decode`.
+        The scenario, with its options, decides what each later call does.
         """
 
     def save_outputs(self, path: str) -> None:

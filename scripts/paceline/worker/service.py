@@ -11,23 +11,17 @@ import sys
 import traceback
 from pathlib import Path
 from time import perf_counter_ns
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .protocol import (
-    Absent,
-    Calls,
-    Compiled,
-    DeviceSettings,
-    GraphInfo,
-    Identity,
-    Refusal,
-    ThreadUse,
-)
-from .runtimes import Session, adapter
+from paceline.plugins import Absent, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
+from paceline.plugins.runtime import Runtime, Session
+from paceline.plugins.scenario import SINGLE, Arrays, Workload
+from paceline.support.errors import PacelineError
+from paceline.worker.protocol import PLUGINS_VARIABLE, Calls, ThreadUse
 
 if TYPE_CHECKING:
-    from .slicing import Slicer
-    from .workloads import Arrays, Decode, Inference
+    from paceline.worker.slicing import Slicer
 
 # A reply to a sliced call must fit in the pipe, since it is read only once the worker has stopped.
 LONGEST_ERROR = 5000
@@ -38,15 +32,19 @@ class Service(Calls):
 
     session: Session
     inputs: Arrays
-    workload: Inference | Decode
+    workload: Workload
     slicer: Slicer
 
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
-        return adapter(device).compile(device, graph, Path(folder))
+        runtime, start = self._runtime(device), perf_counter_ns()
+        compiled = runtime.compile(device, graph, Path(folder))
+        file = compiled.get("file") if isinstance(compiled, dict) else None
+        if not isinstance(file, str) or os.path.isabs(file) or not Path(folder, file).exists():
+            raise _breach(runtime, "`compile` must return the name of a file in its folder")
+        return {"seconds": (perf_counter_ns() - start) / 1e9, "warnings": [], **compiled}
 
     def seed(self, device: DeviceSettings) -> None:
-        if seed := getattr(adapter(device), "seed", None):
-            seed()
+        self._runtime(device).seed()
 
     def load(
         self,
@@ -54,24 +52,30 @@ class Service(Calls):
         model: str,
         inputs: str,
         trace_folder: str | None,
-        phase: str = "",
+        scenario: str = SINGLE,
+        options: dict[str, Any] | None = None,
     ) -> Identity:
-        from .arrays import load_arrays
-        from .workloads import WORKLOADS
+        from paceline.support.arrays import load_arrays
 
-        self.inputs = load_arrays(inputs)
-        self.session = adapter(device).load(device, model, self.inputs, trace_folder)
-        self.workload = WORKLOADS[phase](self.session, self.inputs)
-        return self.session.identity()
+        runtime, self.inputs = self._runtime(device), load_arrays(inputs)
+        self.session = runtime.load(device, model, self.inputs, trace_folder)
+        if not isinstance(self.session, Session):
+            raise _breach(runtime, "`load` must return a Session")
+        chosen = self._plugin("scenarios", scenario or SINGLE)
+        self.workload = chosen.start(self.session, self.inputs, options or {})
+        identity = self.session.identity()
+        if not isinstance(identity, dict) or identity.keys() != Identity.__required_keys__:
+            raise _breach(runtime, f"`identity` must give {', '.join(Identity.__annotations__)}")
+        return identity
 
     def save_outputs(self, path: str) -> None:
-        from .arrays import save_arrays
+        from paceline.support.arrays import save_arrays
 
         save_arrays(path, self.workload.outputs())
 
     def save_losses(self, texts: str, path: str) -> None:
-        from .arrays import load_arrays, save_arrays
-        from .workloads import token_losses
+        from paceline.plugins.decoders import token_losses
+        from paceline.support.arrays import load_arrays, save_arrays
 
         rows = load_arrays(texts).items()
         save_arrays(path, {n: token_losses(self.session, self.inputs, ids) for n, ids in rows})
@@ -90,7 +94,7 @@ class Service(Calls):
 
     def prepare_slices(self) -> int:
         """The id of this process, which is the one that will stop."""
-        from .slicing import Slicer
+        from paceline.worker.slicing import Slicer
 
         self.slicer = Slicer()
         return os.getpid()
@@ -115,6 +119,24 @@ class Service(Calls):
     def device_memory(self) -> int | None:
         return self.session.device_memory()
 
+    def _runtime(self, device: DeviceSettings) -> Runtime:
+        runtime = self._plugin("runtimes", device["runtime"])
+        sys.modules.update(dict.fromkeys(runtime.blocked_modules))
+        return runtime
+
+    def _plugin(self, kind: str, name: str) -> Any:
+        """A worker that was started with no plug-in of that name has the built-in ones."""
+        return getattr(given_plugins(), kind).get(name) or getattr(built_in((kind,)), kind)[name]
+
+
+def given_plugins() -> Plugins:
+    sources = json.loads(os.environ.get(PLUGINS_VARIABLE, "[]"))
+    return plugins_of(tuple(PluginSource(*source) for source in sources))
+
+
+def _breach(runtime: Runtime, rule: str) -> Refusal:
+    return Refusal(f"the runtime plug-in `{runtime.name}` breaks the protocol: {rule}")
+
 
 def serve(reply_fd: int) -> None:
     """Replies have a pipe of their own, because runtimes print to stdout."""
@@ -124,7 +146,7 @@ def serve(reply_fd: int) -> None:
             name, arguments = json.loads(line)
             try:
                 reply = {"result": getattr(service, name)(*arguments)}
-            except Refusal as refusal:
+            except (Refusal, PacelineError) as refusal:
                 reply = {"error": str(refusal), "absent": isinstance(refusal, Absent)}
             except Exception as error:
                 traceback.print_exc()

@@ -10,7 +10,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from .protocol import ThreadUse
+from paceline.worker.protocol import ThreadUse
 
 SIGEV_SIGNAL = 0
 

@@ -12,20 +12,19 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from paceline.analysis.statistics import Interval
 from paceline.branches.bisect import Found, Unusable, bisect
 from paceline.branches.git import Repository
-from paceline.credentials import redact
-from paceline.errors import PacelineError
-from paceline.measure.statistics import Interval
 from paceline.plan.config import Branch, Config, Git, Model
 from paceline.plan.devices import Device
-from paceline.plan.packages import local_path, package_name, replaces
-from paceline.plan.validation import suggest
+from paceline.plan.packages import Builds, local_path, package_name, replaces
 from paceline.report import files, wording
 from paceline.report.check import read_result
 from paceline.report.result import CellResult
-from paceline.store import BISECT
-from paceline.worker.lifetime import die_with
+from paceline.store.artifacts import BISECT
+from paceline.support.credentials import redact
+from paceline.support.errors import PacelineError, suggest
+from paceline.support.lifetime import die_with
 from paceline.workflow.loading import store_of
 from paceline.workflow.lock import LOCK, Lock
 
@@ -51,9 +50,9 @@ def choose(entries: list[Named], name: str | None, flag: str) -> Named:
     return entries[names.index(name)]
 
 
-def release_versions(specs: list[str], like: Branch) -> list[Version]:
+def release_versions(specs: list[str], like: Branch, builds: Builds | None = None) -> list[Version]:
     def beside(spec: str) -> list[str]:
-        return [r for r in like.pip if not replaces(package_name(spec), package_name(r))]
+        return [r for r in like.pip if not replaces(package_name(spec), package_name(r), builds)]
 
     return [Version(redact(spec), [*beside(spec), spec]) for spec in specs]
 
@@ -104,7 +103,8 @@ class Bisection:
         skipped = ", ".join(self.versions[index].label for index in found.skipped)
         if skipped:
             print(f"range: {good.label}..{slow.label}")
-        print(f"first slow: {slow.label}" + f" (or a skipped one: {skipped})" * bool(skipped))
+        doubt = f" (or a skipped one: {skipped})" if skipped else ""
+        print(f"first slow: {slow.label}{doubt}")
 
     def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Interval:
         cell = self._step(baseline, index, threshold, factor)
@@ -118,7 +118,7 @@ class Bisection:
 
     def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
         first, second = (self.versions[i].label[:40] for i in (baseline, index))
-        longer = f", with {factor} times the budget" * (factor > 1)
+        longer = f", with {factor} times the budget" if factor > 1 else ""
         print(f"{second} against {first}{longer}: ", end="", flush=True)
         cells = _run_workflow(self._step_config([baseline, index], threshold, factor))
         compared = [(cell.comparison, cell) for cell in cells if cell.comparison]
@@ -155,6 +155,7 @@ class Bisection:
             "timing": timing.model_dump(exclude={"total_budget_s"})
             | {"threshold": threshold, "budget_s": factor * timing.budget_s},
             "quality": quality,
+            "plugins": [str(Path(file).expanduser().absolute()) for file in self.config.plugins],
             "cache": str(store_of(self.config).cache.absolute()),
         }
 

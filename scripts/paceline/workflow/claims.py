@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paceline.branches.git import Repository
-from paceline.errors import PacelineError
 from paceline.plan.digests import digest
-from paceline.store import Project, write_whole
+from paceline.store.artifacts import Project, write_whole
+from paceline.support.errors import PacelineError
 
 CLAIMS = "projects"
 

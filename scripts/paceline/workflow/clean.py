@@ -9,11 +9,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from tabulate import tabulate
 
-from paceline.errors import PacelineError
-from paceline.store import BISECT, MEASURED_STAGES, RESULTS, Project
-from paceline.workflow import tickets
+from paceline.plan.stages import STAGES
+from paceline.store import job_files
+from paceline.store.artifacts import BISECT, RESULTS, Project
+from paceline.support.errors import PacelineError
 from paceline.workflow.claims import claimed_by_others, claims_lock, needed_by
-from paceline.workflow.runner import STAGES
 
 # Only what is named as ours is ever removed, whatever else the folder holds.
 ARTIFACT = re.compile(r"(?P<name>.+-[0-9a-f]{12})(?P<partial>\.partial)?")
@@ -27,7 +27,7 @@ def clean(project: Project, dry_run: bool) -> str:
     with claims_lock(cache):
         others = claimed_by_others(cache, [Path.cwd(), Path.cwd() / BISECT])
         for stage in (*STAGES, "git"):
-            is_shared = stage not in MEASURED_STAGES
+            is_shared = stage == "git" or not STAGES[stage].is_measured
             for folder in ((cache if is_shared else RESULTS / "measured") / stage).glob("*/"):
                 if not (match := ARTIFACT.fullmatch(folder.name)):
                     continue
@@ -42,8 +42,8 @@ def clean(project: Project, dry_run: bool) -> str:
                     column = "other projects'"
                 sizes.setdefault(stage, Counter())[column] += size
     if not dry_run:
-        shutil.rmtree(tickets.FOLDER, ignore_errors=True)
-        for path in [*RESULTS.glob("jobs/*/*.json"), *RESULTS.glob("logs/*/*-*.log")]:
+        records = [*RESULTS.glob("jobs/*/*.json"), *job_files.FOLDER.glob("*/*-*.json")]
+        for path in [*records, *RESULTS.glob("logs/*/*-*.log")]:
             if f"{path.parent.name}/{path.stem}" not in needed:
                 path.unlink()
     rows = [[stage, *(_megabytes(size[c]) for c in COLUMNS)] for stage, size in sizes.items()]

@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from paceline.credentials import redact
-from paceline.errors import PacelineError
-from paceline.paths import DEFAULT_CONFIG
+from paceline.support.credentials import redact
+from paceline.support.errors import PacelineError
+from paceline.support.paths import DEFAULT_CONFIG
 
 # With every alias written out. The largest config that has cells enough is far below it.
 MOST_VALUES = 1_000_000

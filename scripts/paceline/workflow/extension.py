@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from paceline.plan.jobs import Extension, Heat
-from paceline.records import Facts, HeatFacts
-from paceline.store import Artifact, write_whole
+from paceline.store.artifacts import Artifact, write_whole
+from paceline.store.records import Facts, HeatFacts
 from paceline.workflow.runner import attempt
 
 
@@ -14,7 +14,7 @@ def extend(artifact: Artifact[Extension], folder: Path) -> Facts:
     """The heats get their new pairs in their own folders, where any later run finds them too."""
     spec, roles = artifact.spec, list(artifact.job.needs)
     while True:
-        heats = [heat for heat in map(artifact.need, roles) if heat.ok]
+        heats = [heat for role in roles if (heat := artifact.need(role, Heat)).ok]
         left_s = spec.budget_s - sum(_seconds(heat) for heat in heats)
         waiting = [heat for heat in heats if _wants_time(heat, left_s, spec)]
         # If there is not a pair's time for each, the quickest get it.

@@ -1,13 +1,13 @@
 """The flags that `paceline run` hands to Snakemake, some of which mean something else elsewhere."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from paceline.errors import PacelineError
-from paceline.plan.validation import suggest
-from paceline.worker.settings import TOLERANCES
-from paceline.workflow.quick import ENGINES
+from paceline.plugins.precisions import TOLERANCES
+from paceline.support.errors import PacelineError, suggest
+from paceline.workflow.quick import engines
 
 # By a short flag of ONNX Runtime's benchmark: what it means there, and what to use here.
 THEIRS = {
@@ -26,28 +26,35 @@ THEIRS = {
 }
 # These we document ourselves.
 PLAIN = ("-n", "-c")
+# What Snakemake means by some of the same flags.
+SNAKEMAKES = {
+    "-v": "--version",
+    "-d": "--directory",
+    "-f": "--force",
+    "-t": "--touch",
+    "-e": "--executor",
+    "-p": "--printshellcmds",
+    "-n": "--dry-run",
+    "-c": "--cores",
+}
 
 
 def review(parser: Any, arguments: list[str], is_quick: bool) -> None:
     """Refuse what Snakemake lacks or would take for something else, and say what it is handed."""
-    known = {flag: action for action in parser._actions for flag in action.option_strings}
     for flag, value in zip(arguments, [*arguments[1:], "-"], strict=False):
         if flag not in THEIRS:
             continue
-        if flag in known and not _is_meant_as_theirs(flag, value, is_quick):
+        long = SNAKEMAKES.get(flag)
+        if long and not _is_meant_as_theirs(flag, value, is_quick):
             if flag not in PLAIN:
-                long = max(known[flag].option_strings, key=len)
                 print(f"paceline: {flag} is handed to Snakemake, as {long}", file=sys.stderr)
             continue
-        here = (
-            f"is Snakemake's {max(known[flag].option_strings, key=len)}"
-            if flag in known
-            else "is unknown"
-        )
+        here = f"is Snakemake's {long}" if long else "is unknown"
         raise PacelineError(f"{flag} {here} here. In ONNX Runtime's benchmark it is {THEIRS[flag]}")
     for unknown in (
         a.partition("=")[0] for a in parser.parse_known_args(arguments)[1] if a[:1] == "-"
     ):
+        known = re.findall(r"\[(--[\w-]+)", parser.format_usage())
         hint = suggest(unknown, [*known, "--remeasure", "--update"])
         hint = hint if hint.startswith("did") else "see `paceline run --help`"
         raise PacelineError(f"neither Paceline nor Snakemake has the flag {unknown}; {hint}")
@@ -61,7 +68,7 @@ def _is_meant_as_theirs(flag: str, value: str, is_quick: bool) -> bool:
     if flag == "-d":
         return is_quick or not Path(value).is_dir()
     if flag == "-e":
-        return value in ENGINES
+        return value in engines()
     if flag == "-p":
         return value in TOLERANCES
     return flag == "-v" or is_quick

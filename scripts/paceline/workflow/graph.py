@@ -1,206 +1,197 @@
 """What the Snakefile and its rules ask of the plan."""
 
-import dataclasses
 import functools
-import inspect
 import os
-import pickle
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol
 
-from paceline.basis import set_unfinished
-from paceline.errors import PacelineError
-from paceline.fingerprints import Fingerprints
-from paceline.plan.digests import PACKAGE
+from snakemake.io import ancient
+
+from paceline.plan.jobs import AnySpec, Job
+from paceline.plan.stages import STAGES, Place
 from paceline.report import files
-from paceline.store import MEASURED_STAGES, Artifact, outcome_file
-from paceline.workflow import resources, tickets
+from paceline.store import job_files
+from paceline.store.artifacts import Project, outcome_file
+from paceline.store.basis import CUT_SHORT, set_unfinished
+from paceline.store.fingerprints import Fingerprints
+from paceline.support.errors import PacelineError
+from paceline.workflow import resources
 from paceline.workflow.hooks import Hooks
-from paceline.workflow.launch import REMEASURE_VARIABLE, UPDATE_VARIABLE
+from paceline.workflow.invocation import Invocation
+from paceline.workflow.launch import REMEASURE_VARIABLE, UPDATE_VARIABLE, say_last
 from paceline.workflow.loading import config_paths, load_config, plan_project
 from paceline.workflow.lock import Lock
-from paceline.workflow.retries import needs_another_try
+from paceline.workflow.pending import Pending, lock_folder, step_file
 
-NETWORK_STAGES = ("download", "build", "environment")
-DEVICE_STAGES = ("compile", *MEASURED_STAGES)
-# On a cluster, each group waits in the queue once.
-GROUPS = {"compile": "prepare", "verify": "prepare", "time": "heat", "profile": "heat"}
-Function = TypeVar("Function", bound=Callable[..., Any])
+
+class Wildcards(Protocol):
+    # A job's name: a slug for the eye, and then its digest.
+    job: str
+
+
+Files = Callable[[Wildcards], list[str]]
 
 
 class Graph:
-    """The plan, in Snakemake's terms. A job's one wildcard, `job`, is its slug and digest."""
+    """The plan in Snakemake's terms. Most methods give a function for one part of a rule."""
 
     def __init__(self, workflow: Any, settings: dict[str, Any]) -> None:
-        self._workflow, self._has_begun = workflow, False
-        try:
-            if workflow.remote_exec and tickets.VARIABLE in os.environ:
-                self._ticket = tickets.load(Path(os.environ[tickets.VARIABLE]))
-            else:
-                self._plan(settings)
-        except (PacelineError, OSError) as error:
-            # Under `module` no hook runs, so nothing would take the mark away again.
-            is_ours = workflow.is_main_process and workflow.modifier.is_main_snakefile()
-            if is_ours and not workflow.output_settings.dryrun:
-                set_unfinished(f"the last run was refused: {error}")
-            sys.exit(f"paceline: {error}")
-        jobs = self._ticket.jobs.values()
-        self.outcomes = list(map(outcome_file, jobs))
-        self.fetched = [outcome_file(job) for job in jobs if job.stage in NETWORK_STAGES]
+        self._run = Invocation(workflow)
+        self.command = self._run.command
+        # A cluster's jobs only read their job files, since the config may have changed by then.
+        self._jobs: dict[str, Job[AnySpec]] = {}
+        self._reader = job_files.JobReader()
+        if self._run.is_main_process:
+            try:
+                self.project = self._plan(settings)
+            except (PacelineError, OSError) as error:
+                self._refuse(error)
+            self._jobs = {job.name: job for job in self.project.plan.jobs.values()}
+            self.hooks = Hooks(workflow, self.project)
 
-    def needs(self, stage: str) -> Callable[[Any], list[str]]:
-        def paths(wildcards: Any) -> list[str]:
-            self._begin()
-            artifact = self._artifact(stage, wildcards)
-            if self._workflow.is_main_process and self._is_stale(artifact):
-                self._force(artifact.outcome_path)
-            needs = list(artifact.job.needs.values())
-            if stage == "profile" and self._is_on_cluster:
-                # In one allocation, after the heat and never beside it.
-                needs.append(self._heats[_seats(artifact.job)])
-            return list(map(outcome_file, needs))
+    def job_file(self, wildcards: Wildcards) -> list[str]:
+        """Give the file that `paceline job` runs. A change to it does not make the job run."""
+        job = self.job_named(wildcards.job)
+        if not self._run.is_main_process:
+            return [job_files.job_file(job)]
+        self.hooks.asked_for.add(job)
+        return self._given(job_files.job_file(job), job in self._pending.jobs, outcome_file(job))
 
-        return _signed(paths)
+    def made_by(self, stage: str) -> Files:
+        """Give the outcomes of the jobs of that stage which the rule's job needs."""
+        return lambda wildcards: [
+            outcome_file(need)
+            for need in dict.fromkeys(self.job_named(wildcards.job).needs.values())
+            if need.stage == stage
+        ]
 
-    def outcomes_to_compare(self, wildcards: Any) -> list[str]:
-        if files.RESULT.exists() and not files.is_of(self.project):
-            self._force(files.RESULT)
-        return self.outcomes
+    def heat_before(self, wildcards: Wildcards) -> list[str]:
+        """On a cluster, a profile shares its heat's allocation, and must not run beside it."""
+        after = self.job_named(wildcards.job).after
+        return [outcome_file(after)] if after and self._run.is_on_cluster else []
 
-    def threads(self, stage: str) -> Callable[[Any], int]:
+    def every(self, *stages: str) -> Files:
+        """Give the outcomes of all the jobs of these stages."""
+        return lambda _: [outcome_file(job) for job in self._jobs.values() if job.stage in stages]
+
+    def baselines_own(self, _: Wildcards) -> list[str]:
+        """Give the outcomes that only the tables read, such as the baseline's loss on the texts."""
+        needed = {need for job in self._jobs.values() for need in job.needs.values()}
+        unused = (job for job in self._jobs.values() if job not in needed and not job.device)
+        return list(map(outcome_file, unused))
+
+    def step_file(self, step: str) -> Files:
+        """Give the job file of a rule that covers the whole run."""
+
+        def given(_: Wildcards) -> list[str]:
+            if not self._run.is_main_process:
+                return [step_file(step)]
+            is_due = not self._pending.has_result and step == "compare"
+            if step == "report" and not self.hooks.asks_for_report:
+                self.hooks.asks_for_report = True
+                self._close_without_hooks()
+            if is_due:
+                self.hooks.replaces_result = True
+            if step == "compare" and self._run.executes:
+                return [step_file(step)]
+            return self._given(step_file(step), is_due, str(files.RESULT))
+
+        return given
+
+    def threads(self, stage: str) -> Callable[[Wildcards], int]:
         """Every job takes a core, so a heat that takes them all runs alone."""
 
-        def count(wildcards: Any) -> int:
-            is_here = not (self._is_on_cluster or self._workflow.dryrun)
-            if stage in resources.HEAT_STAGES and is_here:
-                return int(self._workflow.cores)
-            return self._ticket.jobs[stage, wildcards.job].threads
+        def count(wildcards: Wildcards) -> int:
+            if STAGES[stage].place is Place.DEVICE_ALONE and not self._run.is_on_cluster:
+                return self._run.cores
+            return self.job_named(wildcards.job).threads
 
-        return _signed(count)
+        return count
 
-    def resources(self, stage: str) -> dict[str, Callable[[Any, int], int | str | None]]:
-        def getter(name: str) -> Callable[[Any, int], int | str | None]:
-            jobs = self._ticket.jobs
+    def resources(self, stage: str) -> dict[str, Callable[[Wildcards, int], int | str | None]]:
+        def getter(name: str) -> Callable[[Wildcards, int], int | str | None]:
             return lambda wildcards, attempt: resources.resource(
-                name, jobs[stage, wildcards.job], attempt
+                name, self.job_named(wildcards.job), attempt
             )
 
-        names = self._ticket.resource_names if stage in DEVICE_STAGES else resources.OF_EVERY_JOB
-        return {name: _signed(getter(name)) for name in names}
+        names = resources.OF_EVERY_JOB
+        if STAGES[stage].is_on_device:
+            names = resources.OF_A_DEVICE
+            if self._run.is_main_process:
+                names = tuple(resources.resource_names(self.project.plan.config))
+        return {name: getter(name) for name in names if self._run.reads_resources}
 
-    def group(self, stage: str) -> Callable[[Any], str | None]:
-        """A group asks for the sum of its parallel jobs, so a compile takes in one shape only."""
-        return _signed(
-            lambda wildcards: (
-                GROUPS[stage] if stage != "verify" or wildcards.job in self._first_shapes else None
-            )
-        )
+    def group(self, stage: str) -> Callable[[Wildcards], str | None] | None:
+        if not self._run.may_be_on_cluster:
+            return None
+        return lambda wildcards: self.job_named(wildcards.job).group or None
 
-    def job(self, stage: str) -> Callable[[Any, int], tuple[str, bytes]]:
-        def call(wildcards: Any, threads: int) -> tuple[str, bytes]:
-            afresh = (stage, wildcards.job) in self._ticket.afresh
-            return self._call(
-                "workflow.runner:run_job", self._artifact(stage, wildcards), threads, afresh
-            )
-
-        return _signed(call)
-
-    def step(self, function: str) -> Callable[[Any, int], tuple[str, bytes]]:
-        """A call for a rule that covers the whole run."""
-        # Snakemake stores and compares params, but not those that depend on `threads`.
-        return lambda wildcards, threads: self._call(f"report.steps:{function}", self.project)
-
-    def _plan(self, settings: dict[str, Any]) -> None:
-        workflow = self._workflow
-        # Under `module`, the config files are the importer's.
-        is_ours = workflow.modifier.is_main_snakefile()
-        paths = config_paths(map(Path, workflow.overwrite_configfiles if is_ours else []), settings)
-        # Before they are read, so that an edit in between makes the result stale.
+    def _plan(self, settings: dict[str, Any]) -> Project:
+        paths = config_paths(map(Path, self._run.config_files), settings)
+        # They are digested before they are read, so that an edit in between makes the result stale.
         digests = {_in_project(path): Fingerprints().now(path) for path in paths}
-        config = load_config(paths, settings)
-        lock = Lock(update=workflow.is_main_process and UPDATE_VARIABLE in os.environ)
-        writes = workflow.is_main_process and not workflow.output_settings.dryrun
-        self.project = plan_project(config, lock, writes, digests)
+        config, lock = load_config(paths, settings), Lock(update=UPDATE_VARIABLE in os.environ)
+        project = plan_project(config, lock, not self._run.is_dry_run, digests)
         for note in lock.notes:
             print(note, file=sys.stderr)
-        names = resources.resource_names(config)
-        self._ticket = tickets.Ticket(self.project.store, self.project.plan.jobs, names)
-        self.hooks = Hooks(workflow, self.project)
+        return project
 
-    def _begin(self) -> None:
-        """The executor and the forced rules are known only once the graph is being built."""
-        workflow = self._workflow
-        if self._has_begun or not workflow.is_main_process:
-            return
-        self._has_begun = True
-        forced = set(workflow.dag_settings.forcerun)
-        if workflow.dag_settings.forcetargets:
-            forced.update(workflow.dag_settings.targets)
+    def _refuse(self, error: Exception) -> None:
+        if not self._run.is_dry_run:
+            set_unfinished(f"the last run was refused: {error}")
+        sys.exit(f"paceline: {error}")
+
+    def job_named(self, name: str) -> Job[AnySpec]:
+        if name not in self._jobs and not self._run.is_main_process:
+            self._jobs[name] = self._reader[str(next(job_files.FOLDER.glob(f"*/{name}.json")))]
+        return self._jobs[name]
+
+    @functools.cached_property
+    def _pending(self) -> Pending:
+        """The first input function that is called prepares the run, before any job is judged."""
+        forced = self._run.forced
         if REMEASURE_VARIABLE in os.environ:
-            forced.update(resources.HEAT_STAGES)
-        afresh = frozenset(
-            key
-            for key, path in zip(self._ticket.jobs, self.outcomes, strict=True)
-            if workflow.dag_settings.forceall or key[0] in forced or path in forced
-        )
-        self._ticket = dataclasses.replace(self._ticket, afresh=afresh)
-        if self._is_on_cluster or workflow.dryrun:
-            # Or every job's threads would be cut to this machine's cores.
-            workflow.register_resource("_cores", sys.maxsize)
-        if self._is_on_cluster:
-            os.environ[tickets.VARIABLE] = str(self._ticket.save())
-            workflow.register_envvars(tickets.VARIABLE)
+            forced |= {name for name, s in STAGES.items() if s.place is Place.DEVICE_ALONE}
+        afresh = {
+            job
+            for job in self._jobs.values()
+            if self._run.forces_all
+            or (forced and not forced.isdisjoint([job.stage, outcome_file(job)]))
+        }
+        try:
+            if self._run.executes and self._run.locks:
+                self._lock = lock_folder()
+            pending = Pending(self.project, afresh, runs_here=not self._run.is_on_cluster)
+            if self._run.executes:
+                set_unfinished("" if pending.has_result else CUT_SHORT)
+                pending.prepare()
+        except (PacelineError, OSError) as error:
+            sys.exit(f"paceline: {error}")
+        self.hooks.pending = pending.jobs
+        return pending
 
-    @property
-    def _is_on_cluster(self) -> bool:
-        return bool(self._workflow.remote_exec or not self._workflow.local_exec)
+    def _given(self, path: str, is_due: bool, output: str) -> list[str]:
+        """A dry run removes no outcome, so it gives a job that must run a new input instead."""
+        if self._run.executes:
+            return [ancient(path)]
+        if not os.path.exists(output):
+            return []
+        return [self._new_file.name] if is_due or not os.path.exists(path) else [ancient(path)]
 
     @functools.cached_property
-    def _heats(self) -> dict[tuple[str, ...], Any]:
-        return {_seats(job): job for job in self._ticket.jobs.values() if job.stage == "time"}
+    def _new_file(self) -> Any:
+        return tempfile.NamedTemporaryFile(prefix="paceline-must-run-again-")
 
-    @functools.cached_property
-    def _first_shapes(self) -> set[str]:
-        jobs = (job for job in reversed(self._ticket.jobs.values()) if job.stage == "verify")
-        return set({job.needs["compile"].name: job.name for job in jobs}.values())
-
-    def _artifact(self, stage: str, wildcards: Any) -> Artifact[Any]:
-        return self._ticket.store.artifact(self._ticket.jobs[stage, wildcards.job])
-
-    def _is_stale(self, artifact: Artifact[Any]) -> bool:
-        job = artifact.job
-        return artifact.outcome_path.exists() and (
-            (job.stage, job.name) in self._ticket.afresh
-            or needs_another_try(artifact, self.hooks.required, self._runs_here)
-        )
-
-    @property
-    def _runs_here(self) -> bool:
-        """A dry run hides its executor, but only a cluster's run counts `--jobs`."""
-        workflow = self._workflow
-        return not (self._is_on_cluster or (workflow.dryrun and workflow.resource_settings.nodes))
-
-    def _force(self, output: Path) -> None:
-        """As --forcerun would. Input functions can, since they run before any job is judged."""
-        self._workflow.dag.forcefiles.add(str(output))
-
-    def _call(self, function: str, *arguments: object) -> tuple[str, bytes]:
-        """For scripts/job.py, which must find this very package before it can unpickle."""
-        call = b"" if self._workflow.dryrun else pickle.dumps((f"paceline.{function}", arguments))
-        return str(PACKAGE.parent), call
-
-
-def _signed(function: Function) -> Function:
-    """Snakemake asks for a function's signature several times for each job."""
-    vars(function)["__signature__"] = inspect.signature(function)
-    return function
+    def _close_without_hooks(self) -> None:
+        """Snakemake calls no hook in a dry run, nor when there is nothing to do."""
+        if self._run.is_dry_run:
+            say_last(self._pending.forecast())
+        elif self._run.executes and self._pending.has_result and files.TERMINAL.exists():
+            say_last(files.TERMINAL.read_text(encoding="utf-8"))
 
 
 def _in_project(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def _seats(meeting: Any) -> tuple[str, ...]:
-    return tuple(job.name for job in meeting.needs.values())

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from paceline.basis import set_unfinished, unfinished
-from paceline.errors import PacelineError
-from paceline.paths import SNAKEFILE, WORKFLOW_ROOT
+from paceline.store.basis import set_unfinished, unfinished
+from paceline.support.errors import PacelineError
+from paceline.support.paths import SNAKEFILE, WORKFLOW_ROOT
 
 # Snakemake takes no flags of a workflow's own, so ours travel as variables.
 UPDATE_VARIABLE = "PACELINE_UPDATE"
@@ -17,6 +17,15 @@ REMEASURE_VARIABLE = "PACELINE_REMEASURE"
 BRIEF_VARIABLE = "PACELINE_BRIEF"
 DRY_RUN = {"-n", "--dry-run", "--dryrun"}
 STARTING = "the last run was refused or cut short before its first job"
+_last_words: list[str] = []
+
+
+def say_last(text: str) -> None:
+    """Print the text after all of Snakemake's lines if we started it, and otherwise at once."""
+    if BRIEF_VARIABLE in os.environ:
+        _last_words[:] = [text]
+    else:
+        print(text, flush=True)
 
 
 def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
@@ -58,7 +67,11 @@ def _launch(arguments: list[str]) -> None:
     rest = with_quick_config(arguments, given)
     review(cli.get_argument_parser(), rest, is_quick=rest != arguments)
     sys.argv = ["snakemake", "--snakefile", SNAKEFILE, *_with_our_profiles(rest)]
-    cli.main()
+    try:
+        cli.main()
+    finally:
+        for text in _last_words:
+            print(text, flush=True)
 
 
 def _config_files(arguments: list[str]) -> Iterator[Path]:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from paceline.basis import lock_digest
-from paceline.paths import DEFAULT_CONFIG
 from paceline.plan.config import Config
 from paceline.plan.planner import make_plan
-from paceline.plan.validation import validate
-from paceline.records import Basis
-from paceline.store import RESULTS, Project, Store
+from paceline.plan.validation import plugins_named_in, validate
+from paceline.plugins.loading import Plugins
+from paceline.store.artifacts import RESULTS, Project, Store
+from paceline.store.basis import lock_digest
+from paceline.store.records import Basis
+from paceline.support.paths import DEFAULT_CONFIG
 from paceline.workflow.claims import claim
 from paceline.workflow.config_files import read_config
 from paceline.workflow.lock import Lock
@@ -35,6 +36,12 @@ def load_config(files: Iterable[Path], settings: Mapping[str, Any]) -> Config:
     return validate(merged)
 
 
+def config_plugins(files: Iterable[Path]) -> Plugins:
+    """Load the plug-ins that a config would have, without validating the rest of it."""
+    paths = list(files) or [path for path in [DEFAULT_CONFIG] if path.exists()]
+    return plugins_named_in({k: v for path in paths for k, v in read_config(path).items()})
+
+
 def store_of(config: Config) -> Store:
     cache = config.cache or os.environ.get("PACELINE_CACHE") or RESULTS / "cache"
     return Store(Path(cache).expanduser())
@@ -45,7 +52,9 @@ def plan_project(
 ) -> Project:
     """`config_files` has the digest of each file that the config was read from."""
     store = store_of(config)
-    pinning = Pinning(lock, store.cache)
+    pinning = Pinning(lock, store.cache, config.loaded)
+    for file in config.plugins:
+        pinning.fingerprints.watch(Path(file).expanduser())
     plan = make_plan(config, pinning, pinning.libraries)
     if save:
         lock.save()

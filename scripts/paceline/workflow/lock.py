@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
-from paceline.basis import LOCK
-from paceline.errors import PacelineError
 from paceline.models.sources import HubPin
-from paceline.records import Record
-from paceline.store import write_whole
+from paceline.store.artifacts import write_whole
+from paceline.store.basis import LOCK
+from paceline.store.records import Record
+from paceline.support.errors import PacelineError
 
 Pin = TypeVar("Pin")
 

@@ -1,6 +1,7 @@
 """Answer the planner's questions from the lock, the disk and, where it must, the network."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import shutil
@@ -11,24 +12,27 @@ from pathlib import Path
 from paceline.branches import resolve
 from paceline.branches.git import Repository
 from paceline.branches.installed import probe
-from paceline.commands import variables_set_by, worker_variables
-from paceline.credentials import redact
-from paceline.errors import PacelineError
-from paceline.fingerprints import Fingerprints
 from paceline.models import sources
 from paceline.plan.config import Branch, Model
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source, UserFile
-from paceline.plan.packages import EXPORTER, local_path, package_name, requirements_for
-from paceline.records import EnvironmentFacts
-from paceline.store import Project
+from paceline.plan.packages import EXPORTER, builds_of, local_path, package_name, requirements_for
+from paceline.plugins.loading import Plugins, built_in
+from paceline.store.artifacts import Project
+from paceline.store.fingerprints import Fingerprints
+from paceline.store.records import EnvironmentFacts
+from paceline.support.commands import variables_set_by, worker_variables
+from paceline.support.credentials import redact
+from paceline.support.errors import PacelineError
 from paceline.workflow.lock import Lock
 
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
 
 
 class Pinning:
-    def __init__(self, lock: Lock, cache: Path) -> None:
+    def __init__(self, lock: Lock, cache: Path, plugins: Plugins | None = None) -> None:
+        self._runtimes = (plugins or built_in()).runtimes
+        self._builds = builds_of(plugins or built_in())
         self.lock = lock
         self.cache = cache
         self.fingerprints = Fingerprints()
@@ -53,8 +57,11 @@ class Pinning:
     def source(self, model: Model) -> Source:
         if model.is_graph or Path(model.id).expanduser().is_dir():
             return sources.local_source(model, self.fingerprints)
-        key = f"{model.id}@{model.revision or 'main'}" + " with code" * model.trust_remote_code
-        key += " without weights" * (model.weights == "random")
+        key = f"{model.id}@{model.revision or 'main'}"
+        if model.trust_remote_code:
+            key += " with code"
+        if model.weights == "random":
+            key += " without weights"
         pin = self.lock.pinned(self.lock.pins.models, key, lambda: sources.pin_hub_model(model))
         return sources.hub_source(model, pin)
 
@@ -71,11 +78,20 @@ class Pinning:
         return Build(commit, git.build, git.wheel, tools, PLATFORM, tuple(branch.setup), git.url)
 
     def environment(self, branch: Branch, purpose: str) -> Environment:
+        runtime = self._runtimes.get(purpose)
+        declared = Environment(
+            purpose,
+            PLATFORM,
+            setup=tuple(branch.setup),
+            module=runtime.module if runtime else "transformers",
+            blocked_modules=tuple(runtime.blocked_modules if runtime else ()),
+            builds=tuple(self._builds.get(purpose, ())),
+        )
         if branch.python:
-            return self._own_environment(branch.python, purpose, tuple(branch.setup))
-        requirements = requirements_for(purpose, branch.pip)
+            return self._own_environment(branch.python, declared)
+        requirements = requirements_for(purpose, branch.pip, self._builds)
         borrowed: tuple[str, ...] = ()
-        if purpose in (EXPORTER, "torch"):
+        if not runtime or runtime.model_format == "pt2":
             hosts = self.host_packages()
             requirements = [r for r in requirements if r not in hosts or package_name(r) != "torch"]
             if purpose == EXPORTER:
@@ -89,13 +105,11 @@ class Pinning:
         if branch.git and purpose != EXPORTER:
             key = _wheel_needs_key(self.build(branch), packages)
             wheel_needs = self.lock.pins.wheel_needs.get(key, [])
-        return Environment(
-            purpose=purpose,
-            platform=PLATFORM,
+        return dataclasses.replace(
+            declared,
             packages=packages,
             local_digests=local_digests,
             borrowed=borrowed,
-            setup=tuple(branch.setup),
             local_packages=tuple(map(str, local)),
             as_written=" ".join(requirements),
             wheel_needs=tuple(wheel_needs),
@@ -117,18 +131,20 @@ class Pinning:
         self, purpose: str, requirements: list[str], local_digests: tuple[str, ...]
     ) -> tuple[str, ...]:
         # The exporter borrows the host's torch, unless the branch asks for another.
-        stock = [pin for pin in self._stock(purpose) if package_name(pin) != "torch"]
+        stock = self._stock(purpose)
+        if purpose == EXPORTER:
+            stock = [pin for pin in stock if package_name(pin) != "torch"]
         # A local package goes by its content, since a new build may need other packages.
         asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
         pins = self.lock.pinned(
             self.lock.pins.packages,
             f"{purpose}: {', '.join(asked) or 'stock'}",
-            lambda: resolve.resolve(stock, requirements),
+            lambda: resolve.resolve(stock, requirements, self._runtimes.get(purpose)),
         )
         return resolve.for_this_platform(pins)
 
     def _locked_stock(self, purpose: str) -> list[str]:
-        present = resolve.stock_pins(purpose)
+        present = resolve.stock_pins(purpose, self._runtimes.get(purpose))
         locked = self.lock.pinned(self.lock.pins.stock, purpose, lambda: present)
         if changed := ", ".join(pin for pin in present if pin not in locked):
             effect = "exports use it" if purpose == EXPORTER else "the lock's versions hold"
@@ -138,20 +154,19 @@ class Pinning:
             )
         return locked
 
-    def _own_environment(self, python: str, runtime: str, setup: tuple[str, ...]) -> Environment:
-        # Not resolved: following a venv's link would leave the venv.
+    def _own_environment(self, python: str, declared: Environment) -> Environment:
+        # It is not resolved, because following a venv's link would leave the venv.
         python = os.path.abspath(shutil.which(os.path.expanduser(python)) or python)
-        found = probe(python, runtime, setup)
-        if found.module_file is None:
-            raise PacelineError(f"{python} has no {runtime}: install it there")
-        return Environment(
-            purpose=runtime,
+        found = probe(python, declared.module, declared.setup)
+        if not found.module_folders:
+            raise PacelineError(f"{python} has no {declared.module}: install it there")
+        return dataclasses.replace(
+            declared,
             platform=f"python-{found.python_version}",
             packages=tuple(f"{name}=={version}" for name, version in found.packages.items()),
             # A developer's rebuild keeps its version number, so the files themselves count.
-            local_digests=(self.fingerprints.watch(found.module_file.parent),),
+            local_digests=tuple(map(self.fingerprints.watch, found.module_folders)),
             is_own=True,
-            setup=setup,
             python=python,
         )
 
@@ -161,8 +176,8 @@ def lock_wheel_needs(project: Project) -> None:
     lock = Lock()
     for job in project.plan.jobs.values():
         artifact = project.store.artifact(job)
-        if job.stage == "environment" and "build" in job.needs and artifact.ok:
-            key = _wheel_needs_key(job.needs["build"].spec, job.spec.packages)
+        if isinstance(job.spec, Environment) and "build" in job.needs and artifact.ok:
+            key = _wheel_needs_key(artifact.need("build", Build).spec, job.spec.packages)
             if needs := artifact.facts(EnvironmentFacts).wheel_needs:
                 lock.pins.wheel_needs.setdefault(key, needs)
     lock.save()

@@ -3,9 +3,9 @@
 import logging
 import os
 import sys
-from typing import Any
 
-from paceline.store import Artifact
+from paceline.plan.jobs import AnySpec
+from paceline.store.artifacts import Artifact
 
 INTERVAL_S = 15
 TAIL_BYTES = 2000
@@ -29,18 +29,18 @@ def hush(logger: logging.Logger) -> None:
             handler.addFilter(is_news)
 
 
-def still_running(artifact: Artifact[Any], seconds: float) -> None:
+def still_running(artifact: Artifact[AnySpec], seconds: float) -> None:
     """With the latest line of its log: a download's bar, a build's step or a heat's count."""
     with artifact.log.open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
         lines = log.read().decode(errors="replace").strip().splitlines()
     # Not the indented source lines of Python's warnings.
-    last = next((line for line in reversed(lines) if line[:1].strip()), "")
+    last = next((line for line in reversed(lines[1:]) if line[:1].strip()), "")
     latest = "" if "Warning" in last else "".join(filter(str.isprintable, last))[:SHOWN_CHARACTERS]
-    _say("...", artifact, f"{seconds:.0f} s so far" + f": {latest}" * bool(latest))
+    _say("...", artifact, ": ".join(filter(None, [f"{seconds:.0f} s so far", latest])))
 
 
-def ended(artifact: Artifact[Any], seconds: float) -> None:
+def ended(artifact: Artifact[AnySpec], seconds: float) -> None:
     failure = artifact.outcome.failure
     if failure is None:
         _say("done", artifact, f"{seconds:.1f} s")
@@ -54,6 +54,6 @@ def ended(artifact: Artifact[Any], seconds: float) -> None:
         )
 
 
-def _say(state: str, artifact: Artifact[Any], detail: str) -> None:
+def _say(state: str, artifact: Artifact[AnySpec], detail: str) -> None:
     # In one write, since jobs share the terminal.
     sys.stderr.write(f"{state:<6} {artifact.job.stage:<11} {artifact.job.stem}: {detail}\n")

@@ -6,20 +6,23 @@ from typing import Any
 
 import yaml
 
-from paceline.errors import PacelineError
 from paceline.measure.machine import allowed_cpus
-from paceline.store import RESULTS, write_whole
-from paceline.worker.settings import BUILDS, PUBLISHERS, how_to_get
+from paceline.plan.devices import DEFAULT_RUNTIME
+from paceline.plugins.loading import load_plugins
+from paceline.store.artifacts import RESULTS, write_whole
+from paceline.support.errors import PacelineError
 
 # In the project, where a cluster's jobs can read it too.
 QUICK_CONFIG = RESULTS / "command-line.yaml"
-ENGINES: dict[str, dict[str, Any]] = {
-    "onnxruntime": {"runtime": "onnxruntime"},
-    "openvino": {"runtime": "openvino"},
-    "paddle": {"runtime": "paddle"},
-    "torch": {"runtime": "torch"},
-    "torch2": {"runtime": "torch", "options": {"mode": "inductor"}},
-}
+
+
+def engines() -> dict[str, dict[str, Any]]:
+    """Give the keys of a device for each name that --engines takes."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, runtime in load_plugins().runtimes.items():
+        found[name] = {"runtime": name}
+        found |= {a: {"runtime": name, "options": dict(o)} for a, o in runtime.aliases.items()}
+    return found
 
 
 def with_quick_config(arguments: list[str], config_files: list[Path]) -> list[str]:
@@ -28,7 +31,7 @@ def with_quick_config(arguments: list[str], config_files: list[Path]) -> list[st
     parser.add_argument("-m", "--models", nargs="+")
     parser.add_argument("-b", "--batch_sizes", "--batch-sizes", nargs="+", type=int)
     parser.add_argument("-s", "--sequence_lengths", "--sequence-lengths", nargs="+", type=int)
-    parser.add_argument("--engines", nargs="+", choices=ENGINES)
+    parser.add_argument("--engines", nargs="+", choices=engines())
     parser.add_argument("--num_threads", "--num-threads", nargs="+", type=int)
     parser.add_argument("--precision")
     parser.add_argument("--provider")
@@ -42,25 +45,36 @@ def with_quick_config(arguments: list[str], config_files: list[Path]) -> list[st
         return arguments
     sizes = {"batch": flags.batch_sizes, "sequence": flags.sequence_lengths}
     grid = {axis: values for axis, values in sizes.items() if values}
-    config = {"models": [{"id": model, "shapes": dict(grid) or None} for model in flags.models]}
+    config: dict[str, Any] = {
+        "models": [{"id": model, "shapes": dict(grid) or None} for model in flags.models]
+    }
     if not config_files or flags.engines or flags.num_threads or flags.precision or flags.provider:
         config["devices"] = _devices(flags)
-    asked = [(engine, flags.provider) for engine in flags.engines or ["onnxruntime"]]
-    if not config_files and (builds := [BUILDS[key] for key in asked if key in BUILDS]):
-        for key in (key for key in asked if BUILDS.get(key) in PUBLISHERS):
-            raise PacelineError(f"--provider {key[1]} needs a --configfile: {how_to_get(*key)}")
+    if not config_files and (builds := _builds_for(config["devices"])):
         config["branches"] = [{"name": "latest", "pip": builds}]
     write_whole(QUICK_CONFIG, yaml.safe_dump(config, allow_unicode=True))
     return [*rest, "--configfile", *map(str, config_files), str(QUICK_CONFIG)]
+
+
+def _builds_for(devices: list[dict[str, Any]]) -> list[str]:
+    runtimes, builds = load_plugins().runtimes, []
+    for device in devices:
+        target = runtimes[device["runtime"]].targets.get(device["target"])
+        if target and target.publisher:
+            cause = f"--provider {device['target']} needs a --configfile"
+            raise PacelineError(f"{cause}: {target.how_to_get}")
+        if target and target.build and target.build not in builds:
+            builds.append(target.build)
+    return builds
 
 
 def _devices(flags: argparse.Namespace) -> list[dict[str, Any]]:
     target, precision = flags.provider or "cpu", flags.precision or "fp32"
     counts = flags.num_threads or [len(allowed_cpus())]
     return [
-        ENGINES[engine]
-        | {"name": f"{engine}-{target}-{precision}" + f"-t{threads}" * (len(counts) > 1)}
+        engines()[engine]
+        | {"name": f"{engine}-{target}-{precision}" + (f"-t{threads}" if counts[1:] else "")}
         | {"target": target, "precision": precision, "threads": threads}
-        for engine in flags.engines or ["onnxruntime"]
+        for engine in flags.engines or [DEFAULT_RUNTIME]
         for threads in counts
     ]

@@ -3,47 +3,20 @@
 import math
 import re
 import shlex
-from dataclasses import dataclass
-from typing import Any
 
 from paceline.plan.config import Config
 from paceline.plan.devices import Device
-from paceline.plan.jobs import Extension, Heat, Job
+from paceline.plan.jobs import AnySpec, Extension, Heat, Job
+from paceline.plan.stages import STAGES, Place
+from paceline.plugins.cards import GPU_HARDWARE
 
-HEAT_STAGES = ("time", "extend", "profile")
-OF_EVERY_JOB = ("mem_mb", "runtime")
-GPU_HARDWARE = ("cuda", "migraphx")
+OF_EVERY_JOB: tuple[str, ...] = ("mem_mb", "runtime")
 # Of a device's `resources`, those that reach the executor as they are.
 PASSED_ON = ("slurm_partition", "slurm_account", "gpu_model", "gres", "constraint")
+OF_A_DEVICE = (*OF_EVERY_JOB, *PASSED_ON, "cpus_per_task", "slurm_extra", "gpu", "nodes", "qos")
 # The executor refuses this flag in `slurm_extra`, and any other name for a model of card.
 QOS = re.compile(r"""--qos[= ]+['"]?([^\s'"]+)['"]?""")
 PLAIN_MODEL = re.compile(r"[\w.]+", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Cost:
-    base_mb: int
-    weights_multiple: int
-    base_minutes: int
-    minutes_per_gb: int
-
-
-# A heat's are for each contender.
-COSTS = {
-    "download": Cost(500, 0, 10, 5),
-    "build": Cost(8000, 0, 240, 0),
-    "environment": Cost(1000, 0, 20, 0),
-    "export": Cost(2000, 6, 10, 10),
-    "inputs": Cost(2000, 2, 10, 5),
-    "corpus": Cost(3000, 2, 30, 30),
-    "compile": Cost(2000, 5, 30, 15),
-    "reference": Cost(1000, 3, 5, 5),
-    "verify": Cost(1500, 3, 5, 5),
-    "quality": Cost(2000, 3, 30, 30),
-    "time": Cost(1000, 3, 3, 3),
-    "extend": Cost(1000, 3, 3, 3),
-    "profile": Cost(1500, 3, 5, 5),
-}
 
 
 def resource_names(config: Config) -> list[str]:
@@ -55,14 +28,15 @@ def resource_names(config: Config) -> list[str]:
         names.add("nodes")
     if any(QOS.search(d.resources.slurm_extra or "") for d in config.devices):
         names.add("qos")
-    return [*OF_EVERY_JOB, "slurm_extra", *sorted(names)]
+    return [*OF_EVERY_JOB, "cpus_per_task", "slurm_extra", *sorted(names)]
 
 
-def resource(name: str, job: Job[Any], attempt: int) -> int | str | None:
+def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
     """Memory and time grow with each attempt."""
-    cost, asked = COSTS[job.stage], job.device.resources if job.device else None
+    is_heat = STAGES[job.stage].place is Place.DEVICE_ALONE
+    cost, asked = STAGES[job.stage].cost, job.device.resources if job.device else None
     heats = job.needs.values() if job.stage == "extend" else [job]
-    sides = max(len(heat.needs) for heat in heats) if job.stage in HEAT_STAGES else 1
+    sides = max(len(heat.needs) for heat in heats) if is_heat else 1
     if name == "mem_mb":
         usual = sides * (cost.base_mb + cost.weights_multiple * (job.weights_bytes >> 20))
         return attempt * ((asked and asked.mem_mb) or usual)
@@ -72,7 +46,7 @@ def resource(name: str, job: Job[Any], attempt: int) -> int | str | None:
         return attempt * ((asked and asked.runtime) or math.ceil(minutes))
     if not (job.device and asked):
         return None
-    return _requests(job.device, job.stage in HEAT_STAGES)[name]
+    return _requests(job.device, is_heat)[name]
 
 
 def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
@@ -82,6 +56,8 @@ def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
     qos = QOS.search(asked.slurm_extra or "")
     extra = [QOS.sub("", asked.slurm_extra or "").strip()]
     found = {name: getattr(asked, name) for name in PASSED_ON} | {
+        # Snakemake cuts a rule's `threads` to the cores of the machine that submits it.
+        "cpus_per_task": device.threads,
         "gpu": cards,
         # Or the cards might lie on several nodes.
         "nodes": 1 if (cards or 0) > 1 else None,
@@ -90,5 +66,6 @@ def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
     if cards and asked.gpu_model and not PLAIN_MODEL.fullmatch(asked.gpu_model):
         extra.append(shlex.quote(f"--gpus-per-node={asked.gpu_model}:{cards}"))
         found |= {"gpu": None, "gpu_model": None}
-    extra.append("--exclusive" * (is_heat and asked.exclusive == "node"))
+    if is_heat and asked.exclusive == "node":
+        extra.append("--exclusive")
     return found | {"slurm_extra": " ".join(filter(None, extra)) or None}

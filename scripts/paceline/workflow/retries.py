@@ -1,33 +1,32 @@
 """Which jobs that have ended should run again."""
 
 from collections.abc import Container
-from typing import Any
 
 from paceline.measure.hardware import hardware_of
-from paceline.plan.jobs import Job
-from paceline.records import HeatFacts, Outcome
-from paceline.store import Artifact
+from paceline.plan.jobs import AnySpec, Heat, Job
+from paceline.store.artifacts import Artifact
+from paceline.store.records import HeatFacts, Outcome
 
 
-def has_failed(artifact: Artifact[Any], required: Container[Job[Any]]) -> bool:
+def has_failed(artifact: Artifact[AnySpec], required: Container[Job[AnySpec]]) -> bool:
     """An absent device is no failure, unless a cell that is not optional needs the job."""
     if failure := artifact.outcome.failure:
         return not failure.absent or artifact.job in required
     return not artifact.outcome.complete
 
 
-def wants_more_pairs(job: Job[Any], outcome: Outcome) -> bool:
+def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
     """A heat that is undecided and now has a larger budget, or was left out and is now needed."""
-    if job.stage != "time" or outcome.failure:
+    if not isinstance(job.spec, Heat) or outcome.failure:
         return False
     heat = HeatFacts.model_validate(outcome.facts)
     if not heat.pairs:
-        return any(seat not in job.spec.timed_elsewhere for seat in heat.seats)
+        return any(side not in job.spec.timed_elsewhere for side in heat.seats)
     return not heat.is_settled and heat.budget_s < job.spec.budget_s
 
 
 def needs_another_try(
-    artifact: Artifact[Any], required: Container[Job[Any]], runs_here: bool
+    artifact: Artifact[AnySpec], required: Container[Job[AnySpec]], runs_here: bool
 ) -> bool:
     device = artifact.job.device
     if device and artifact.outdated_mark.exists():

@@ -9,18 +9,19 @@ import time
 import traceback
 import uuid
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
-from paceline.credentials import redact
-from paceline.errors import PacelineError, describe_os_error
 from paceline.measure.hardware import hardware_of
 from paceline.measure.process import DeviceAbsent, describe_exit
-from paceline.plan.code import STAGES
-from paceline.records import Facts, HeatFacts, Outcome
-from paceline.store import Artifact, reusable_outcome, seal, write_whole
-from paceline.worker.lifetime import die_with
+from paceline.plan import stages
+from paceline.plan.jobs import AnySpec
+from paceline.store.artifacts import Artifact, reusable_outcome, seal, write_whole
+from paceline.store.job_files import job_file
+from paceline.store.records import Facts, HeatFacts, Outcome
+from paceline.support.credentials import redact
+from paceline.support.errors import PacelineError, describe_os_error
+from paceline.support.lifetime import die_with
 from paceline.workflow import progress
 from paceline.workflow.retries import wants_more_pairs
 
@@ -28,10 +29,9 @@ from paceline.workflow.retries import wants_more_pairs
 FULL_DISK_BYTES = 16 << 20
 
 
-def run_job(artifact: Artifact[Any], threads: int, afresh: bool) -> None:
+def run_job(artifact: Artifact[AnySpec], threads: int, afresh: bool) -> None:
     """In a child process, so that even a crash becomes an outcome."""
     artifact.log.parent.mkdir(parents=True, exist_ok=True)
-    artifact.outdated_mark.unlink(missing_ok=True)
     began = time.monotonic()
     child = multiprocessing.get_context("fork").Process(
         target=_run_logged, args=(artifact, threads, afresh, os.getpid())
@@ -47,20 +47,28 @@ def run_job(artifact: Artifact[Any], threads: int, afresh: bool) -> None:
     progress.ended(artifact, time.monotonic() - began)
 
 
-def _run_logged(artifact: Artifact[Any], threads: int, afresh: bool, parent_pid: int) -> None:
+def _run_logged(artifact: Artifact[AnySpec], threads: int, afresh: bool, parent_pid: int) -> None:
     die_with(parent_pid)
     with artifact.log.open("w") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
     sys.stdout = open(1, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+    print(f"paceline job {job_file(artifact.job)}")
+    run_here(artifact, threads, afresh)
+
+
+def run_here(artifact: Artifact[AnySpec], threads: int, afresh: bool) -> Outcome:
+    """Run the job in this process, where a debugger can follow it."""
+    artifact.outdated_mark.unlink(missing_ok=True)
     hardware = hardware_of(artifact.job.device) if artifact.job.device else ""
     outcome = attempt(artifact, threads, afresh, hardware)
     write_whole(artifact.outcome_path, outcome.model_dump_json())
     if outcome.failure:
         print(f"{outcome.failure.stage} failed: {outcome.failure.reason}")
+    return outcome
 
 
-def attempt(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str) -> Outcome:
+def attempt(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: str) -> Outcome:
     try:
         outcome = _outcome(artifact, threads, afresh, hardware)
     except Exception as error:
@@ -78,7 +86,7 @@ def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, PacelineError) else f"{type(error).__name__}: {error}"
 
 
-def _outcome(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str) -> Outcome:
+def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: str) -> Outcome:
     job = artifact.job
     if job.problem:
         raise PacelineError(job.problem)
@@ -87,7 +95,9 @@ def _outcome(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str)
         if failure := needs[role].outcome.failure:
             return Outcome(failure=failure)
     if threads < job.threads:
-        raise PacelineError(f"the device needs {job.threads} threads, but the job got {threads}")
+        raise PacelineError(
+            f"the device needs {job.threads} threads, but the job got {threads}: raise --cores"
+        )
     _require_same_hardware([need for need in needs.values() if need.job.device], hardware)
     made_from = artifact.made_from()
     folder = artifact.home / hardware
@@ -103,7 +113,7 @@ def _outcome(artifact: Artifact[Any], threads: int, afresh: bool, hardware: str)
         return outcome
 
 
-def _require_same_hardware(needs: list[Artifact[Any]], hardware: str) -> None:
+def _require_same_hardware(needs: list[Artifact[AnySpec]], hardware: str) -> None:
     elsewhere = [need for need in needs if need.ok and need.outcome.hardware != hardware]
     for need in elsewhere:
         _mark_compiles(need)
@@ -114,7 +124,7 @@ def _require_same_hardware(needs: list[Artifact[Any]], hardware: str) -> None:
         )
 
 
-def _mark_compiles(artifact: Artifact[Any]) -> None:
+def _mark_compiles(artifact: Artifact[AnySpec]) -> None:
     if artifact.job.stage == "compile":
         artifact.outdated_mark.touch()
     for role, need in artifact.job.needs.items():
@@ -123,13 +133,14 @@ def _mark_compiles(artifact: Artifact[Any]) -> None:
 
 
 def _make(
-    artifact: Artifact[Any], folder: Path, made_from: list[str], afresh: bool, *more: object
+    artifact: Artifact[AnySpec], folder: Path, made_from: list[str], afresh: bool, *more: object
 ) -> Outcome:
     partial = Path(f"{artifact.home}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
-        facts: Facts = pkgutil.resolve_name(STAGES[artifact.job.stage])(artifact, partial, *more)
+        function = pkgutil.resolve_name(f"paceline.{stages.STAGES[artifact.job.stage].function}")
+        facts: Facts = function(artifact, partial, *more)
         outcome = Outcome(complete=facts.complete, facts=facts.model_dump(mode="json"))
         # What follows a forced job is made again, even if the product came out the same.
         outcome.version = uuid.uuid4().hex if afresh else ""

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import transformers
 
-from paceline.errors import PacelineError
 from paceline.plan.jobs import Source
+from paceline.support.errors import PacelineError
 
 SEED = 0
 Arrays = dict[str, np.ndarray]

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 import transformers
 
-from paceline.errors import PacelineError
 from paceline.models.padding import padded_mask
 from paceline.models.tasks.base import Arrays, Axes
 from paceline.models.tasks.text import TEXT_AXES, Text
 from paceline.plan.tasks import DEFAULT_NEW_TOKENS
-from paceline.worker.protocol import NEXT_TOKENS, PAST, PRESENT
-from paceline.worker.workloads import prompt_feeds, step_feeds
+from paceline.plugins.decoders import prompt_feeds, step_feeds
+from paceline.plugins.records import NEXT_TOKENS, PAST, PRESENT
+from paceline.support.errors import PacelineError
 
 PARTS = ("key", "value")
 TRACED_PAST = 4

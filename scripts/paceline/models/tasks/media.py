@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import transformers
 
-from paceline.errors import PacelineError
 from paceline.models.sources import PREPROCESSOR, PROCESSOR
 from paceline.models.tasks.base import SEED, Arrays, Axes, Task
+from paceline.support.errors import PacelineError
 
 USUAL_IMAGE_SIZE = 224
 SAMPLING_RATE = 16_000

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import transformers
 
-from paceline.errors import PacelineError
 from paceline.models.padding import padded_mask
 from paceline.models.sources import TOKENIZER_FILES, matching
 from paceline.models.tasks.base import SEED, Arrays, Axes, Task
+from paceline.support.errors import PacelineError
 
 SAMPLE_TEXT = Path(__file__).parent.with_name("sample_text.txt")
 TEXT_AXES = {0: "batch", 1: "sequence"}

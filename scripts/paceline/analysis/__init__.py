@@ -1,0 +1,1 @@
+"""Pure functions from stored samples and outputs to errors, intervals and verdicts."""

@@ -1,0 +1,144 @@
+"""How far a runtime's outputs are from the reference. docs/correctness.md gives the reasons."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paceline.support.arrays import foreign_type
+
+# These have a value for each token, though no axis past it.
+FLAT_TOKEN_OUTPUTS = ("start_logits", "end_logits")
+# Values this many times as large as the rest are compared apart from them.
+HUGE_FACTOR = 100
+# Nothing this small is huge, so that probabilities near 0 need not agree to many digits.
+NEVER_HUGE = 2.0
+# Among evenly spread values, the k smallest lie g times below the next with a chance of g ** -k.
+LARGEST_CHANCE_OF_GAP = 1e-4
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    rel_error: float
+    worst_output: str
+    mismatch: str = ""
+
+
+def accuracy(
+    outputs: Mapping[str, Any], expected: Mapping[str, Any], mask: np.ndarray | None
+) -> Accuracy:
+    """The worst output's ‖out − ref‖ / ‖ref‖, over the positions that the mask keeps."""
+    for name in (name for name in expected if name not in outputs):
+        return Accuracy(math.inf, name, f"output `{name}` is missing")
+    results = [_compare(name, outputs[name], ref, mask) for name, ref in expected.items()]
+    return max(results, key=lambda result: (bool(result.mismatch), result.rel_error))
+
+
+def token_agreement(logits: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
+    """The share of steps and rows at which greedy decoding picks the reference's token."""
+    return float(np.mean([logits[n].argmax(-1) == expected[n].argmax(-1) for n in expected]))
+
+
+def tensors_in(value: Any) -> Iterator[np.ndarray]:
+    """Those of a sequence or a map too, in types that NumPy can compute with."""
+    if isinstance(value, list):
+        for item in value:
+            yield from tensors_in(item)
+    elif isinstance(value, dict):
+        yield np.array([value[key] for key in sorted(value)])
+    elif name := foreign_type(value):
+        import ml_dtypes
+
+        yield value.view(getattr(ml_dtypes, name)).astype("f4" if "float" in name else "i1")
+    elif value is not None:
+        yield np.asarray(value)
+
+
+def _compare(name: str, output: Any, reference: Any, mask: np.ndarray | None) -> Accuracy:
+    if difference := _other_form(output, reference):
+        return Accuracy(math.inf, name, f"output `{name}` {difference}")
+    found, wanted = (_values(name, value, mask) for value in (output, reference))
+    if wanted.dtype.kind not in "fc":
+        if wrong := np.count_nonzero(found != wanted):
+            what = f"{wrong} of its {wanted.size} values, which must match exactly"
+            return Accuracy(math.inf, name, f"output `{name}` differs in {what}")
+        return Accuracy(0.0, name)
+    if (np.isnan(found) != np.isnan(wanted)).any():
+        whose = "output" if np.isnan(found[~np.isnan(wanted)]).any() else "the reference for"
+        return Accuracy(math.nan, name, f"{whose} `{name}` holds NaN")
+    if wanted.size and np.isnan(wanted).all():
+        return Accuracy(math.nan, name, f"output `{name}` and its reference hold only NaN")
+    # The same infinity on both sides, as in masked logits, is agreement. So is NaN.
+    if ((np.isinf(found) | np.isinf(wanted)) & (found != wanted) & ~np.isnan(wanted)).any():
+        return Accuracy(math.inf, name, f"output `{name}` differs from the reference by infinity")
+    wide, finite = np.result_type(wanted, np.float64), np.isfinite(wanted)
+    return Accuracy(_error(found[finite].astype(wide), wanted[finite].astype(wide)), name)
+
+
+def _other_form(output: Any, reference: Any) -> str:
+    """How its structure, labels, type or shape differ. Empty if they do not."""
+    if (found := _kind(output)) != (wanted := _kind(reference)):
+        return f"is {found}, not {wanted}"
+    if isinstance(reference, list):
+        pairs = enumerate(zip(output, reference, strict=True))
+        return next((f"at item {i} {how}" for i, pair in pairs if (how := _other_form(*pair))), "")
+    if isinstance(reference, dict):
+        lacking = [key for key in reference if key not in output]
+        return f"has no label {lacking[0]!r}" if lacking else ""
+    if reference is not None and output.shape != reference.shape:
+        return f"has shape {list(output.shape)}, not {list(reference.shape)}"
+    return ""
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    if value is None:
+        return "absent"
+    return foreign_type(value) or ("text" if value.dtype.kind == "U" else value.dtype.name)
+
+
+def _values(name: str, value: Any, mask: np.ndarray | None) -> np.ndarray:
+    tensors = list(tensors_in(value))
+    if not isinstance(value, np.ndarray):
+        return np.concatenate([tensor.ravel() for tensor in tensors] or [np.empty(0)])
+    [tensor] = tensors
+    is_by_token = tensor.ndim > 2 or name in FLAT_TOKEN_OUTPUTS
+    if mask is not None and mask.any() and is_by_token and tensor.shape[:2] == mask.shape:
+        tensor = tensor[mask != 0]
+    return tensor.ravel()
+
+
+def _error(found: np.ndarray, wanted: np.ndarray) -> float:
+    if not wanted.size:
+        return 0.0
+    sizes = np.abs(wanted)
+    if (huge := sizes > _largest_ordinary(sizes)).any():
+        # Zeros beside huge values, as in a mask, have no scale of their own.
+        rest = _error(found[~huge], wanted[~huge]) if sizes[~huge].any() else _rms(found[~huge])
+        return max(rest, _error(found[huge], wanted[huge]))
+    error, size = _rms(found - wanted), _rms(wanted)
+    return error / size if size else math.inf if error else 0.0
+
+
+def _largest_ordinary(sizes: np.ndarray) -> float:
+    """Values are huge if they lie far above the median, or above a gap too wide for chance."""
+    if sizes.max() <= NEVER_HUGE:
+        return math.inf
+    ordered = np.sort(sizes[sizes > 0])
+    if ordered[0] > HUGE_FACTOR and len(ordered) < len(sizes):
+        return 0.0
+    limit = HUGE_FACTOR * max(1.0, ordered[len(ordered) // 2])
+    is_gap = (ordered[1:] / HUGE_FACTOR >= ordered[:-1]) & (ordered[1:] > NEVER_HUGE)
+    for below in np.flatnonzero(is_gap):
+        if (ordered[below] / ordered[below + 1]) ** (below + 1) <= LARGEST_CHANCE_OF_GAP:
+            return float(min(limit, ordered[below]))
+    return float(limit)
+
+
+def _rms(values: np.ndarray) -> float:
+    """Scaled first, since the squares of the largest doubles overflow."""
+    largest = float(np.abs(values).max())
+    return largest and largest * float(np.linalg.norm(values / largest)) / math.sqrt(values.size)

@@ -1,0 +1,17 @@
+"""How large a slowdown may stay undecided. It imports nothing, so that the check starts quickly."""
+
+# The mean is noisier than the typical call, so a heat need not pin it down closer than this.
+MEAN_MARGIN = 0.05
+GROSS_RATIOS = (1.5, 2.0)
+
+
+def could_hide(high: float) -> str:
+    if high > 1000:
+        return "could hide any slowdown"
+    return f"could hide a slowdown of {max(high - 1, 0):.1%}"
+
+
+def gross_ratio(threshold: float) -> float:
+    """A comparison that cannot rule out this ratio never passes."""
+    least, most = GROSS_RATIOS
+    return min(most, max(least, (1 + threshold) ** 2))

@@ -1,0 +1,80 @@
+"""What sliced calls say, and whether they may stand in for whole calls. Pure functions."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+import numpy as np
+
+from paceline.analysis.averages import trimmed_mean
+from paceline.analysis.statistics import INTERIM_PAIRS, Interval, Pair, interval, round_log_ratios
+
+# A larger change is plain in whole calls, and is read from them.
+LARGEST_CHANGE = 1.2
+ROUNDS_TO_SIZE_CHANGE = 6
+# A change of this size is plain in fewer rounds.
+PLAIN_CHANGE = 1.5
+# A side that slices slow by more than this lives on its caches, which the other side empties.
+LARGEST_SLOWING = 1.05
+SLOWING_ALPHA = 0.01
+LARGEST_DISAGREEMENT = 1.01
+DISAGREEMENT_ALPHA = 0.002
+LEAST_CPU_SHARE = 0.5
+# Each slice refills the caches, which may swell or shrink a change by this share of its size.
+BEND = 0.1
+
+
+def round_times(pair: Pair) -> np.ndarray:
+    """Nanoseconds by sliced round and side. If either call waited, both are read on the wall."""
+    rounds = zip(pair[0].sliced, pair[1].sliced, strict=True)
+    times = [
+        (a.wall_ns, b.wall_ns) if a.waited or b.waited else (a.cpu_ns, b.cpu_ns) for a, b in rounds
+    ]
+    return np.array(times, dtype=float).reshape(-1, 2)
+
+
+def sliced_log_ratios(pair: Pair) -> np.ndarray:
+    times = round_times(pair)
+    return np.log(times[:, 1] / times[:, 0])
+
+
+def widened(found: Interval) -> Interval:
+    slack = math.exp(BEND * abs(math.log(found.ratio)))
+    return Interval(found.ratio, found.low / slack, found.high * slack)
+
+
+def objection(pairs: Sequence[Pair]) -> str:
+    """Why the ratio must come from the pairs' whole calls. Empty if slices can be trusted."""
+    if not all(pair[0].sliced for pair in pairs):
+        return "not every pair was sliced"
+    if any(_mostly_waits(pairs, side) for side in (0, 1)):
+        return "the calling thread mostly waits"
+    by_pair = [sliced_log_ratios(pair) for pair in pairs]
+    rounds, centers = np.concatenate(by_pair).tolist(), map(trimmed_mean, by_pair)
+    largest = LARGEST_CHANGE if len(rounds) >= ROUNDS_TO_SIZE_CHANGE else PLAIN_CHANGE
+    if len(rounds) >= INTERIM_PAIRS[0] and abs(median(rounds)) > math.log(largest):
+        return "the change is large"
+    if any(_is_slowed(pairs, side) for side in (0, 1)):
+        return "slices slow the calls"
+    # The processes' own bias is in both readings, so here a round can be the unit.
+    gaps = np.concatenate([round_log_ratios(p) - c for p, c in zip(pairs, centers, strict=True)])
+    gap = interval(gaps.tolist(), DISAGREEMENT_ALPHA)
+    if gap.low > LARGEST_DISAGREEMENT or gap.high < 1 / LARGEST_DISAGREEMENT:
+        return "slices and whole calls disagree"
+    return ""
+
+
+def _mostly_waits(pairs: Sequence[Pair], side: int) -> bool:
+    calls = [call for pair in pairs for call in pair[side].sliced]
+    idle = sum(call.waited and call.cpu_ns < LEAST_CPU_SHARE * call.wall_ns for call in calls)
+    return idle > len(calls) / 2
+
+
+def _is_slowed(pairs: Sequence[Pair], side: int) -> bool:
+    slowing: list[float] = []
+    for samples in (pair[side] for pair in pairs):
+        sliced_ns = median(call.cpu_ns for call in samples.sliced)
+        slowing += [math.log(sliced_ns / median(turn)) for turn in samples.kept()]
+    return (
+        len(slowing) >= INTERIM_PAIRS[0] and interval(slowing, SLOWING_ALPHA).low > LARGEST_SLOWING
+    )

@@ -1,0 +1,170 @@
+"""From raw samples to intervals and verdicts. Pure functions; docs/method.md explains them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtrit
+
+from paceline.analysis.averages import trimmed_mean
+from paceline.store.records import WorkerSamples
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+Pair = dict[int, WorkerSamples]
+
+# The numbers of pairs at which a heat may stop early.
+INTERIM_PAIRS = (3, 4, 5, 6, 7, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
+# A heat stops as if the run had this many times its comparisons, so its verdict survives growth.
+STOP_HEADROOM = 4
+WARM_LEAD_IN = 1.05
+PAIR_TRIM = 0.2
+FEWEST_PAIRS_TO_TRIM = 8
+SAMPLES_FOR_P99 = 200
+FEWEST_PAIRS_TO_ADVISE = 5
+MOST_PAIRS_TO_ADVISE = 5000
+
+
+@dataclass(frozen=True)
+class Interval:
+    ratio: float
+    low: float
+    high: float
+
+    def verdict(self, threshold: float) -> Verdict:
+        if self.low > 1 and self.ratio > 1 + threshold:
+            return "slower"
+        if self.high < 1 and self.ratio < 1 - threshold:
+            return "faster"
+        if 1 - threshold < self.low and self.high < 1 + threshold:
+            return "same"
+        return "inconclusive"
+
+    def is_clear(self, threshold: float) -> bool:
+        """Whether it lies on one side of each threshold, so that more samples would not matter."""
+        return not any(self.low <= edge <= self.high for edge in (1 - threshold, 1 + threshold))
+
+
+def between(pair: Pair, baseline: int, branch: int) -> Pair:
+    """Two of a heat's contenders, seated as the functions below expect."""
+    return {0: pair[baseline], 1: pair[branch]}
+
+
+def round_log_ratios(pair: Pair) -> np.ndarray:
+    """Each turn's median against its rival's or, where the lead-in is usable, run against run."""
+    baseline, branch = (np.array(pair[index].turns, dtype=float) for index in (0, 1))
+    if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
+        return np.log(branch / baseline).ravel()
+    baseline, branch = (np.array([median(turn) for turn in pair[index].kept()]) for index in (0, 1))
+    return np.log(branch / baseline)
+
+
+def pair_log_ratio(pair: Pair) -> float:
+    """One number for a pair of processes: its rounds share a bias, so they do not count singly."""
+    return float(trimmed_mean(round_log_ratios(pair)))
+
+
+def analysis_alpha(confidence: float, comparisons: int, is_final: bool) -> float:
+    """For one metric under one budget. A heat shares its error out further: see `verdicts.Look`."""
+    return (1 - confidence) / comparisons / 2 / (1 if is_final else len(INTERIM_PAIRS))
+
+
+def interval(log_ratios: Sequence[float], alpha: float) -> Interval:
+    center, spread = _center_and_spread(log_ratios)
+    # Past e^50 the interval says nothing, and exp would overflow.
+    half = min(_half_width(spread, len(log_ratios), alpha), 50.0)
+    if len(log_ratios) < 2:
+        return Interval(math.exp(center), 0.0, math.inf)
+    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+
+
+def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
+    """From each pair's total time, by side. Nothing is trimmed, so rare slow calls count.
+
+    The standard error is the jackknife's. What only one pair shows then stays within about one
+    standard error of nothing, however large it is and however long that pair was.
+    """
+    whole, count = totals.sum(axis=0), len(totals)
+    center = math.log(whole[1] / whole[0])
+    if count < 2:
+        return Interval(math.exp(center), 0.0, math.inf)
+    without = np.log((whole[1] - totals[:, 1]) / (whole[0] - totals[:, 0]))
+    error = math.sqrt((count - 1) * float(without.var()))
+    half = min(float(stdtrit(count - 1, 1 - alpha / 2)) * error, 50.0)
+    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+
+
+def may_stop(
+    log_ratios: Sequence[float], threshold: float, confidence: float, comparisons: int
+) -> bool:
+    """For one series of log ratios. A heat judges more than that: see `verdicts.Evidence`."""
+    alpha = analysis_alpha(confidence, comparisons * STOP_HEADROOM, is_final=False)
+    return len(log_ratios) in INTERIM_PAIRS and interval(log_ratios, alpha).is_clear(threshold)
+
+
+def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float) -> int | None:
+    """How many pairs would give a verdict, were the estimate and scatter to hold."""
+    if len(log_ratios) < INTERIM_PAIRS[0]:
+        return FEWEST_PAIRS_TO_ADVISE
+    center, spread = _center_and_spread(log_ratios)
+    count = len(log_ratios)
+    while (count := math.ceil(count * 1.25)) <= MOST_PAIRS_TO_ADVISE:
+        # With a margin, or the longer heat would settle only half of the time.
+        half = min(1.5 * _half_width(spread, count, alpha), 50.0)
+        found = Interval(*(math.exp(center + offset) for offset in (0, -half, half)))
+        if found.verdict(threshold) != "inconclusive":
+            return count
+    return None
+
+
+def tail_log_ratios(pairs: Sequence[Pair]) -> list[float]:
+    """Of p99, over blocks of whole pairs that are just large enough to have one."""
+    log_ratios = []
+    block: tuple[list[int], list[int]] = ([], [])
+    for pair in pairs:
+        for index in (0, 1):
+            block[index].extend(sample for turn in pair[index].kept() for sample in turn)
+        if min(map(len, block)) >= SAMPLES_FOR_P99:
+            log_ratios.append(math.log(np.quantile(block[1], 0.99) / np.quantile(block[0], 0.99)))
+            block = ([], [])
+    return log_ratios
+
+
+def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:
+    return [math.log(pair[1].peak_memory_bytes / pair[0].peak_memory_bytes) for pair in pairs]
+
+
+def round_scatter(pairs: Sequence[Pair]) -> float:
+    """A robust standard deviation of the rounds' log ratios."""
+    return scatter(np.concatenate([round_log_ratios(pair) for pair in pairs]))
+
+
+def scatter(log_ratios: np.ndarray) -> float:
+    return float(1.4826 * np.median(np.abs(log_ratios - np.median(log_ratios))))
+
+
+def _lead_in_is_warm(samples: WorkerSamples) -> bool:
+    """A lone lead-in is half of the samples. If it is hardly slower, a ratio can use it."""
+    return samples.lead_in == 1 and median(t[0] / t[-1] for t in samples.turns) < WARM_LEAD_IN
+
+
+def _trimmed_count(count: int) -> int:
+    return int(PAIR_TRIM * count) if count >= FEWEST_PAIRS_TO_TRIM else 0
+
+
+def _center_and_spread(values: Sequence[float]) -> tuple[float, float]:
+    """The trimmed mean, and the spread that Yuen's standard error takes for it."""
+    ordered, cut = np.sort(values), _trimmed_count(len(values))
+    kept = ordered[cut : len(ordered) - cut]
+    if len(kept) < 2:
+        return float(kept[0]), math.inf
+    winsorized = np.clip(ordered, kept[0], kept[-1])
+    squares = float(np.sum((winsorized - winsorized.mean()) ** 2))
+    return float(kept.mean()), math.sqrt(len(ordered) * squares / (len(kept) * (len(kept) - 1)))
+
+
+def _half_width(spread: float, count: int, alpha: float) -> float:
+    freedom = max(1, count - 2 * _trimmed_count(count) - 1)
+    return float(stdtrit(freedom, 1 - alpha / 2)) * spread / math.sqrt(count)

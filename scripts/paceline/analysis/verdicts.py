@@ -1,0 +1,223 @@
+"""What a heat's pairs show about two sides. The heat stops by it, and the report prints it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from paceline.analysis import slices, statistics
+from paceline.analysis.averages import trimmed_mean
+from paceline.analysis.margins import MEAN_MARGIN, gross_ratio
+from paceline.analysis.statistics import Interval, Pair, Verdict
+from paceline.store.records import WorkerSamples
+
+# How the gated metrics share a comparison's chance of error.
+LATENCY_SHARE, MEAN_SHARE = 2 / 3, 1 / 3
+# How the looks share it: all the early ones, the end of the first budget, and all later ends.
+EARLY_SHARE, FIRST_END_SHARE, LATER_ENDS_SHARE = 0.25, 0.5, 0.25
+# A stall in one call of twenty shows in this many calls 19 times in 20. If it comes at every
+# twentieth call, it shows only in a process that makes that many.
+CALLS_TO_SEE_STALLS = 60
+LONG_PROCESS_CALLS = 20
+# A mean that is this much up, in more than one pair, does not pass even while it is undecided.
+STALLING_RATIO = 1.1
+STALLING_ALPHA = 0.1
+PROCESS_VARIANCE_FACTOR = 3
+FREEDOM_TO_COMPARE_SCATTER = 6
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One occasion of judging the pairs: early, or at the end of a budget."""
+
+    threshold: float
+    confidence: float
+    # Those whose intervals must hold together.
+    comparisons: int
+    is_final: bool
+    # How many budgets had ended before this one.
+    continued: int = 0
+
+    @property
+    def alpha(self) -> float:
+        """The chance of error that this look may spend, out of all that is allowed."""
+        share = FIRST_END_SHARE if self.is_final else EARLY_SHARE / len(statistics.INTERIM_PAIRS)
+        if self.is_final and self.continued:
+            # Over any number of further budgets, these add up to LATER_ENDS_SHARE.
+            share = LATER_ENDS_SHARE / (self.continued * (self.continued + 1))
+        return share * (1 - self.confidence)
+
+    @property
+    def same_alpha(self) -> float:
+        """For two one-sided tests. Each may spend all of the error, since both must pass."""
+        return 2 * self.alpha
+
+    def interval_alpha(self, metric_share: float) -> float:
+        return self.alpha * metric_share / self.comparisons
+
+    def judge(
+        self, interval_at: Callable[[float], Interval], share: float, may_be_same: bool = True
+    ) -> "Finding":
+        found, bounds = interval_at(self.interval_alpha(share)), interval_at(self.same_alpha)
+        verdict = found.verdict(self.threshold)
+        if verdict not in ("slower", "faster"):
+            is_same = may_be_same and bounds.verdict(self.threshold) == "same"
+            verdict = "same" if is_same else "inconclusive"
+        return Finding(found, bounds, verdict)
+
+
+@dataclass(frozen=True)
+class Finding:
+    interval: Interval
+    # Of the equivalence test. They hold for this comparison alone, and so are narrower.
+    bounds: Interval
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one metric says of a comparison. Its finding is `slower` where the value is higher."""
+
+    # The baseline's value, and the branch's.
+    values: Sequence[float]
+    finding: Finding
+    gates: bool = False
+    # Why the branch was not shown to be harmless.
+    doubt: str = ""
+    blocks: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pairs: Sequence[Pair]
+    analysis: Analysis
+
+    @cached_property
+    def is_sliced(self) -> bool:
+        return not slices.objection(self.pairs)
+
+    @cached_property
+    def round_log_ratios(self) -> list[np.ndarray]:
+        read = slices.sliced_log_ratios if self.is_sliced else statistics.round_log_ratios
+        return [read(pair) for pair in self.pairs]
+
+    @cached_property
+    def log_ratios(self) -> list[float]:
+        return [float(trimmed_mean(rounds)) for rounds in self.round_log_ratios]
+
+    @cached_property
+    def latency(self) -> Finding:
+        return self.analysis.judge(self._latency_interval, LATENCY_SHARE)
+
+    @cached_property
+    def mean(self) -> Finding:
+        return self.analysis.judge(self._mean_interval, MEAN_SHARE, self.would_show_stalls)
+
+    def read(self, value_of: Callable[[WorkerSamples], float]) -> Reading:
+        """Judge any metric, by the ratio of the two sides' values in each pair."""
+        values = np.array([[float(value_of(pair[side])) for side in (0, 1)] for pair in self.pairs])
+        medians = np.median(values, axis=0).tolist()
+        if not (np.isfinite(values) & (values > 0)).all():
+            unknown = Interval(math.nan, 0.0, math.inf)
+            doubt = "has no ratio, since some of its values are not positive numbers"
+            return Reading(medians, Finding(unknown, unknown, "inconclusive"), doubt=doubt)
+        log_ratios = np.log(values[:, 1] / values[:, 0]).tolist()
+        return Reading(medians, self.analysis.judge(partial(statistics.interval, log_ratios), 1))
+
+    def pooled(self, side: int) -> WorkerSamples:
+        """Return one side's whole calls from all the pairs, as if one worker had made them."""
+        turns = [turn for pair in self.pairs for turn in pair[side].kept()]
+        return WorkerSamples.model_construct(turns=turns)
+
+    @property
+    def mean_ns(self) -> list[float]:
+        """The baseline's and the branch's."""
+        return list(self._totals.sum(axis=0) / sum(self._calls))
+
+    @property
+    def would_show_stalls(self) -> bool:
+        return sum(self._calls) >= CALLS_TO_SEE_STALLS and max(self._calls) >= LONG_PROCESS_CALLS
+
+    @property
+    def processes_differ_most(self) -> bool:
+        """Whether the pairs scatter so much more than their rounds explain that only more help."""
+        rounds = self.round_log_ratios
+        if (freedom := sum(len(r) - 1 for r in rounds)) < FREEDOM_TO_COMPARE_SCATTER:
+            return False
+        # Short pairs scatter more for that reason alone, so every pair's length counts.
+        of_round = sum(len(r) * np.var(r) for r in rounds) / freedom
+        within = of_round * np.mean([1 / len(r) for r in rounds])
+        return bool(np.var(self.log_ratios, ddof=1) > PROCESS_VARIANCE_FACTOR * within)
+
+    @property
+    def latency_is_clear(self) -> bool:
+        """Whether it is decided, and so far from the thresholds that more would not matter."""
+        found = self.latency
+        return found.verdict != "inconclusive" and found.bounds.is_clear(self.analysis.threshold)
+
+    @property
+    def mean_is_bounded(self) -> bool:
+        """Whether the mean is shown to be no worse, to within its own margin."""
+        bounds, threshold = self.mean.bounds, self.analysis.threshold
+        is_low = bounds.ratio < 1 + threshold and bounds.high < 1 + max(threshold, MEAN_MARGIN)
+        return is_low and self.would_show_stalls
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the heat may stop early."""
+        if self.latency_is_clear and (self.latency.verdict == "slower" or self.mean_is_bounded):
+            return True
+        is_worse = self.mean.verdict == "slower" and self.mean.bounds.is_clear(
+            self.analysis.threshold
+        )
+        return is_worse and self.latency.verdict != "inconclusive"
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a larger budget has nothing left to decide."""
+        verdicts = self.latency.verdict, self.mean.verdict
+        return "slower" in verdicts or (verdicts[0] != "inconclusive" and self.mean_is_bounded)
+
+    @property
+    def could_be_gross(self) -> bool:
+        limit = gross_ratio(self.analysis.threshold)
+        return self.latency.verdict == "inconclusive" and self.latency.interval.high >= limit
+
+    @property
+    def mean_stands_out(self) -> bool:
+        """Whether the mean is up by more than the typical call, by chance or not."""
+        return self.mean.interval.ratio > (1 + MEAN_MARGIN / 2) * self.latency.interval.ratio
+
+    def seems_to_stall(self, ratio: float = STALLING_RATIO, alpha: float = STALLING_ALPHA) -> bool:
+        """One stall, which may be the machine's, is too little to make this true."""
+        found = self._mean_interval(alpha)
+        is_up = found.low > 1 and found.ratio > max(ratio, 1 + self.analysis.threshold)
+        return is_up and not self.is_settled
+
+    def _latency_interval(self, alpha: float) -> Interval:
+        found = statistics.interval(self.log_ratios, alpha)
+        return slices.widened(found) if self.is_sliced else found
+
+    def _mean_interval(self, alpha: float) -> Interval:
+        found = statistics.ratio_of_totals(self._totals, alpha)
+        return slices.widened(found) if self.is_sliced else found
+
+    @cached_property
+    def _calls(self) -> list[int]:
+        """The branch's, by pair."""
+        return [
+            sum(map(len, pair[1].turns)) + (len(pair[1].sliced) if self.is_sliced else 0)
+            for pair in self.pairs
+        ]
+
+    @cached_property
+    def _totals(self) -> np.ndarray:
+        """By pair and side. Lead-in calls count, or a periodic stall could hide among them."""
+        totals = []
+        for pair in self.pairs:
+            count = math.prod(np.shape(pair[1].turns))
+            whole = count * np.array([np.mean(pair[side].turns) for side in (0, 1)])
+            totals.append(whole + (slices.round_times(pair).sum(axis=0) if self.is_sliced else 0))
+        return np.array(totals)

@@ -1,0 +1,88 @@
+"""One side of a heat: what to load, and a process that has loaded it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from paceline.measure.affinity import pin_threads
+from paceline.measure.machine import free_memory
+from paceline.measure.process import Worker, WorkerError
+from paceline.measure.references import fed_inputs
+from paceline.measure.stack import Stack, compiled_file, scenario_of, stack_of
+from paceline.plan.jobs import Heat, Run
+from paceline.plugins.records import DeviceSettings, Identity
+from paceline.plugins.scenario import SINGLE
+from paceline.store.artifacts import Artifact
+from paceline.store.records import InputFacts, VerifyFacts
+
+MEMORY_MARGIN = 1.1
+
+
+class SideError(Exception):
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(reason)
+        self.index = index
+
+
+@dataclass(frozen=True)
+class Side:
+    index: int
+    stack: Stack
+    device: DeviceSettings
+    model: str
+    inputs: str
+    peak_memory_bytes: int
+    timeout_s: float
+    scenario: str = field(default=SINGLE, kw_only=True)
+    scenario_options: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    # The inferences that its scenario runs before the first call.
+    setup_calls: int = field(default=0, kw_only=True)
+    # After this many calls it does the same work again: a decode's steps differ.
+    period: int = field(default=1, kw_only=True)
+
+    def start(self) -> Worker:
+        return self.stack.start(self.timeout_s)
+
+    def load(self, worker: Worker, trace_folder: str | None = None) -> Identity:
+        scenario = self.scenario, self.scenario_options
+        return worker.load(self.device, self.model, self.inputs, trace_folder, *scenario)
+
+    def pin(self, worker: Worker, cpus: list[int]) -> None:
+        pin_threads(worker.pid, cpus[: self.device["threads"]])
+
+    @contextmanager
+    def at_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            raise SideError(self.index, str(error)) from error
+
+
+def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
+    """Those whose verification ran. One that did not leaves its rival to run alone."""
+    sides = []
+    for index in heat.job.needs:
+        if (verified := heat.need(index, Run)).ok:
+            compiled, inputs = verified.need("compile", Run), verified.need("inputs")
+            scenario = scenario_of(verified)
+            side = Side(
+                index=int(index),
+                stack=stack_of(compiled, verified),
+                device=verified.spec.device,
+                model=compiled_file(compiled),
+                inputs=str(fed_inputs(verified)),
+                peak_memory_bytes=verified.facts(VerifyFacts).peak_memory_bytes,
+                timeout_s=heat.spec.timeout_s,
+                scenario=scenario.name,
+                scenario_options=verified.spec.scenario_options,
+                setup_calls=scenario.setup_calls,
+                period=scenario.period(inputs.facts(InputFacts).decode_steps),
+            )
+            sides.append(side)
+    return sides
+
+
+def fit_together(sides: list[Side]) -> bool:
+    needed = sum(side.peak_memory_bytes for side in sides)
+    return len(sides) < 2 or MEMORY_MARGIN * needed < free_memory()

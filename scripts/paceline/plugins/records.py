@@ -1,0 +1,86 @@
+"""The records and errors that pass between Paceline and a runtime plug-in."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+# What each inference is called in a trace. It is ONNX Runtime's name, and the others are given it.
+CALL_MARK = "model_run"
+# Of a decoder's graph: each `present` output is the next step's `past` input.
+PAST, PRESENT = "past_key_values.", "present."
+# Beside a decoder's inputs: the tokens that its decode steps are fed, one column a step.
+NEXT_TOKENS = "next_tokens"
+# Beside a torch program, whose own inputs and outputs have no names.
+SIGNATURE = "signature.json"
+
+
+class Refusal(Exception):
+    """The runtime cannot do what was asked, and the message says why."""
+
+
+class Absent(Refusal):
+    """This machine, or this build of the runtime, lacks the device."""
+
+
+class DeviceSettings(TypedDict):
+    runtime: str
+    target: str
+    precision: str
+    threads: int
+    options: dict[str, Any]
+
+
+class TransformerHints(TypedDict):
+    """Sizes for attention fusion; 0 leaves the runtime to find them in the graph."""
+
+    heads: int
+    hidden_size: int
+
+
+class _GraphChoices(TypedDict, total=False):
+    # It is the user's own file.
+    is_ready: bool
+    # A runtime's optimised copy of it may not load again.
+    is_fragile: bool
+
+
+class GraphInfo(_GraphChoices):
+    path: str
+    ir_version: int | None
+    opset: int | None
+    precision: str
+    transformer: TransformerHints | None
+    # The arrays that it will be fed, where the compile is for one shape.
+    inputs: str | None
+
+
+class _CompileDetails(TypedDict, total=False):
+    # Without this, the whole call of `compile` is timed.
+    seconds: float
+    warnings: list[str]
+    # The name of an ONNX file in the folder that shows which operators the runtime fused.
+    optimised_graph: str
+    # It tried to fuse attention, so an encoder with no fused attention deserves a warning.
+    fuses_attention: bool
+
+
+class Compiled(_CompileDetails):
+    # The name of the file in the folder that `load` will be given.
+    file: str
+
+
+class Card(TypedDict):
+    name: str
+    id: str
+    driver: str
+
+
+class Identity(TypedDict):
+    """What the loaded runtime says of itself, as against what the config asked for."""
+
+    runtime_version: str
+    runtime_path: str
+    provider: str
+    threads: int
+    precision: str
+    card: Card | None

@@ -1,0 +1,160 @@
+"""The protocol of a runtime plug-in."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from paceline.plugins.options import Option
+from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class Target(NamedTuple):
+    """Something that a runtime can compile for, such as `cpu` or `tensorrt`."""
+
+    precisions: tuple[str, ...]
+    # What it runs on, if that is not its own name. Devices on the same hardware are ranked.
+    hardware: str = ""
+    # With `fixed` it is compiled for each shape. With `fixed if possible`, only a decoder is not.
+    shapes: Literal["dynamic", "fixed if possible", "fixed"] = "dynamic"
+    # The requirement that a branch needs for it, if the default packages lack this target.
+    build: str = ""
+    # The maker of that build, if it is published on a site of their own and not on the usual index.
+    publisher: str = ""
+
+    @property
+    def how_to_get(self) -> str:
+        if self.publisher:
+            wheel = f"{self.publisher}'s own {self.build} wheel"
+            return f"give the branch the URL of {wheel}, or a `python`"
+        return f'give the branch `pip: ["{self.build}"]`'
+
+
+class Session(ABC):
+    """A loaded model. Its tensors are the runtime's own, and lie on its device."""
+
+    @abstractmethod
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        """Run one inference, and return its outputs by name once the device has finished.
+
+        The outputs can be the next run's inputs, but may be overwritten after that.
+        """
+
+    @abstractmethod
+    def identity(self) -> Identity:
+        """Say what the runtime really took. A cell fails if that is not what was asked for."""
+
+    def put(self, array: np.ndarray) -> Any:
+        """Copy an input to the device."""
+        return array
+
+    def get(self, tensor: Any) -> Any:
+        """Copy an output to the host, as a NumPy array."""
+        return tensor
+
+    def keep(self, tensor: Any) -> Any:
+        """Return the output in a form that no later run overwrites."""
+        return tensor
+
+    def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
+        """Return the call that is timed: `run` on these feeds, with all set up beforehand."""
+        return functools.partial(self.run, feeds)
+
+    def bind(self, feeds: dict[str, Any]) -> Callable[[], Mapping[str, Any]]:
+        """Like `prepare`, but for a single call whose outputs are needed."""
+        return functools.partial(self.run, feeds)
+
+    def end_trace(self) -> str:
+        """Stop the profiler, and return the path of a trace that `paceline trace` can read."""
+        raise Refusal("the runtime declares `has_profiler`, but its session has no `end_trace`")
+
+    def device_memory(self) -> int | None:
+        """Return the bytes that this process holds on its card, if that can be known."""
+        return None
+
+
+class Runtime(ABC):
+    """A runtime needs `name`, `module`, `packages`, `targets`, `compile` and `load`.
+
+    The host reads the declarations, and does not have the runtime installed. So import the runtime
+    only inside `compile`, `load` and `seed`, which a worker calls in the branch's environment.
+    """
+
+    name: str
+    # The top-level module that a branch's own `python` must have.
+    module: str
+    # The requirements of its default environment, or a file that lists them.
+    packages: Sequence[str] | Path
+    targets: Mapping[str, Target]
+    options: Mapping[str, Option] = {}
+
+    # Patterns for the names of its own packages, which a branch's `pip` keeps out of other
+    # runtimes' environments. Packages that match the same pattern replace each other.
+    builds: Sequence[str] = ()
+    # Modules that are blocked before it is imported, such as those that send telemetry.
+    blocked_modules: Sequence[str] = ()
+    # It reads an ONNX graph, or a torch.export program, which also lends it the host's torch.
+    model_format: Literal["onnx", "pt2"] = "onnx"
+    default_opset: int = 18
+    # The defaults of options that differ for a ready graph, which must run as it was saved.
+    ready_graph_options: Mapping[str, Any] = {}
+    # Further names for `paceline run --engines`, each with the options that it stands for.
+    aliases: Mapping[str, Mapping[str, Any]] = {}
+    # It can run a decoder, whose cache grows by one token with each call.
+    decodes: bool = False
+    has_profiler: bool = False
+    # On a card, its operators' times are already the card's, so its traces need no kernels.
+    counts_device_time: bool = False
+
+    @abstractmethod
+    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
+        """Write all that `load` needs into the folder, which is then moved and cached."""
+
+    @abstractmethod
+    def load(
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: dict[str, np.ndarray],
+        trace_folder: str | None,
+    ) -> Session:
+        """Open the compiled file without changing it. A trace folder turns the profiler on."""
+
+    def seed(self) -> None:  # noqa: B027
+        """Make the random operators of the models that are loaded later draw the same numbers."""
+
+    def hardware(self, device: DeviceSettings) -> str:
+        """Name the kind of hardware that the device runs on."""
+        return self.targets[device["target"]].hardware or device["target"]
+
+    def find_card(self, target: str) -> str:
+        """Describe this machine's card for `paceline devices`, or raise Absent."""
+        from paceline.plugins import cards
+
+        return cards.describe(self.targets[target].hardware or target)
+
+    def limits_here(self, cpu_features: Collection[str]) -> tuple[list[str], str]:
+        """Return the precisions that it lacks on this machine, and a note for the user."""
+        return [], ""
+
+    def option_problems(self, device: DeviceSettings) -> Iterable[tuple[str, str]]:
+        """Yield each option that has the right type but is still wrong, with the cause."""
+        return ()
+
+    def unused_options(self, device: DeviceSettings) -> dict[str, str]:
+        """Return a warning for each option that would have no effect if the user gave it."""
+        return {}
+
+    def extra_requirements(self, pins: Sequence[str]) -> Sequence[str]:
+        """Return the requirements that these resolved versions have, but do not state."""
+        return ()
+
+    def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:
+        """Return its own values for the columns of `paceline export`."""
+        return {}

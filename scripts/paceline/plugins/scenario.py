@@ -1,0 +1,70 @@
+"""The protocol of a scenario plug-in."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from paceline.plugins.options import Option
+from paceline.plugins.records import NEXT_TOKENS
+from paceline.plugins.runtime import Session
+
+# The scenario of a model that names none.
+SINGLE = "single"
+Arrays = dict[str, Any]
+
+
+class Workload:
+    """The calls on one loaded model. Unless a subclass changes it, each is the same inference."""
+
+    def __init__(self, session: Session, inputs: Arrays) -> None:
+        self.session = session
+        self.feeds = put_all(session, inputs)
+        self._infer = session.prepare(self.feeds)
+
+    def call(self) -> Any:
+        """Make one call. Each sample is the time that this takes."""
+        return self._infer()
+
+    def ready(self) -> None:
+        """Get ready for the next call. This is not timed."""
+
+    def outputs(self) -> Arrays:
+        """Return the answers that are compared with the reference."""
+        return {name: self.session.get(t) for name, t in self.session.run(self.feeds).items()}
+
+
+class Scenario(ABC):
+    """A scenario needs `name` and `start`. Both the host and the workers import its file."""
+
+    name: str
+    options: Mapping[str, Option] = {}
+    # It is for text-generation models, and for no others.
+    decodes: bool = False
+    # The scenarios that take its place on a text-generation model.
+    for_decoders: tuple[str, ...] = ()
+    # How many inferences `start` itself runs. They are left out of profiles.
+    setup_calls: int = 0
+
+    @abstractmethod
+    def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
+        """Set the calls up. It runs in a worker, just after the model has been loaded."""
+
+    def expected(self, reference: Arrays) -> Arrays:
+        """Choose the reference's outputs that the workload must give."""
+        return reference
+
+    def period(self, decode_steps: int) -> int:
+        """Return the number of calls after which the workload does the same work again."""
+        return 1
+
+    def figures(
+        self, p50_ms: float, throughput: float, sizes: Mapping[str, int]
+    ) -> dict[str, float]:
+        """Return the further columns of summary.csv that it can fill."""
+        return {}
+
+
+def put_all(session: Session, arrays: Arrays) -> dict[str, Any]:
+    return {name: session.put(array) for name, array in arrays.items() if name != NEXT_TOKENS}

@@ -1,0 +1,93 @@
+"""ONNX Runtime: on the CPU, and with its CUDA, TensorRT and MIGraphX providers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Option, Runtime, Session, Target
+from paceline.plugins.options import DEVICE_ID
+from paceline.runtimes.onnxruntime.session_keys import session_problems, unknown_keys
+from paceline.support.paths import ENVS
+
+NVIDIA_BUILD = "onnxruntime-gpu[cuda,cudnn]"
+# Earlier releases were built against NumPy 1, and do not say so.
+FIRST_FOR_NUMPY_2 = (1, 19)
+
+
+class OnnxRuntime(Runtime):
+    name = module = "onnxruntime"
+    packages = ENVS / "onnxruntime.txt"
+    builds = ["onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"]
+    targets = {
+        # The CPU has no fp16, because it would compute in fp32 under that label.
+        "cpu": Target(("fp32", "int8")),
+        "cuda": Target(("fp32", "tf32", "fp16"), build=NVIDIA_BUILD),
+        "tensorrt": Target(("fp32", "tf32", "fp16", "bf16", "int8"), "cuda", "fixed", NVIDIA_BUILD),
+        "migraphx": Target(
+            ("fp32", "fp16", "bf16"), shapes="fixed", build="onnxruntime-migraphx", publisher="AMD"
+        ),
+    }
+    options = {
+        "fusion": Option(True, "Run the transformer optimiser. A ready graph must ask for it."),
+        "optimization": Option(
+            "all", "The level of graph optimisation.", ("none", "basic", "extended", "all")
+        ),
+        "quantization": Option("blockwise", "The recipe for int8.", ("blockwise", "dynamic")),
+        "session": Option({}, "Session config entries. Values are text.", holds_text=True),
+        "provider": Option({}, "Options for the target's provider, as text.", holds_text=True),
+        "device_id": DEVICE_ID,
+    }
+    ready_graph_options = {"fusion": False}
+    decodes = has_profiler = True
+
+    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
+        from paceline.runtimes.onnxruntime.adapter import compile
+
+        return compile(device, graph, folder)
+
+    def load(
+        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
+    ) -> Session:
+        from paceline.runtimes.onnxruntime.adapter import load
+
+        return load(device, model, inputs, trace_folder)
+
+    def seed(self) -> None:
+        import onnxruntime
+
+        onnxruntime.set_seed(0)
+
+    def option_problems(self, device: DeviceSettings) -> Iterable[tuple[str, str]]:
+        return (("session", problem) for problem in session_problems(device["options"]["session"]))
+
+    def unused_options(self, device: DeviceSettings) -> dict[str, str]:
+        unused, target = {}, device["target"]
+        if device["precision"] != "int8":
+            unused["quantization"] = "`quantization` is not used: the precision is not int8"
+        if target == "cpu":
+            unused["provider"] = "`provider` is not used: the CPU provider takes no options"
+        if self.targets[target].shapes == "fixed":
+            unused["fusion"] = f"`fusion` is not used: {target} takes only plain operators"
+        if keys := "`, `".join(unknown_keys(device["options"]["session"])):
+            unused["session"] = (
+                f"the session key `{keys}` is not a known one, and a runtime ignores those it lacks"
+            )
+        return unused
+
+    def extra_requirements(self, pins: Sequence[str]) -> Sequence[str]:
+        found = (re.match(r"onnxruntime[\w-]*==(\d+)\.(\d+)", pin) for pin in pins)
+        is_old = any(
+            tuple(map(int, match.groups())) < FIRST_FOR_NUMPY_2 for match in found if match
+        )
+        return ["numpy<2"] if is_old else []
+
+    def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:
+        optimizer = "by_script" if is_fused else "by_ort"
+        return {
+            "providers": device["target"],
+            "optimizer": "no_opt" if device["options"]["optimization"] == "none" else optimizer,
+            "io_binding": str(device["target"] != "cpu"),
+        }

@@ -1,0 +1,179 @@
+"""Compile and load a model with ONNX Runtime. Only a worker imports this."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from paceline.plugins import cards
+from paceline.plugins.records import Absent, Card, Compiled, DeviceSettings, GraphInfo, Refusal
+from paceline.plugins.runtime import Session
+from paceline.runtimes.onnxruntime import OnnxRuntime, providers, rewrites
+from paceline.runtimes.onnxruntime.sessions import session_for
+from paceline.support.arrays import load_arrays
+
+OPTIMIZATION_LEVELS = {
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+MODEL = "model.onnx"
+ENGINES = "engines"
+# A graph in a folder of this name is optimised as it loads.
+UNOPTIMISED = "unoptimised"
+
+
+def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
+    start = time.perf_counter()
+    _require(device)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        source, warnings = rewrites.rewrite(device, graph, Path(scratch))
+        is_as_saved = graph.get("is_ready") and source == graph["path"]
+        try:
+            if is_as_saved or graph.get("is_fragile"):
+                file = _keep_unoptimised(device, Path(source), folder)
+            else:
+                file = _save_optimised(device, source, folder)
+        except Exception as error:
+            _explain_too_new(graph, str(error))
+            raise
+        if device["target"] in providers.ENGINE_BUILDERS:
+            (folder / file).with_name(ENGINES).mkdir()
+            _build_engines(device, folder / file, load_arrays(str(graph["inputs"])), scratch)
+    compiled = Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
+    # An engine builder fuses inside its own format.
+    if device["target"] not in providers.ENGINE_BUILDERS:
+        compiled["optimised_graph"] = MODEL
+        compiled["fuses_attention"] = device["options"]["fusion"] and device["precision"] != "int8"
+    return compiled
+
+
+def load(
+    device: DeviceSettings, model: str, inputs: dict[str, np.ndarray], trace_folder: str | None
+) -> Session:
+    card = _require(device)
+    is_unoptimised = Path(model).parent.name == UNOPTIMISED
+    options = _session_options(
+        device, device["options"]["optimization"] if is_unoptimised else "none"
+    )
+    if trace_folder:
+        options.enable_profiling = True
+        options.profile_file_prefix = os.path.join(trace_folder, f"trace-{os.getpid()}")
+    return session_for(_open(device, model, options), device, card)
+
+
+def _save_optimised(device: DeviceSettings, source: str, folder: Path) -> str:
+    builds_engines = device["target"] in providers.ENGINE_BUILDERS
+    # A graph that holds an engine's nodes cannot be saved, and engines take only plain operators.
+    saver: DeviceSettings = {**device, "target": "cpu"} if builds_engines else device
+    level = device["options"]["optimization"]
+    options = _session_options(device, "basic" if builds_engines and level != "none" else level)
+    options.optimized_model_filepath = str(folder / MODEL)
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", f"{MODEL}.data"
+    )
+    _open(saver, source, options, is_saving=True)
+    return MODEL
+
+
+def _keep_unoptimised(device: DeviceSettings, source: Path, folder: Path) -> str:
+    """The runtime then optimises it as it loads, as it does for anyone who opens that file."""
+    (folder / UNOPTIMISED).mkdir()
+    for file in source.parent.glob(f"{source.name}*"):
+        shutil.copyfile(file, folder / UNOPTIMISED / file.name)
+    kept = f"{UNOPTIMISED}/{source.name}"
+    if device["target"] in providers.ENGINE_BUILDERS:
+        return kept
+    # The optimised copy only shows what was fused, so it needs no weights and may be missing.
+    try:
+        _save_optimised(device, str(source), folder)
+    except Exception as error:
+        print(f"no optimised copy: {error}")
+        (folder / MODEL).unlink(missing_ok=True)
+        load(device, str(folder / kept), {}, None)
+    (folder / f"{MODEL}.data").unlink(missing_ok=True)
+    return kept
+
+
+def _require(device: DeviceSettings) -> Card | None:
+    target, index = device["target"], device["options"]["device_id"]
+    if target == "cpu":
+        return None
+    card = cards.amd_card(index) if target == "migraphx" else cards.nvidia_card(index)
+    if providers.NAMES[target] not in ort.get_available_providers():
+        raise Absent(
+            f"this build of onnxruntime has no {providers.NAMES[target]}: "
+            + OnnxRuntime.targets[target].how_to_get
+        )
+    if target != "migraphx":
+        cards.require_nvidia_precision(index, device["precision"])
+    if target != "migraphx" and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()  # CUDA and cuDNN, where they were installed with pip
+    os.environ.update(providers.variables(device))
+    return card
+
+
+def _session_options(device: DeviceSettings, optimization: str) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = OPTIMIZATION_LEVELS[optimization]
+    options.intra_op_num_threads = device["threads"]
+    options.inter_op_num_threads = 1
+    for key, value in device["options"]["session"].items():
+        options.add_session_config_entry(key, value)
+    return options
+
+
+def _open(
+    device: DeviceSettings,
+    model: str,
+    options: ort.SessionOptions,
+    is_saving: bool = False,
+) -> ort.InferenceSession:
+    ort.disable_telemetry_events()
+    asked = providers.chain(device, Path(model).absolute().with_name(ENGINES), {})
+    if is_saving and device["target"] == "cpu":
+        asked = [(providers.NAMES["cpu"], {})]
+    # Older releases ignore the argument, set this themselves, and would try again on the CPU.
+    ort.InferenceSession._enable_fallback = property(lambda _: False, lambda *_: None)
+    session = ort.InferenceSession(model, options, providers=asked, enable_fallback=0)
+    session.disable_fallback()
+    # A provider whose libraries do not load is dropped with only a warning. The card and the
+    # build are both there, so this is a broken branch and no absent device.
+    if session.get_providers()[0] != asked[0][0]:
+        raise Refusal(
+            f"{asked[0][0]} did not load: the log names the library that it lacks; put that on "
+            "LD_LIBRARY_PATH, load it with `setup`, or add the extras `[cuda,cudnn]`"
+        )
+    return session
+
+
+def _build_engines(
+    device: DeviceSettings, model: Path, inputs: dict[str, np.ndarray], scratch: str
+) -> None:
+    """They are built in the first run. Its trace shows whether the provider took any node."""
+    session = load(device, str(model), inputs, scratch)
+    session.run(inputs)
+    events = json.loads(Path(session.end_trace()).read_bytes())
+    provider = providers.NAMES[device["target"]]
+    if not any(event.get("args", {}).get("provider") == provider for event in events):
+        raise Refusal(f"{provider} took no node of this graph")
+
+
+def _explain_too_new(graph: GraphInfo, message: str) -> None:
+    newest_ir = re.search(r"max supported IR version: (\d+)", message)
+    newest_opset = re.search(r"domain ai\.onnx is till opset (\d+)", message)
+    limit = (newest_ir and f"IR {newest_ir[1]}") or (newest_opset and f"opset {newest_opset[1]}")
+    if limit:
+        raise Refusal(
+            f"the graph needs opset {graph['opset']} and IR {graph['ir_version']}, but onnxruntime "
+            f"{ort.__version__} reads up to {limit}: give this branch an older opset or graph"
+        )

@@ -1,0 +1,70 @@
+"""From a device's settings to ONNX Runtime's providers and their options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from paceline.plugins.records import DeviceSettings
+
+NAMES = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+}
+# With the prefix of their options.
+ENGINE_BUILDERS = {"tensorrt": "trt", "migraphx": "migraphx"}
+SWITCHED_PRECISIONS = ("fp16", "bf16", "int8")
+TRUE = ("1", "true", "True")
+
+
+def chain(
+    device: DeviceSettings, engines: Path, shapes: Mapping[str, tuple[int, ...]]
+) -> list[tuple[str, dict[str, str]]]:
+    """The target's provider, then those that run what it leaves.
+
+    Without `shapes`, TensorRT takes those of the first run. Explicit ones must cover every
+    subgraph's dynamic inputs and no other, or it fails, or builds its engines at each load.
+    """
+    target, precision = device["target"], device["precision"]
+    card = {"device_id": str(device["options"]["device_id"])}
+    # TF32 is on unless it is turned off.
+    cuda = {**card, "use_tf32": "1" if precision == "tf32" else "0"}
+    options = {"cpu": {}, "cuda": cuda}.get(target, card)
+    if target == "tensorrt":
+        sizes = ",".join(f"{n}:{'x'.join(map(str, dims))}" for n, dims in shapes.items() if dims)
+        # Their syntax has no way to write a colon or a comma in a name.
+        if sizes and not any(mark in name for name in shapes for mark in ":,"):
+            options.update({f"trt_profile_{end}_shapes": sizes for end in ("min", "opt", "max")})
+        options.update(trt_engine_cache_enable="True", trt_engine_cache_path=str(engines))
+    if target == "migraphx":
+        options["migraphx_model_cache_dir"] = str(engines)
+    if target in ENGINE_BUILDERS and precision in SWITCHED_PRECISIONS:
+        # Some releases take only the word.
+        options[_switch(target, precision)] = "True"
+    providers = [(NAMES[target], {**options, **device["options"]["provider"]})]
+    if target == "tensorrt":
+        providers.append((NAMES["cuda"], cuda))
+    return providers if target == "cpu" else [*providers, (NAMES["cpu"], {})]
+
+
+def variables(device: DeviceSettings) -> dict[str, str]:
+    """TensorRT uses TF32 for fp32, and its provider has no option against that."""
+    is_exact = device["target"] in ("cuda", "tensorrt") and device["precision"] == "fp32"
+    return {"NVIDIA_TF32_OVERRIDE": "0"} if is_exact else {}
+
+
+def precision_in_force(device: DeviceSettings, options: Mapping[str, str]) -> str:
+    """From the options that the provider reports, and else from what was built into the graph."""
+    target, asked = device["target"], device["precision"]
+    if target in ENGINE_BUILDERS and options:
+        switched = [p for p in SWITCHED_PRECISIONS if options.get(_switch(target, p)) in TRUE]
+        return switched[-1] if switched else "tf32" if asked == "tf32" else "fp32"
+    if target == "cuda" and asked in ("fp32", "tf32") and "use_tf32" in options:
+        return "tf32" if options["use_tf32"] in TRUE else "fp32"
+    return asked
+
+
+def _switch(target: str, precision: str) -> str:
+    return f"{ENGINE_BUILDERS[target]}_{precision}_enable"

@@ -1,0 +1,147 @@
+"""What ONNX Runtime's Python tools do to a graph before its optimiser: quantise, fuse, halve."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from paceline.plugins.precisions import is_coarser
+from paceline.plugins.records import DeviceSettings, GraphInfo, Refusal, TransformerHints
+from paceline.runtimes.onnxruntime.providers import ENGINE_BUILDERS
+
+# What those tools import, though the runtime's wheel does not require it.
+TOOL_PACKAGES = ("onnx", "sympy")
+# Each block of weights, and of activations as it runs, gets a scale of its own. That contains the
+# outliers which make one scale for a whole tensor 18% wrong on BERT.
+BLOCKWISE = {"bits": 8, "block_size": 128, "is_symmetric": True, "accuracy_level": 4}
+WEIGHTED_OPERATORS = ("MatMul", "Gemm", "Conv", "Attention")
+LEAST_QUANTIZED_SHARE = 0.5
+
+
+def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[str, list[str]]:
+    """The path of the graph to optimise, and warnings."""
+    path, precision = Path(graph["path"]), device["precision"]
+    if device["target"] in ENGINE_BUILDERS:
+        if precision == "int8" and is_coarser(precision, graph["precision"]):
+            raise Refusal("TensorRT's int8 needs a ready graph with QuantizeLinear nodes in it")
+        return str(path), []
+    hints = graph["transformer"] if device["options"]["fusion"] else None
+    converts = precision in ("int8", "fp16") and is_coarser(precision, graph["precision"])
+    if (converts or hints) and (fix := _fix_for_tools(*TOOL_PACKAGES)):
+        if converts:
+            raise Refusal(f"cannot convert the graph to {precision}: {fix}")
+        return str(path), [f"compiled without transformer fusion: {fix}"]
+    if converts and precision == "int8":
+        # First, because a fused Attention node would keep its weights in fp32.
+        path = _quantize(path, device["options"]["quantization"], scratch / "int8.onnx")
+    if hints:
+        path = _fuse(path, hints, scratch / "fused.onnx")
+    if converts and precision == "fp16":
+        path = _halve(path, scratch / "fp16.onnx")
+    return str(path), []
+
+
+def _fix_for_tools(*packages: str) -> str:
+    """What the user must do before these packages can be imported. Empty if they can be."""
+    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
+        return f"install {' and '.join(missing)} in the branch's interpreter"
+    for name in packages:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            return f"{name} cannot be imported ({error}); pin another, or run with --update"
+    return ""
+
+
+def _fuse(graph: Path, hints: TransformerHints, target: Path) -> Path:
+    from unittest import mock
+
+    import onnx
+    from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+    # The optimiser copies the model several times, so the weights stay on disk until it is done.
+    # It reads those it needs with no folder given, through onnx or from the working directory.
+    read_weight = functools.partial(onnx.numpy_helper.to_array, base_dir=str(graph.parent))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(onnx.numpy_helper, "to_array", read_weight))
+        stack.callback(os.chdir, os.getcwd())
+        os.chdir(graph.parent)
+        model = optimize_by_fusion(_outline(graph), "bert", hints["heads"], hints["hidden_size"])
+    onnx.load_external_data_for_model(model.model, str(graph.parent))
+    return _save(model.model, target)
+
+
+def _quantize(graph: Path, recipe: str, target: Path) -> Path:
+    import onnx
+    from onnxruntime import quantization
+
+    if recipe == "dynamic":
+        quantization.quantize_dynamic(
+            graph,
+            target,
+            op_types_to_quantize=["MatMul", "Conv"],
+            per_channel=True,
+            use_external_data_format=True,
+        )
+    else:
+        quantizer = _blockwise_quantizer(onnx.load(str(graph)))
+        quantizer.model.replace_gemm_with_matmul()
+        quantizer.process()
+        _save(quantizer.model.model, target)
+    share = 1 - _float_weights(target) / max(1, _float_weights(graph))
+    if share < LEAST_QUANTIZED_SHARE or not _float_weights(graph):
+        hint = "; `quantization: dynamic` takes convolutions too" if recipe != "dynamic" else ""
+        raise Refusal(f"the {recipe} recipe leaves most of this graph in fp32, not int8{hint}")
+    return target
+
+
+def _blockwise_quantizer(model: Any) -> Any:
+    if fix := _fix_for_tools("onnx_ir"):
+        raise Refusal(f"cannot convert the graph to int8: {fix}")
+    if not importlib.util.find_spec("onnxruntime.quantization.matmul_nbits_quantizer"):
+        raise Refusal("this onnxruntime is too old for blockwise int8: use `quantization: dynamic`")
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+
+    # Releases 1.22 and 1.23 take the number of bits only through this config.
+    config = nbits.DefaultWeightOnlyQuantConfig(**BLOCKWISE)
+    return nbits.MatMulNBitsQuantizer(model, algo_config=config)
+
+
+def _halve(graph: Path, target: Path) -> Path:
+    """Inputs and outputs stay fp32, so that every device is fed the same."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    # Inferred without the weights, which would take a large graph past protobuf's 2 GB.
+    model = onnx.shape_inference.infer_shapes(_outline(graph))
+    onnx.load_external_data_for_model(model, str(graph.parent))
+    halved = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
+    return _save(halved, target)
+
+
+def _float_weights(path: Path) -> int:
+    """How many of the numbers that it multiplies by are floats."""
+    graph = _outline(path).graph
+    read = {name for n in graph.node if n.op_type in WEIGHTED_OPERATORS for name in n.input}
+    floats = (w for w in graph.initializer if w.name in read and w.data_type == w.FLOAT)
+    return sum(math.prod(weight.dims) for weight in floats)
+
+
+def _outline(path: Path) -> Any:
+    import onnx
+
+    return onnx.load(str(path), load_external_data=False)
+
+
+def _save(model: Any, target: Path) -> Path:
+    import onnx
+
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, str(target), save_as_external_data=True, location=f"{target.name}.data")
+    return target

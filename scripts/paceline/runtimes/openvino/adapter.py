@@ -1,0 +1,240 @@
+"""Compile and load a model with OpenVINO. Only a worker imports this."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from openvino import opset13 as ops
+
+from paceline.plugins.precisions import is_coarser
+from paceline.plugins.records import (
+    Absent,
+    Card,
+    Compiled,
+    DeviceSettings,
+    GraphInfo,
+    Identity,
+    Refusal,
+)
+from paceline.plugins.runtime import Session
+from paceline.support.arrays import foreign_type, from_bytes, load_arrays, to_bytes
+from paceline.support.errors import nearest
+
+BLOB = "model.blob"
+# It brought the import of a model from a tensor.
+OLDEST = (2025, 4)
+# Left alone, it would take bf16 wherever the CPU has it.
+ELEMENT_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+ACTIVATION_GROUP = 32
+# By its name for each type that NumPy lacks, ours.
+FOREIGN_TYPES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "i4": "int4",
+    "u4": "uint4",
+    "u2": "uint2",
+}
+
+
+def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
+    start, core = time.perf_counter(), _core(device)
+    model = core.read_model(graph["path"])
+    if graph["inputs"]:
+        arrays = load_arrays(graph["inputs"])
+        model.reshape({port: list(arrays[_name(port, arrays)].shape) for port in model.inputs})
+    if device["precision"] == "int8" and is_coarser("int8", graph["precision"]):
+        _quantize_weights(model)
+    name = device["options"]["device"]
+    try:
+        compiled = core.compile_model(model, name, _properties(device))
+    except RuntimeError as error:
+        # Its list leaves out some that it takes, so a key is blamed only once it is refused.
+        known = core.get_property(name, "SUPPORTED_PROPERTIES")
+        for key in (
+            k for k in device["options"]["properties"] if k not in known and k in str(error)
+        ):
+            raise Refusal(f"OpenVINO has no property `{key}`; {nearest(key, known)}") from None
+        raise
+    (folder / BLOB).write_bytes(compiled.export_model().getbuffer())
+    return Compiled(file=BLOB, seconds=time.perf_counter() - start, warnings=[])
+
+
+class OpenVinoSession(Session):
+    def __init__(
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: dict[str, np.ndarray],
+        trace_folder: str | None,
+    ) -> None:
+        self._device, self._core, self._trace_folder = device, _core(device), trace_folder
+        self._name = device["options"]["device"]
+        properties = {**_properties(device), "PERF_COUNT": bool(trace_folder)}
+        blob = ov.Tensor(np.fromfile(model, np.uint8), shared_memory=True)
+        self._model = self._core.import_model(blob, self._name, properties)
+        self._blob = blob  # The model's weights lie in it.
+        self._inputs = [_name(port, inputs) for port in self._model.inputs]
+        self._outputs = [_output_name(port) for port in self._model.outputs]
+        # Two, because a request overwrites its outputs, which a decode step reads as its inputs.
+        self._requests = itertools.cycle([self._model.create_infer_request() for _ in range(2)])
+        self._counters: list[dict[str, Any]] = []
+        self._totals: dict[str, float] = {}
+
+    def put(self, array: np.ndarray) -> Any:
+        if not isinstance(array, np.ndarray):
+            raise Refusal("OpenVINO takes only tensors as inputs")
+        if not (name := foreign_type(array)):
+            return ov.Tensor(array, shared_memory=False)
+        element = next(theirs for theirs, ours in FOREIGN_TYPES.items() if ours == name)
+        tensor = ov.Tensor(getattr(ov.Type, element), list(array.shape))
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(to_bytes(array), np.uint8)
+        return tensor
+
+    def get(self, tensor: Any) -> np.ndarray:
+        if name := FOREIGN_TYPES.get(tensor.element_type.get_type_name()):
+            return from_bytes(tensor.data.tobytes(), name, list(tensor.shape))
+        return np.array(tensor.data)
+
+    def keep(self, tensor: Any) -> Any:
+        return self.put(tensor.data)
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        request = self._fed(feeds)
+        self._infer(request)
+        return dict(zip(self._outputs, request.output_tensors))
+
+    def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
+        request = self._fed(feeds)
+        return lambda: self._infer(request)
+
+    def identity(self) -> Identity:
+        is_cpu, asked = self._name == "CPU", self._device["precision"]
+        element = self._model.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        precisions = [name for name, kind in ELEMENT_TYPES.items() if kind == element]
+        threads = self._model.get_property("INFERENCE_NUM_THREADS") if is_cpu else None
+        return Identity(
+            runtime_version=ov.__version__.partition("-")[0],
+            runtime_path=os.path.dirname(ov.__file__),
+            provider=self._name,
+            threads=self._device["threads"] if threads is None else threads,
+            precision=asked if asked in precisions else [*precisions, element][0],
+            card=None if is_cpu else self._card(),
+        )
+
+    def end_trace(self) -> str:
+        """In the layout of benchmark_app's detailed counters."""
+        path = Path(str(self._trace_folder), f"trace-{os.getpid()}.json")
+        path.write_text(json.dumps({"detailed_performance": self._counters}))
+        return str(path)
+
+    def _fed(self, feeds: dict[str, Any]) -> Any:
+        request = next(self._requests)
+        request.set_input_tensors({index: feeds[name] for index, name in enumerate(self._inputs)})
+        return request
+
+    def _infer(self, request: Any) -> None:
+        request.infer(share_outputs=True, decode_strings=False)
+        if self._trace_folder:
+            self._count(request)
+
+    def _count(self, request: Any) -> None:
+        runs, nodes = len(self._counters) + 1, []
+        for info in request.profiling_info:
+            if info.status == info.status.EXECUTED:
+                ms = info.real_time.total_seconds() * 1000
+                if self._name == "CPU":
+                    # Its counters are means over every run so far, the slow first one too.
+                    before = self._totals.get(info.node_name, 0.0)
+                    self._totals[info.node_name] = max(before, ms * runs)
+                    ms = self._totals[info.node_name] - before
+                nodes.append({"name": info.node_name, "node_type": info.node_type, "real_time": ms})
+        self._counters.append({"nodes": nodes})
+
+    def _card(self) -> Card:
+        known = self._core.get_property(self._name, "SUPPORTED_PROPERTIES")
+        name, identifier, driver = (
+            str(self._core.get_property(self._name, key)) if key in known else ""
+            for key in ("FULL_DEVICE_NAME", "DEVICE_UUID", f"{self._name[:3]}_DRIVER_VERSION")
+        )
+        return Card(name=name, id=identifier, driver=driver)
+
+
+load = OpenVinoSession
+
+
+def _core(device: DeviceSettings) -> Any:
+    if tuple(map(int, re.findall(r"\d+", ov.__version__)[:2])) < OLDEST:
+        raise Refusal(f"OpenVINO {ov.__version__} is too old: Paceline needs 2025.4 or later")
+    core, name = ov.Core(), device["options"]["device"]
+    # AUTO and HETERO are not among these, and would choose a device unseen.
+    if name != "CPU" and not {name, f"{name}.0"} & set(core.available_devices):
+        raise Absent(
+            f"OpenVINO finds no `{name}`, only {', '.join(core.available_devices)}: "
+            "install its driver, or choose one of those"
+        )
+    if device["precision"].upper() not in core.get_property(name, "OPTIMIZATION_CAPABILITIES"):
+        raise Absent(f"this {name} has no {device['precision']} arithmetic: use `precision: fp32`")
+    return core
+
+
+def _properties(device: DeviceSettings) -> dict[str, Any]:
+    properties: dict[str, Any] = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": ELEMENT_TYPES[device["precision"]],
+    }
+    if device["options"]["device"] == "CPU":
+        properties.update(
+            INFERENCE_NUM_THREADS=device["threads"],
+            NUM_STREAMS="1",
+            ENABLE_HYPER_THREADING=True,  # or it would quietly take fewer threads
+            ENABLE_CPU_PINNING=False,  # the heat pins both sides alike
+            DYNAMIC_QUANTIZATION_GROUP_SIZE=str(ACTIVATION_GROUP * (device["precision"] == "int8")),
+        )
+    return {**properties, **device["options"]["properties"]}
+
+
+def _quantize_weights(model: Any) -> None:
+    """Eight bits, with a scale for each column. The runtime then quantises activations by group."""
+    quantized = others = 0
+    for node in model.get_ordered_ops():
+        if node.get_type_name() not in ("MatMul", "Convolution"):
+            continue
+        source = node.input_value(1).get_node()
+        if source.get_type_name() != "Constant":
+            continue
+        weights = source.data
+        if node.get_type_name() != "MatMul" or weights.ndim != 2:
+            others += weights.size
+            continue
+        axis = 1 if node.get_attributes()["transpose_b"] else 0
+        scale = np.maximum(np.abs(weights).max(axis=axis, keepdims=True), 1e-12) / 127
+        levels = ops.constant((np.round(weights / scale) + 128).astype(np.uint8))
+        zero = ops.convert(ops.constant(np.full(scale.shape, 128, np.uint8)), weights.dtype)
+        centered = ops.subtract(ops.convert(levels, weights.dtype), zero)
+        node.input(1).replace_source_output(ops.multiply(centered, ops.constant(scale)).output(0))
+        quantized += weights.size
+    if quantized <= others:
+        raise Refusal("most of this graph would stay fp32: bring a graph that NNCF has quantised")
+
+
+def _name(port: Any, arrays: dict[str, np.ndarray]) -> str:
+    """A tensor has several names where nodes between them were dropped."""
+    return next(name for name in port.names if name in arrays)
+
+
+def _output_name(port: Any) -> str:
+    """The graph's own, which the reader gives to the result's node."""
+    name = port.get_node().get_friendly_name().removesuffix("/sink_port_0")
+    return name if name in port.names else port.any_name

@@ -1,0 +1,58 @@
+"""PyTorch: an exported program, run operator by operator or compiled ahead of time by Inductor."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Option, Runtime, Session, Target
+from paceline.plugins.options import DEVICE_ID
+from paceline.support.paths import ENVS
+
+
+class Torch(Runtime):
+    name = module = "torch"
+    packages = ENVS / "torch.txt"
+    builds = ["torch"]
+    model_format = "pt2"
+    targets = {
+        "cpu": Target(("fp32", "fp16", "bf16")),
+        "cuda": Target(("fp32", "tf32", "fp16", "bf16")),
+    }
+    options = {
+        "mode": Option("eager", "How torch runs the model.", ("eager", "inductor")),
+        "inductor": Option({}, "Inductor's config entries, such as max_autotune."),
+        "device_id": DEVICE_ID,
+    }
+    aliases = {"torch2": {"mode": "inductor"}}
+    decodes = has_profiler = True
+
+    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
+        from paceline.runtimes.torch.adapter import compile
+
+        return compile(device, graph, folder)
+
+    def load(
+        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
+    ) -> Session:
+        from paceline.runtimes.torch.adapter import load
+
+        return load(device, model, inputs, trace_folder)
+
+    def find_card(self, target: str) -> str:
+        from paceline.plugins import cards
+
+        return cards.describe(target, either_vendor=True)
+
+    def limits_here(self, cpu_features: Collection[str]) -> tuple[list[str], str]:
+        has_compiler = shutil.which("g++") or shutil.which("clang++")
+        return [], "" if has_compiler else "`mode: inductor` needs a C++ compiler"
+
+    def unused_options(self, device: DeviceSettings) -> dict[str, str]:
+        is_eager = device["options"]["mode"] == "eager"
+        return {"inductor": "`inductor` is not used: `mode` is not inductor"} if is_eager else {}
+
+    def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:
+        return {"engine": "torch2"} if device["options"]["mode"] == "inductor" else {}

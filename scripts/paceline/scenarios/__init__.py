@@ -1,0 +1,1 @@
+"""The built-in scenarios. Each file here is loaded like any other plug-in."""

@@ -1,0 +1,98 @@
+"""The two phases of generating text.
+
+A decoder's reference holds the logits of the prompt, and then those of each step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from paceline.plugins import Scenario, Session, Workload
+from paceline.plugins.records import NEXT_TOKENS, PAST, PRESENT
+from paceline.plugins.scenario import Arrays, put_all
+
+
+class Prefill(Scenario):
+    name = "prefill"
+    decodes = True
+
+    def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
+        return WholePrompt(session, inputs)
+
+    def expected(self, reference: Arrays) -> Arrays:
+        return dict(list(reference.items())[:1])
+
+    def figures(
+        self, p50_ms: float, throughput: float, sizes: Mapping[str, int]
+    ) -> dict[str, float]:
+        return {"ttft_ms": p50_ms, "tokens_per_s": throughput * sizes["sequence"]}
+
+
+class Decode(Scenario):
+    name = "decode"
+    decodes = True
+    setup_calls = 1
+
+    def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
+        return DecodeSteps(session, inputs)
+
+    def expected(self, reference: Arrays) -> Arrays:
+        return dict(list(reference.items())[1:])
+
+    def period(self, decode_steps: int) -> int:
+        return decode_steps
+
+    def figures(
+        self, p50_ms: float, throughput: float, sizes: Mapping[str, int]
+    ) -> dict[str, float]:
+        return {"tpot_ms": p50_ms, "tokens_per_s": throughput}
+
+
+class WholePrompt(Workload):
+    def outputs(self) -> Arrays:
+        return {"logits": self.session.get(self.session.run(self.feeds)["logits"])}
+
+
+class DecodeSteps(Workload):
+    """Each call is the next step; after the last, it starts again from the prompt's cache.
+
+    Steps are fed the reference's tokens, so that every branch does the same work.
+    """
+
+    def __init__(self, session: Session, inputs: Arrays) -> None:
+        from paceline.plugins.decoders import step_feeds
+
+        self.session = session
+        tokens, mask = inputs[NEXT_TOKENS], inputs["attention_mask"]
+        steps = (step_feeds(mask, tokens, step) for step in range(tokens.shape[1]))
+        self._steps = [put_all(session, feeds) for feeds in steps]
+        self._links = [(n, n.replace(PAST, PRESENT)) for n in inputs if n.startswith(PAST)]
+        prefilled = session.run(put_all(session, inputs))
+        self._steps[0].update((past, session.keep(prefilled[now])) for past, now in self._links)
+        self._index = 0
+        self._latest: Mapping[str, Any] = {}
+        self._bound: Callable[[], Mapping[str, Any]] | None = None
+
+    def ready(self) -> None:
+        """Bind the next step's inputs. On a card that is the host's work, and is not timed."""
+        feeds, latest = self._steps[self._index], self._latest
+        if self._index:
+            feeds = {past: latest[present] for past, present in self._links}
+            feeds.update(self._steps[self._index])
+        self._bound = self.session.bind(feeds)
+        # Kept past the call, so that freeing them is not timed either.
+        self._held = latest, self._bound
+
+    def call(self) -> Mapping[str, Any]:
+        if not self._bound:
+            self.ready()
+        assert self._bound
+        self._latest, self._bound = self._bound(), None
+        self._index = (self._index + 1) % len(self._steps)
+        return self._latest
+
+    def outputs(self) -> Arrays:
+        self._index = 0
+        steps = range(1, len(self._steps) + 1)
+        return {f"logits of step {n}": self.session.get(self.call()["logits"]) for n in steps}

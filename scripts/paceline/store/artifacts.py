@@ -1,0 +1,232 @@
+"""Where jobs keep their products, and how a product is known to be whole.
+
+Snakemake deletes a job's outputs before it runs the job. So a rule's output is only a small
+outcome in this project, and the product is a folder that other projects may be reading.
+"""
+
+import hashlib
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar, overload
+
+from paceline.plan.cells import Plan
+from paceline.plan.digests import digest
+from paceline.plan.jobs import AnySpec, Job, Spec, Unresolved
+from paceline.plan.stages import STAGES
+from paceline.store.records import Basis, Facts, Failure, Outcome
+
+RESULTS = Path("results")
+BISECT = RESULTS / "bisect"
+MANIFEST = "manifest.json"
+MODEL = "model.onnx"
+INPUTS = "inputs.npz"
+EXPECTED = "expected.npz"
+TEXTS = "texts.npz"
+MASKS = "masks.npz"
+SAMPLES = "samples.json"
+
+# What reading a manifest raises if it is missing, or is something else.
+DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
+
+SomeFacts = TypeVar("SomeFacts", bound=Facts)
+SomeSpec = TypeVar("SomeSpec", bound=AnySpec)
+
+
+def outcome_file(job: Job[object]) -> str:
+    return f"{RESULTS}/jobs/{job.stage}/{job.name}.json"
+
+
+def profile_file(side: int) -> str:
+    return f"profile-{side}.json"
+
+
+def trace_file(side: int) -> str:
+    return f"trace-{side}.json"
+
+
+def write_whole(path: Path, text: str | bytes) -> None:
+    """Write a file so that readers see all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
+        partial = Path(scratch, path.name)
+        partial.write_bytes(text.encode() if isinstance(text, str) else text)
+        partial.replace(path)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_stamp(path: str | Path) -> list[int]:
+    """Changes whenever the content does. The ctime catches copies that keep the mtime."""
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def files_under(folder: Path, follow_links: bool = False) -> Iterator[str]:
+    """Relative names of the files that count: not bytecode, which comes and goes with use."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=follow_links):
+        # A link may lead back to a folder above it.
+        if follow_links and (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real if follow_links else parent)
+        folders[:] = sorted(name for name in folders if name not in ("__pycache__", ".git"))
+        prefix = os.path.relpath(parent, folder)
+        yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(files))
+
+
+def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:
+    """List a finished product's files, so that damage can be noticed, and give it its version."""
+    _share(folder)
+    files = {
+        name: [file_digest(folder / name), *file_stamp(folder / name)]
+        for name in files_under(folder)
+    }
+    contents = {name: known[0] for name, known in files.items()}
+    outcome.version = digest([outcome.version, made_from, contents])
+    manifest = {
+        "format": 1,
+        "outcome": outcome.model_dump(mode="json"),
+        "made_from": made_from,
+        "files": files,
+    }
+    write_whole(folder / MANIFEST, json.dumps(manifest))
+
+
+def _share(folder: Path) -> None:
+    """Some libraries write files for their owner alone. These get what the umask allows."""
+    os.umask(mask := os.umask(0o022))
+    for path in (path for path in folder.rglob("*") if not path.is_symlink()):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        if (shared := mode | (0o055 if mode & stat.S_IXUSR else 0o044) & ~mask) != mode:
+            path.chmod(shared)
+
+
+def reusable_outcome(folder: Path, made_from: list[str]) -> Outcome | None:
+    """The outcome of an earlier making from the same needs, if its files are undamaged."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        outcome = Outcome.model_validate(manifest["outcome"])
+        if manifest["made_from"] != made_from or not outcome.complete:
+            return None
+        for name, known in manifest["files"].items():
+            if file_digest(folder / name) != known[0]:
+                return None
+            known[1:] = file_stamp(folder / name)
+    except DAMAGED:
+        return None
+    write_whole(folder / MANIFEST, json.dumps(manifest))
+    return outcome
+
+
+@dataclass(frozen=True)
+class Store:
+    cache: Path
+
+    def artifact(self, job: Job[Spec]) -> "Artifact[Spec]":
+        return Artifact(self, job)
+
+
+@dataclass(frozen=True)
+class Project:
+    plan: Plan
+    store: Store
+    basis: Basis | None = None
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[Spec]):
+    """A job's product, made or not."""
+
+    store: Store
+    job: Job[Spec]
+
+    @property
+    def spec(self) -> Spec:
+        return self.job.spec
+
+    @property
+    def folder(self) -> Path:
+        return self.home / self.outcome.hardware if self.job.device else self.home
+
+    @property
+    def home(self) -> Path:
+        """If the product depends on the hardware, this has a folder for each kind."""
+        root = RESULTS / "measured" if STAGES[self.job.stage].is_measured else self.store.cache
+        return root / self.job.stage / self.job.name
+
+    @property
+    def outcome_path(self) -> Path:
+        return Path(outcome_file(self.job))
+
+    @property
+    def outdated_mark(self) -> Path:
+        """Left by a later job that landed on other hardware, to have this one run again."""
+        return self.outcome_path.with_suffix(".outdated")
+
+    @property
+    def log(self) -> Path:
+        return RESULTS / "logs" / self.job.stage / f"{self.job.name}.log"
+
+    @overload
+    def need(self, role: str) -> "Artifact[AnySpec]": ...
+
+    @overload
+    def need(self, role: str, kind: type[SomeSpec]) -> "Artifact[SomeSpec]": ...
+
+    def need(self, role: str, kind: type = object) -> "Artifact[object]":
+        """Return the product that this job needs in a role. `kind` is the type of its spec."""
+        assert isinstance(self.job.needs[role].spec, kind | Unresolved)
+        return Artifact(self.store, self.job.needs[role])
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        try:
+            return Outcome.model_validate_json(self.outcome_path.read_bytes())
+        except (OSError, ValueError):
+            roles = (role for role in self.job.needs if role not in self.job.tolerates)
+            upstream = (self.need(role).outcome.failure for role in roles)
+            return Outcome(failure=next(filter(None, upstream), self.failure("did not finish")))
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome.failure is None
+
+    def failure(self, reason: str, absent: bool = False) -> Failure:
+        return Failure(stage=self.job.stage, reason=reason, log=str(self.log), absent=absent)
+
+    def facts(self, kind: type[SomeFacts]) -> SomeFacts:
+        return kind.model_validate(self.outcome.facts)
+
+    def made_from(self) -> list[str]:
+        """The version of each need that is there."""
+        needs = {role: self.need(role) for role in sorted(self.job.needs)}
+        return [f"{role} {need.outcome.version}" for role, need in needs.items() if need.ok]
+
+    def is_outdated(self) -> bool:
+        """Whether it, or one of its needs, has been made again since this project last saw it."""
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            # An extension itself makes its heats again.
+            is_behind = self.job.stage != "extend" and manifest["made_from"] != self.made_from()
+            return bool(is_behind or manifest["outcome"]["version"] != self.outcome.version)
+        except DAMAGED:
+            return True
+
+    def looks_whole(self) -> bool:
+        """A quick look, at stamps and not content."""
+        try:
+            files = json.loads((self.folder / MANIFEST).read_bytes())["files"]
+            folder = str(self.folder)
+            return all(file_stamp(f"{folder}/{name}") == known[1:] for name, known in files.items())
+        except DAMAGED:
+            return False

@@ -1,0 +1,62 @@
+"""The files that a result rests on, and whether the last run ended. `paceline check` asks both."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from paceline.store.artifacts import RESULTS, write_whole
+from paceline.store.fingerprints import Fingerprints
+from paceline.store.records import Basis
+from paceline.support.errors import PacelineError
+
+LOCK = Path("paceline.lock")
+# It is there from the start of a run until its result is whole, and holds what went wrong.
+UNFINISHED = RESULTS / "unfinished.txt"
+CUT_SHORT = "the last run was cut short, or is still going on"
+
+
+def lock_digest(path: Path = LOCK) -> str:
+    """Without `wheel_needs`, which a run itself adds as it ends."""
+    try:
+        pins = json.loads(path.read_bytes()) | {"wheel_needs": None}
+    except FileNotFoundError:
+        return ""
+    except (ValueError, TypeError):
+        return "damaged"
+    return hashlib.sha256(json.dumps(pins, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def unfinished(results: Path = RESULTS) -> str:
+    """Why the last run left no result of its own. Empty if it did."""
+    path = results / UNFINISHED.name
+    return (path.read_text(encoding="utf-8") or CUT_SHORT) if path.exists() else ""
+
+
+def set_unfinished(cause: str) -> None:
+    if not cause:
+        UNFINISHED.unlink(missing_ok=True)
+    elif RESULTS.is_dir():
+        write_whole(UNFINISHED, cause)
+
+
+def require_finished(results: Path) -> None:
+    if cause := unfinished(results):
+        raise PacelineError(f"there is no result to check: {cause}")
+
+
+def require_unchanged(basis: Basis, results: Path) -> None:
+    """A results folder may have been moved with its project, or copied away from it."""
+    own = [name for name in basis.files if not Path(name).is_absolute() and basis.files[name]]
+    roots = (results.absolute().parent, Path.cwd(), Path(basis.folder))
+    holding = (r for r in roots if any((r / name).exists() for name in [*own, str(LOCK)]))
+    root = next(holding, roots[0])
+    fingerprints = Fingerprints()
+    changed = [n for n, known in basis.files.items() if fingerprints.now(root / n) != known]
+    if lock_digest(root / LOCK) != basis.lock:
+        changed.append(str(LOCK))
+    if changed:
+        how = "has changed" if (root / changed[0]).exists() else "is gone"
+        more = f", as have {len(changed) - 1} more files" if len(changed) > 1 else ""
+        raise PacelineError(
+            f"the result is stale: {changed[0]} {how} since the run{more}; run again"
+        )

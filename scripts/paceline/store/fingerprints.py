@@ -1,0 +1,65 @@
+"""Digests of local files' content, remembered for as long as the files are untouched."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from paceline.plan.digests import digest
+from paceline.store.artifacts import RESULTS, file_digest, file_stamp, files_under, write_whole
+
+MEMO = RESULTS / "jobs" / "fingerprints.json"
+# Installing a source folder leaves these in it.
+BUILD_LEFTOVER = re.compile(r"^(build|dist|\.venv)/|\.egg-info/")
+
+
+class Fingerprints:
+    def __init__(self) -> None:
+        self._known: dict[str, Any] = {}
+        self._changed = False
+        # The digests of the paths that a result will rest on.
+        self.watched: dict[str, str] = {}
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            self._known = dict(json.loads(MEMO.read_bytes()))
+
+    def remembered(self, question: str, path: Path, answer: Callable[[Path], Any]) -> Any:
+        key, stamp = f"{question} {path.absolute()}", file_stamp(path)
+        if key not in self._known or self._known[key][0] != stamp:
+            self._known[key] = [stamp, answer(path)]
+            self._changed = True
+        return self._known[key][1]
+
+    def of_files(self, paths: Iterable[Path]) -> list[str]:
+        return [self.remembered("sha256", path, file_digest) for path in paths]
+
+    def of_path(self, path: Path) -> str:
+        """Of a file or a package's folder, wherever it lies."""
+        if path.is_file():
+            return digest(self.of_files([path]))
+        names = [name for name in files_under(path, True) if not BUILD_LEFTOVER.search(name)]
+        names = [name for name in names if (path / name).is_file()]
+        return digest([names, self.of_files(path / name for name in names)])
+
+    def now(self, path: Path) -> str:
+        """Empty if nothing is there."""
+        return self.of_path(path) if path.exists() else ""
+
+    def watch(self, path: Path) -> str:
+        found = self.watched[str(path)] = self.now(path)
+        return found
+
+    def of_libraries(self, search_path: str) -> str:
+        """Of the shared libraries in a search path's folders. Empty if there are none."""
+        folders = [Path(folder) for folder in search_path.split(os.pathsep) if folder]
+        found = [path for folder in folders for path in sorted(folder.glob("*.so*"))]
+        readable = [path for path in found if path.is_file() and os.access(path, os.R_OK)]
+        # A library has several names, and is read once.
+        contents = self.of_files(path.resolve() for path in readable)
+        return digest([[path.name for path in readable], contents]) if readable else ""
+
+    def save(self) -> None:
+        if self._changed:
+            write_whole(MEMO, json.dumps(self._known))

@@ -1,0 +1,107 @@
+"""Jobs as JSON files, which `paceline job FILE` runs and a cluster's nodes read.
+
+A file holds one job, and names the files of the jobs that it needs.
+"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from paceline.plan.devices import Device
+from paceline.plan.jobs import AnySpec, Job, Unresolved, UserFile
+from paceline.plan.stages import STAGES
+from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
+from paceline.store.artifacts import RESULTS, Store, write_whole
+from paceline.support.credentials import Credentials
+from paceline.support.errors import PacelineError
+
+FOLDER = RESULTS / "plan"
+FORMAT = 1
+Document = dict[str, Any]
+
+
+def job_file(job: Job[object]) -> str:
+    return f"{FOLDER}/{job.stage}/{job.name}.json"
+
+
+def header(stage: str, store: Store, plugins: Plugins) -> Document:
+    """Start a job's document with what every job must know."""
+    added = [source for source in plugins.sources if source not in built_in().sources]
+    return {"format": FORMAT, "stage": stage, "cache": str(store.cache), "plugins": added}
+
+
+def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Document:
+    return header(job.stage, store, job.device.loaded if job.device else built_in()) | {
+        "name": job.name,
+        "digest": job.digest,
+        "spec": dataclasses.asdict(job.spec),
+        "needs": {role: job_file(need) for role, need in job.needs.items()},
+        "tolerates": sorted(job.tolerates),
+        "problem": job.problem,
+        "weights_bytes": job.weights_bytes,
+        "device": job.device and job.device.model_dump(mode="json", exclude_unset=True),
+        "group": job.group,
+        "after": job.after and job_file(job.after),
+        # It is to be made again, even if its product is there.
+        "afresh": afresh,
+    }
+
+
+def write(path: str | Path, document: Document, credentials: Credentials) -> None:
+    """Leave the file alone if it says this already."""
+    content = credentials.hide(json.dumps(document, indent=1)).encode()
+    if not Path(path).exists() or Path(path).read_bytes() != content:
+        write_whole(Path(path), content)
+
+
+def read(path: str | Path) -> Document:
+    try:
+        document = json.loads(Credentials.reveal(Path(path).read_text(encoding="utf-8-sig")))
+    except FileNotFoundError:
+        raise PacelineError(f"there is no job file {path}: `paceline run` writes them") from None
+    except ValueError as error:
+        raise PacelineError(f"{path} is not a job file: {error}") from None
+    if (
+        not isinstance(document, dict)
+        or document.get("format") != FORMAT
+        or "stage" not in document
+    ):
+        raise PacelineError(f"{path} is not a job file of this Paceline; they are in {FOLDER}")
+    return document
+
+
+def plugins_for(document: Document) -> Plugins:
+    added = (PluginSource(*source) for source in document["plugins"])
+    return plugins_of((*built_in().sources, *added))
+
+
+class JobReader(dict[str, Job[AnySpec]]):
+    """Jobs by the paths of their files. Each is read once, when it is first asked for."""
+
+    def __missing__(self, path: str) -> Job[AnySpec]:
+        found = read(path)
+        try:
+            device = found["device"]
+            self[path] = Job(
+                **{key: found[key] for key in ("stage", "name", "digest", "problem", "group")},
+                spec=_spec_of(found),
+                needs={role: self[need] for role, need in found["needs"].items()},
+                tolerates=frozenset(found["tolerates"]),
+                weights_bytes=found["weights_bytes"],
+                device=device and Device.model_validate(device, context=plugins_for(found)),
+                after=found["after"] and self[found["after"]],
+            )
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise PacelineError(f"the job file {path} is damaged: {error!r}") from None
+        return self[path]
+
+
+def _spec_of(document: Document) -> AnySpec:
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in document["spec"].items()
+    }
+    if fields.get("file"):
+        fields["file"] = UserFile(**fields["file"])
+    return (Unresolved if document["problem"] else STAGES[document["stage"]].spec)(**fields)

@@ -1,0 +1,130 @@
+"""Run other programs, and turn their failures into messages."""
+
+import functools
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+from paceline.support.credentials import redact
+from paceline.support.errors import PacelineError
+from paceline.support.lifetime import die_with
+
+TAIL_LINES = 15
+# These would let the host's Python set-up into a branch's.
+HOST_PYTHON_VARIABLES = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_CONSTRAINT", "UV_OVERRIDE")
+# Told of its parent's death, this shell takes all of a build's processes with it.
+GUARDED = ("bash", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "paceline")
+SHELLS_OWN_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
+# What `module` needs in order to work, but not its record of what is loaded.
+MODULE_SYSTEM = re.compile(r"MODULE|LMOD_|BASH_FUNC_|BASH_ENV$")
+SETUP_FAILED = "the `setup` commands failed"
+# All that a worker sees of the host's variables: where programs and drivers are, and which
+# devices it may use.
+INHERITED_VARIABLES = (
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "XPU_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+)
+
+
+def tool_variables() -> dict[str, str]:
+    """The host's variables, for tools that need its proxies, indexes and compilers."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(HOST_PYTHON_VARIABLES)}
+
+
+def worker_variables() -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+    # NumPy only holds the inputs, and its idle BLAS threads would spin beside the runtime's.
+    return inherited | {"OPENBLAS_NUM_THREADS": "1"}
+
+
+@functools.cache
+def variables_set_by(setup: tuple[str, ...]) -> dict[str, str]:
+    """What commands such as `module load` set, whether or not the host has it set already."""
+    if not setup:
+        return {}
+    host, commands = tool_variables(), "{\n" + "\n".join(setup) + "\n} >&2\n"
+    after = _listed(output_of(SETUP_FAILED, "bash", "-e", "-c", f"{commands}env -0"))
+    # Where a module is loaded already they change nothing, so a bare shell shows what they set.
+    bare = worker_variables() | {n: v for n, v in host.items() if MODULE_SYSTEM.match(n)}
+    script = f"({commands}env -0) || true"
+    from_bare = _listed(output_of(SETUP_FAILED, "bash", "-c", script, variables=bare))
+    return {
+        name: value
+        for name, value in after.items()
+        if name not in SHELLS_OWN_VARIABLES
+        and (value != host.get(name) or from_bare.get(name) != bare.get(name))
+    }
+
+
+def _listed(listing: str) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in listing.split("\0")[:-1])
+    return {name: value for name, _, value in entries}
+
+
+def output_of(
+    what: str,
+    *command: str | Path,
+    variables: Mapping[str, str] | None = None,
+    timeout_s: int = 600,
+) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=variables or tool_variables(),
+            timeout=timeout_s,
+        )
+    except subprocess.TimeoutExpired:
+        raise PacelineError(redact(f"{what}: no answer in {timeout_s} s")) from None
+    except OSError as error:
+        raise PacelineError(redact(f"{what}: {error}")) from None
+    if done.returncode:
+        raise PacelineError(redact(f"{what}: {' '.join(done.stderr.split())[-800:]}"))
+    return done.stdout
+
+
+def run_logged(
+    what: str,
+    *command: str | Path,
+    variables: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+) -> None:
+    """Copy the command's output to the job's log as it comes; a failure shows the end of it."""
+    tail: deque[str] = deque(maxlen=TAIL_LINES)
+    with subprocess.Popen(
+        (*GUARDED, *command),
+        process_group=0,
+        preexec_fn=functools.partial(die_with, os.getpid(), signal.SIGTERM),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        env=variables or tool_variables(),
+        cwd=folder,
+    ) as process:
+        for line in process.stdout or []:
+            tail.append(redact(line))
+            sys.stdout.write(tail[-1])
+            sys.stdout.flush()
+    if process.returncode:
+        raise PacelineError(
+            f"{what} ended with status {process.returncode}:\n{''.join(tail)}".strip()
+        )

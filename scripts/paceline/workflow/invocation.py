@@ -1,0 +1,79 @@
+"""How Snakemake was started. No other module reads Snakemake's `workflow` object.
+
+Only its public settings and properties are read, and nothing of it is ever changed.
+"""
+
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from paceline.support.paths import PACKAGE
+
+
+class Invocation:
+    """Snakemake sets the executor and the targets only after it has read the Snakefile.
+
+    So the properties can be used only from input functions and hooks.
+    """
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        # It is false in a cluster's job, where Snakemake reads the Snakefile again.
+        self.is_main_process: bool = workflow.is_main_process
+        self.is_module = Path(workflow.basedir) != Path(str(workflow.current_basedir))
+        self.is_dry_run: bool = workflow.output_settings.dryrun
+        self.is_verbose: bool = workflow.output_settings.verbose
+        # Under `module`, the config files are the importer's.
+        self.config_files = [] if self.is_module else list(workflow.config_settings.configfiles)
+        limits = workflow.resource_settings
+        # Every run on a cluster has `--jobs`. Without that or `--resources`, requests go unread.
+        self.may_be_on_cluster = limits.nodes is not None or not self.is_main_process
+        self.reads_resources = self.may_be_on_cluster or bool(limits.resources)
+        uses_conda = "conda" in map(str, workflow.deployment_settings.deployment_method)
+        self.command = Command("python" if uses_conda else sys.executable)
+
+    @property
+    def executes(self) -> bool:
+        """It is false for a dry run, and for flags such as --dag and --unlock."""
+        return self._workflow.execution_settings is not None and not self.is_dry_run
+
+    @property
+    def is_on_cluster(self) -> bool:
+        """A dry run hides its executor, so there `--jobs` is taken as the sign of a cluster."""
+        if self.is_dry_run or not self.is_main_process:
+            return self.may_be_on_cluster
+        return not self._workflow.local_exec
+
+    @property
+    def cores(self) -> int:
+        return int(self._workflow.cores)
+
+    @property
+    def locks(self) -> bool:
+        return bool(self._workflow.execution_settings.lock)
+
+    @property
+    def forces_all(self) -> bool:
+        return bool(self._workflow.dag_settings.forceall)
+
+    @property
+    def forced(self) -> set[str]:
+        """The rules and files that --forcerun or --force names."""
+        asked = self._workflow.dag_settings
+        return set(map(str, [*asked.forcerun, *(asked.targets if asked.forcetargets else [])]))
+
+
+@dataclass(frozen=True)
+class Command:
+    """The shell's words for `paceline`, which start this very package.
+
+    Snakemake would run every job again if a text in its params changed, so this is no text.
+    """
+
+    python: str
+
+    def __str__(self) -> str:
+        path = f"PYTHONPATH={shlex.quote(str(PACKAGE.parent))}${{PYTHONPATH:+:$PYTHONPATH}}"
+        return f"{path} exec {shlex.quote(self.python)} -P -m paceline"

@@ -1,0 +1,51 @@
+"""`paceline job FILE`, which is all that a rule calls."""
+
+import os
+import signal
+from pathlib import Path
+
+from paceline.store import job_files
+from paceline.store.artifacts import Store
+from paceline.support.lifetime import die_with
+
+RUN_STEPS = ("compare", "report", "check")
+
+
+def run_job_file(file: Path, threads: int | None, afresh: bool, is_for_a_rule: bool) -> int:
+    """Return the exit status. For a rule, a failure is an outcome like any other, and gives 0."""
+    document, path = job_files.read(file), file.absolute()
+    # Paths in a job are relative to its project.
+    if path.parent.parent.match(str(job_files.FOLDER)):
+        os.chdir(path.parents[len(job_files.FOLDER.parts) + 1])
+    if is_for_a_rule:
+        die_with(os.getppid())
+        # Nothing needs tidying, and Python's own handler would print a traceback for each job.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if document["stage"] in RUN_STEPS:
+        return _run_step(document)
+    from paceline.workflow import runner
+
+    job = job_files.JobReader()[str(path)]
+    artifact = Store(Path(document["cache"])).artifact(job)
+    threads, afresh = threads or job.threads, afresh or document["afresh"]
+    if is_for_a_rule:
+        runner.run_job(artifact, threads, afresh)
+        return 0
+    return 1 if runner.run_here(artifact, threads, afresh).failure else 0
+
+
+def _run_step(document: job_files.Document) -> int:
+    from paceline.report import steps
+    from paceline.store.basis import set_unfinished
+    from paceline.store.plan_file import project_of
+
+    if document["stage"] == "check":
+        steps.check()
+    elif document["stage"] == "report":
+        steps.report()
+    else:
+        project = project_of(document)
+        steps.compare(project)
+        if all(project.store.artifact(j).outcome_path.exists() for j in project.plan.jobs.values()):
+            set_unfinished("")
+    return 0

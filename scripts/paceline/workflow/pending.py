@@ -1,0 +1,109 @@
+"""Which of a plan's jobs must run, and how Snakemake is told.
+
+Snakemake cannot see that a job failed, or that its product was damaged. So before a run starts,
+the outcomes of such jobs are removed, and Snakemake then finds them missing.
+"""
+
+import json
+import os
+import uuid
+from collections import Counter
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from paceline.plan.cells import Plan
+from paceline.plan.jobs import AnySpec, Heat, Job
+from paceline.report import files
+from paceline.store import job_files, plan_file
+from paceline.store.artifacts import Project, outcome_file
+from paceline.support.credentials import Credentials
+from paceline.support.errors import PacelineError
+from paceline.workflow.retries import needs_another_try
+
+RUN_LOCK = job_files.FOLDER / "run.lock"
+
+
+def step_file(step: str) -> str:
+    """Give the job file of a rule that covers the whole run."""
+    return f"{job_files.FOLDER}/{step}/run.json"
+
+
+def required_jobs(plan: Plan) -> set[Job[AnySpec]]:
+    """Find the jobs that fail if their device is absent, as some cell of theirs is not optional."""
+    cells = (cell for cell in plan.cells if not cell.device.optional)
+    return {job for c in cells if c.verify for job in (c.verify, c.verify.needs["compile"])}
+
+
+def has_current_result(project: Project) -> bool:
+    """Say whether the result was made for this plan, and after the latest run that had work."""
+    planned = Path(step_file("compare"))
+    is_there = planned.exists() and files.is_of(project)
+    return is_there and files.RESULT.stat().st_mtime_ns >= planned.stat().st_mtime_ns
+
+
+class Pending:
+    """`afresh` holds the jobs to make again even though their products are sound."""
+
+    def __init__(self, project: Project, afresh: set[Job[AnySpec]], runs_here: bool) -> None:
+        self._project, self._afresh, self._credentials = project, afresh, Credentials()
+        self.jobs = set(afresh)
+        required = required_jobs(project.plan)
+        for job in project.plan.jobs.values():
+            if (
+                not os.path.exists(outcome_file(job))
+                or not self.jobs.isdisjoint(job.needs.values())
+                or needs_another_try(project.store.artifact(job), required, runs_here)
+            ):
+                self.jobs.add(job)
+        self.has_result = not self.jobs and has_current_result(project)
+
+    def prepare(self) -> None:
+        """Write the job files, and remove the outcomes of the jobs that must run."""
+        plan, store = self._project.plan, self._project.store
+        documents = {
+            job_files.job_file(job): job_files.document_of(job, store, job in self._afresh)
+            for job in plan.jobs.values()
+        }
+        for step in ("report", "check"):
+            documents[step_file(step)] = job_files.header(step, store, plan.config.loaded)
+        compare = Path(step_file("compare"))
+        # A new id changes the file, and that makes Snakemake write the tables again.
+        run_id = json.loads(compare.read_bytes())["id"] if self.has_result else uuid.uuid4().hex
+        documents[str(compare)] = plan_file.document_of(self._project) | {"id": run_id}
+        for path, document in documents.items():
+            job_files.write(path, document, self._credentials)
+        self._credentials.share()
+        for job in self.jobs:
+            Path(outcome_file(job)).unlink(missing_ok=True)
+
+    def forecast(self) -> str:
+        plan, store = self._project.plan, self._project.store
+        timed = sum(any(heat.time in self.jobs for heat in cell.heats) for cell in plan.cells)
+        # Another project may have left a product in a shared cache. Its job then only checks it.
+        cached = Counter(
+            job.stage
+            for job in plan.jobs.values()
+            if (job not in self.jobs or not job.device) and store.artifact(job).looks_whole()
+        )
+        stages = Counter(job.stage for job in plan.jobs.values())
+        kept = ", ".join(f"{stage} {cached[stage]} of {n}" for stage, n in stages.items())
+        budget_s = sum(job.spec.budget_s for job in self.jobs if isinstance(job.spec, Heat))
+        if any(job.stage == "extend" for job in self.jobs):
+            budget_s = plan.config.timing.total_budget_s or 0
+        lines = [f"will fail: {job.problem}" for job in plan.jobs.values() if job.problem]
+        cells = (
+            f"{timed} of {len(plan.cells)} cells will run, with at most {budget_s:g} s of heats."
+        )
+        return "\n".join(["", *lines, cells, f"Cached: {kept}."])
+
+
+def lock_folder() -> FileLock:
+    """Snakemake takes its own lock only after the job files have been written."""
+    RUN_LOCK.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(RUN_LOCK, blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise PacelineError("the directory cannot be locked: a run is going on in it") from None
+    return lock
