@@ -154,15 +154,20 @@ def clean(
 
 
 @app.command()
-def devices(configfile: ConfigFiles = None) -> None:
+def devices(
+    configfile: ConfigFiles = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the docs' table.")] = False,
+) -> None:
     """List what this machine can run, and why not the rest."""
     from tabulate import tabulate
 
     from paceline.measure.hardware import describe_devices
+    from paceline.plan.schema import device_table
     from paceline.workflow.loading import config_plugins
 
-    rows = describe_devices(config_plugins(configfile or []))
-    print(tabulate(rows, ("runtime", "target", "here", "precisions", "on what, or why not")))
+    plugins = config_plugins(configfile or [])
+    columns = ("runtime", "target", "here", "precisions", "on what, or why not")
+    print(device_table(plugins) if markdown else tabulate(describe_devices(plugins), columns))
 
 
 @app.command()

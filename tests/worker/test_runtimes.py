@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from paceline.measure.machine import cpu_features
 from paceline.measure.process import LAUNCHER
@@ -99,9 +100,18 @@ def test_int8_is_refused_where_the_graph_would_stay_fp32(folder, tiny):
     assert all("fp32" in reason for reason in cells.values())
 
 
-@pytest.mark.parametrize(("target", "status"), [("cpu", 0), ("cuda", None)])
-def test_the_self_contained_check(folder, target, status):
-    done = folder.call(sys.executable, "-I", LAUNCHER, "check", "torch", target, status=status)
+def test_the_self_contained_check_runs_with_no_host(folder):
+    done = folder.call(sys.executable, "-I", LAUNCHER, "check", "torch", "cpu")
     report = json.loads(done.out.splitlines()[-1])
-    assert report["passed"] == (done.status == 0) == ("refused" not in report)
-    assert "refused" in report or report["provider"] == f"eager {target}"
+    assert (report["passed"], report["provider"], report["rel_error"] < 1e-5) == (
+        True,
+        "eager cpu",
+        True,
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a card, and torch built for it")
+def test_the_self_contained_check_on_a_card(folder):
+    done = folder.call(sys.executable, "-I", LAUNCHER, "check", "torch", "cuda")
+    report = json.loads(done.out.splitlines()[-1])
+    assert (report["provider"], report["trace_has_kernels"]) == ("eager cuda", True)

@@ -46,6 +46,10 @@ def test_only_what_changed_runs_again(tmp_path):
 
     edit("report/markdown.py")
     assert snakemake().jobs == REPORTING
+    edit("runtimes/openvino/adapter.py")
+    assert not snakemake().jobs
+    edit("runtimes/onnxruntime/sessions.py")
+    assert snakemake().jobs == {"compile": 1, "reference": 1, "verify": 1, **MEASURING}
     edit("worker/service.py")
     assert snakemake().jobs == {"compile": 1, "reference": 1, "verify": 1, **MEASURING}
 

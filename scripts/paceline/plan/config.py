@@ -3,7 +3,7 @@
 import os
 from collections.abc import Container
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
@@ -171,7 +171,7 @@ class Config(SectionWithPlugins):
     branches: list[Branch] = Field(
         [Branch(name="stock")], min_length=1, description="The first is the baseline."
     )
-    devices: list[Device] = Field(default_factory=lambda: [Device(name="cpu")], min_length=1)
+    devices: list[Device] = Field(cast(Any, [{"name": "cpu"}]), min_length=1, validate_default=True)
     timing: Timing = Timing()
     quality: Quality = Field(Quality(), description="The loss of language models.")
     cache: Text | None = Field(

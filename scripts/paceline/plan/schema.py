@@ -1,4 +1,4 @@
-"""The config's JSON schema, for editors. `make schema` stores that of the built-in plug-ins."""
+"""Describe the plug-ins: as the config's JSON schema for editors, and as the docs' device table."""
 
 import json
 from typing import Any
@@ -18,6 +18,16 @@ def schema_text(plugins: Plugins | None = None) -> str:
     mappings = map(_mapping_of, plugins.scenarios.values())
     sections["ScenarioChoice"] = {"anyOf": [{"enum": list(plugins.scenarios)}, *mappings]}
     return json.dumps(schema, indent=2, ensure_ascii=False)
+
+
+def device_table(plugins: Plugins) -> str:
+    rows = [["runtime", "target", "precisions", "the compile keeps", "has run on"], ["---"] * 5]
+    for runtime in plugins.runtimes.values():
+        for name, target in runtime.targets.items():
+            keeps = target.keeps + ("" if target.shapes == "dynamic" else ", for each shape")
+            facts = [", ".join(target.precisions), keeps, target.has_run or "**no hardware**"]
+            rows.append([f"`{runtime.name}`", f"`{name}`", *(f.replace("|", "\\|") for f in facts)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _devices_of(runtime: Runtime) -> dict[str, Any]:

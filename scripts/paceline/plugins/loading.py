@@ -138,7 +138,7 @@ def _defined_in(source: PluginSource) -> list[tuple[str, Plugin]]:
     if not found:
         raise _broken(source, "it defines no subclass of Runtime, Scenario or Metric")
     for kind, plugin in found:
-        for problem in _problems(plugin, KINDS[kind]):
+        for problem in _problems(plugin, KINDS[kind], source):
             raise _broken(source, f"{type(plugin).__name__} breaks the protocol: {problem}")
     return found
 
@@ -149,7 +149,7 @@ def _is_own(member: type, source: PluginSource) -> bool:
     )
 
 
-def _problems(plugin: Plugin, base: type) -> Iterator[str]:
+def _problems(plugin: Plugin, base: type, source: PluginSource) -> Iterator[str]:
     required = (name for name in base.__annotations__ if name not in vars(base))
     yield from (f"it has no `{name}`" for name in required if not hasattr(plugin, name))
     if not (isinstance(plugin.name, str) and re.fullmatch(r"\w[\w.-]*", plugin.name, re.ASCII)):
@@ -167,6 +167,8 @@ def _problems(plugin: Plugin, base: type) -> Iterator[str]:
         if not re.fullmatch(r"[a-z]\w*", option) or option == "name":
             yield f"an option cannot be called `{option}`"
     if isinstance(plugin, Runtime):
+        if plugin.module.partition(".")[0] == source.module.partition(".")[0]:
+            yield "it lies inside its own runtime, so workers would time the host's copy of that"
         if isinstance(plugin.packages, str) or isinstance(plugin.builds, str):
             yield "`packages` and `builds` must be lists"
         if not (plugin.targets and _holds(plugin.targets, Target)):

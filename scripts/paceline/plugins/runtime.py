@@ -27,6 +27,9 @@ class Target(NamedTuple):
     build: str = ""
     # The maker of that build, if it is published on a site of their own and not on the usual index.
     publisher: str = ""
+    # For the docs' table: what its compile keeps, and on what it has run. Empty means on nothing.
+    keeps: str = ""
+    has_run: str = ""
 
     @property
     def how_to_get(self) -> str:

@@ -41,7 +41,7 @@ class Iree(Runtime):
     name = module = "iree"
     packages = ENVS / "iree.txt"
     builds = ["iree-(base-)?compiler", "iree-(base-)?runtime"]
-    targets = {"cpu": Target(("fp32",), shapes="fixed")}
+    targets = {"cpu": Target(("fp32",), shapes="fixed", keeps="a module", has_run="x86-64 Linux")}
     options = {
         "optimization": Option("O2", "The compiler's level.", ("O0", "O1", "O2", "O3")),
         "flags": Option({}, "The compiler's flags, without their dashes. They are laid over ours."),

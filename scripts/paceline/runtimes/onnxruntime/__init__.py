@@ -12,6 +12,7 @@ from paceline.plugins.options import DEVICE_ID
 from paceline.runtimes.onnxruntime.session_keys import session_problems, unknown_keys
 from paceline.support.paths import ENVS
 
+GRAPH = "the optimised graph, or a ready one as it was saved"
 NVIDIA_BUILD = "onnxruntime-gpu[cuda,cudnn]"
 # Earlier releases were built against NumPy 1, and do not say so.
 FIRST_FOR_NUMPY_2 = (1, 19)
@@ -23,11 +24,17 @@ class OnnxRuntime(Runtime):
     builds = ["onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"]
     targets = {
         # The CPU has no fp16, because it would compute in fp32 under that label.
-        "cpu": Target(("fp32", "int8")),
-        "cuda": Target(("fp32", "tf32", "fp16"), build=NVIDIA_BUILD),
-        "tensorrt": Target(("fp32", "tf32", "fp16", "bf16", "int8"), "cuda", "fixed", NVIDIA_BUILD),
+        "cpu": Target(("fp32", "int8"), keeps=GRAPH, has_run="x86-64 Linux"),
+        "cuda": Target(("fp32", "tf32", "fp16"), build=NVIDIA_BUILD, keeps=GRAPH),
+        "tensorrt": Target(
+            ("fp32", "tf32", "fp16", "bf16", "int8"), "cuda", "fixed", NVIDIA_BUILD, keeps="engines"
+        ),
         "migraphx": Target(
-            ("fp32", "fp16", "bf16"), shapes="fixed", build="onnxruntime-migraphx", publisher="AMD"
+            ("fp32", "fp16", "bf16"),
+            shapes="fixed",
+            build="onnxruntime-migraphx",
+            publisher="AMD",
+            keeps="programs",
         ),
     }
     options = {

@@ -22,7 +22,14 @@ class OpenVino(Runtime):
     builds = ["openvino(-nightly)?"]
     # Importing openvino imports its converter, which reports that to Intel. It works without.
     blocked_modules = ["openvino.tools.ovc", "openvino_telemetry"]
-    targets = {"cpu": Target(("fp32", "fp16", "bf16", "int8"), shapes="fixed if possible")}
+    targets = {
+        "cpu": Target(
+            ("fp32", "fp16", "bf16", "int8"),
+            shapes="fixed if possible",
+            keeps="the exported model",
+            has_run="x86-64 Linux, but not fp16 or another `device`",
+        )
+    }
     options = {
         "device": Option("CPU", "OpenVINO's name for the device, such as GPU.1."),
         "properties": Option({}, "Compile properties, which are laid over ours."),

@@ -25,8 +25,10 @@ class Paddle(Runtime):
     builds = [r"paddlepaddle(-\w+)?"]
     default_opset = 14
     targets = {
-        "cpu": Target(("fp32",)),
-        "xpu": Target(("fp32",), build="paddlepaddle-xpu", publisher="Paddle"),
+        "cpu": Target(("fp32",), keeps="x2paddle's model", has_run="x86-64 Linux"),
+        "xpu": Target(
+            ("fp32",), build="paddlepaddle-xpu", publisher="Paddle", keeps="x2paddle's model"
+        ),
     }
     options = {"onednn": Option(True, "Use oneDNN's kernels on the CPU."), "device_id": DEVICE_ID}
     has_profiler = True

@@ -11,6 +11,8 @@ from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Option, Runtim
 from paceline.plugins.options import DEVICE_ID
 from paceline.support.paths import ENVS
 
+PROGRAM = "a `torch.export` program, or Inductor's package"
+
 
 class Torch(Runtime):
     name = module = "torch"
@@ -18,8 +20,8 @@ class Torch(Runtime):
     builds = ["torch"]
     model_format = "pt2"
     targets = {
-        "cpu": Target(("fp32", "fp16", "bf16")),
-        "cuda": Target(("fp32", "tf32", "fp16", "bf16")),
+        "cpu": Target(("fp32", "fp16", "bf16"), keeps=PROGRAM, has_run="x86-64 Linux"),
+        "cuda": Target(("fp32", "tf32", "fp16", "bf16"), keeps=PROGRAM),
     }
     options = {
         "mode": Option("eager", "How torch runs the model.", ("eager", "inductor")),
