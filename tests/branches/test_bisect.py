@@ -46,9 +46,12 @@ def test_a_small_step_on_the_way_is_not_the_answer():
     assert Line([1, 1.05, 1.05, 5, 5, 5]).bisect().first_slow == 3
 
 
-@pytest.mark.parametrize(("times", "message"), [([1, 2, 1], "`same`"), ([1, 1, None], "not build")])
-def test_the_ends_are_confirmed_first(times, message):
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [([1, 2, 1], "nothing to bisect.*`same`"), ([1, 1, None], "not build")],
+)
+def test_the_search_stops_at_a_last_version_that_is_not_slower_or_does_not_build(times, message):
     line = Line(times)
     with pytest.raises(PacelineError, match=message):
         line.bisect()
-    assert len(line.steps) == 1
+    assert line.steps == [(2, 1)]

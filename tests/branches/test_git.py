@@ -23,7 +23,9 @@ from tests import plants
 )
 def test_credentials_come_out_of_a_url_and_go_back(written, shown):
     assert redact(written) == shown
-    assert restore(shown, written) == written
+    # The text differs from the original, so that handing the original back does not pass.
+    other = " and https://elsewhere/y.git"
+    assert restore(shown + other, written) == written + other
 
 
 class PrivateFiles(http.server.SimpleHTTPRequestHandler):

@@ -149,15 +149,15 @@ def runner(world, together=True, memory=100, slices=True, baseline=None, **branc
 
 
 def heat(world, **options):
-    """The row that a report would show, and the race behind it."""
+    """The row that a report would show, and the timed pairs behind it."""
     result, timed = run(world, **options)
     return result.cells[0].comparison, timed
 
 
 def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, **options):
     """The product's own loop and report, on one simulated comparison."""
-    lanes = runner(world, **options)
-    timed = run_heat(lanes, Heat(threshold, budget_s, 0.95, 60, comparisons), stored)
+    pair_runner = runner(world, **options)
+    timed = run_heat(pair_runner, Heat(threshold, budget_s, 0.95, 60, comparisons), stored)
     facts = HeatFacts(
         id="",
         started="",
@@ -166,7 +166,7 @@ def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, **option
         schedule="turns",
         machine=MACHINE,
         seats=[0, 1],
-        why_whole=lanes.why_whole,
+        why_whole=pair_runner.why_whole,
         is_settled=timed.is_settled,
         continued=timed.continued,
     )

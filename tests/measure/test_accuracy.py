@@ -55,7 +55,7 @@ def error(output, reference):
 @pytest.mark.parametrize("huge", [-1e4, -1e9, 1e6, float(np.finfo("f").min)])
 @pytest.mark.parametrize("count", [1, 128, 253])
 @pytest.mark.parametrize("scale", [1e-3, 1, 5])
-def test_huge_values_hide_nothing_of_the_rest_nor_the_rest_of_them(huge, count, scale):
+def test_huge_and_ordinary_values_do_not_hide_each_others_errors(huge, count, scale):
     rest = scale * np.random.default_rng(0).standard_normal(256).astype("f")
     mask = np.where(np.arange(256) < count, huge, 0).astype("f")
     assert error(1.01 * rest + mask, rest + mask) == pytest.approx(0.01, rel=0.01)
@@ -69,7 +69,7 @@ def test_zeros_beside_a_mask_and_values_of_every_size_count():
     assert error(np.where(spread < 10, -spread, spread), spread) > 0.1
 
 
-@given(seed=st.integers(0, 999), size=st.integers(2, 5000), scale=st.floats(1e-3, 1e6))
+@given(seed=st.integers(0, 999), size=st.integers(10, 5000), scale=st.floats(1e-3, 1e6))
 def test_ordinary_outputs_keep_their_plain_error(seed, size, scale):
     values, noise = np.random.default_rng(seed).standard_normal((2, size))
     for reference in (
@@ -79,7 +79,7 @@ def test_ordinary_outputs_keep_their_plain_error(seed, size, scale):
     ):
         output = reference + 0.01 * noise * reference.std()
         plain = np.linalg.norm(output - reference) / np.linalg.norm(reference)
-        assert size < 10 or error(output, reference) == pytest.approx(plain)
+        assert error(output, reference) == pytest.approx(plain)
 
 
 IDS = 20_000 + np.arange(128)

@@ -6,8 +6,7 @@ import pytest
 from paceline.analysis.statistics import Interval
 from paceline.analysis.verdicts import Analysis, Evidence
 from paceline.measure import sides, warmup
-from paceline.measure import sides as side
-from paceline.measure.heat import run_heat
+from paceline.measure.stopping import run_heat
 from paceline.plan.jobs import Heat
 from paceline.report.comparisons import noise_warnings
 from paceline.store.records import HeatFacts, Samples, WorkerSamples
@@ -24,7 +23,7 @@ from tests.measure.simulation import MACHINE, World, heat, runner
         ((1.05, 0.99, 1.11), "inconclusive"),
     ],
 )
-def test_verdicts_at_a_threshold_of_two_percent(interval, verdict):
+def test_an_interval_is_judged_against_one_and_against_the_threshold(interval, verdict):
     assert Interval(*interval).verdict(0.02) == verdict
 
 
@@ -76,18 +75,18 @@ def test_turns_come_in_random_order():
 def test_sides_that_do_not_fit_together_alternate_as_whole_processes(monkeypatch):
     world = World()
     monkeypatch.setattr(sides, "free_memory", lambda: 150)
-    assert not side.fit_together(runner(world).sides)
+    assert not sides.fit_together(runner(world).sides)
     monkeypatch.setattr(sides, "free_memory", lambda: 300)
-    assert side.fit_together(runner(world).sides)
+    assert sides.fit_together(runner(world).sides)
     row, _ = heat(world, together=False, factor=2)
     assert (row.verdict, world.most_alive) == ("slower", 1)
 
 
 def test_a_side_that_dies_midway_leaves_the_other_timed_alone():
     world = World(process_bias=0.1)
-    lanes = runner(world, dies_at=2.5)
-    timed = run_heat(lanes, Heat(0.01, 20, 0.95))
-    assert lanes.failures == {1: "the worker was killed by SIGSEGV"}
+    pair_runner = runner(world, dies_at=2.5)
+    timed = run_heat(pair_runner, Heat(0.01, 20, 0.95))
+    assert pair_runner.failures == {1: "the worker was killed by SIGSEGV"}
     assert [list(pair) for pair in timed.pairs] == [[0]] * 5
     assert not world.alive
 
@@ -128,7 +127,7 @@ def test_where_calls_are_noisy_and_pairs_are_dear_half_of_the_budget_goes_to_sli
     assert np.median([sliced_s(seed) for seed in range(15)]) > 20
 
 
-def test_short_pairs_are_not_taken_for_processes_that_differ():
+def test_the_noise_of_short_process_pairs_is_not_taken_for_processes_that_differ():
     rng = np.random.default_rng(0)
 
     def differ(process_bias):
@@ -145,9 +144,9 @@ def test_short_pairs_are_not_taken_for_processes_that_differ():
 
 def test_a_later_warm_up_of_long_calls_ends_at_the_first_fast_one():
     world = World(run_s=0.2, slow_first_runs=3, jitter=0)
-    lanes = runner(world)
-    cold = lanes.pair(lambda *_: False)
-    still_cold = lanes.pair(lambda *_: False)
+    pair_runner = runner(world)
+    cold = pair_runner.pair(lambda *_: False)
+    still_cold = pair_runner.pair(lambda *_: False)
     world.slow_first_runs = 0
-    warm = lanes.pair(lambda *_: False)
+    warm = pair_runner.pair(lambda *_: False)
     assert [len(pair[0].warmup) for pair in (cold, still_cold, warm)] == [8, 3, 1]

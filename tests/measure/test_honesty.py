@@ -91,7 +91,7 @@ def test_a_heat_decides_in_the_world_with_every_kind_of_noise(factor, threshold,
     assert share(rows, verdict) >= 0.85
 
 
-def test_same_pays_nothing_for_a_runs_other_cells():
+def test_other_comparisons_in_a_run_do_not_make_same_harder_to_show():
     options = {"trials": 60, "threshold": 0.05}
     alone, among = (rows_on("process bias", comparisons=n, **options) for n in (1, 1000))
     assert share(among, "same") >= share(alone, "same") - 0.05 > 0.7

@@ -14,7 +14,7 @@ NAN = float("nan")
 
 
 @pytest.mark.skipif(not CASES.exists(), reason="the shared loss cases are absent")
-def test_every_reference_case_matches():
+def test_every_mode_gives_the_losses_in_the_shared_reference_data():
     cases = json.loads(CASES.read_text())
     assert cases
     for case in cases:
@@ -38,7 +38,16 @@ def test_every_reference_case_matches():
 )
 def test_padding_and_batching_of_the_texts_do_not_change_the_loss(totals):
     assert loss_in_mode(totals, "token-mean") == 2.5
+    assert loss_in_mode(totals, "sequence-mean-token-mean") == 3
     assert loss_in_mode(totals, "seq-mean-token-sum") == 5
+    assert loss_in_mode(totals, "sequence-mean-token-scale", norm=8) == 0.625
+    assert loss_in_mode(totals, "sequence-mean-token-sum-norm", norm=8) == 1.25
+
+
+def test_the_default_norm_is_the_width_or_the_number_of_rows_by_mode():
+    loss, mask = [[1, 2, 3, 9], [6, 9, 9, 9], [9] * 4], [[1, 1, 1, 0], [1, 0, 0, 0], [0] * 4]
+    assert aggregate_loss(loss, mask, "sequence-mean-token-scale") == 12 / 4 / 2
+    assert aggregate_loss(loss, mask, "sequence-mean-token-sum-norm") == 12 / 3
 
 
 @given(rows=st.lists(st.lists(st.floats(0, 20), min_size=1, max_size=6), min_size=1, max_size=6))

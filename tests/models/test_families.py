@@ -112,7 +112,7 @@ def test_sizes_can_be_fixed_in_the_export_or_refused(folder, tiny):
     assert "AutoModelForMaskedLM" in vit[1]
 
 
-def test_users_bring_text_or_arrays(folder, tiny):
+def test_a_users_text_or_arrays_become_the_inputs_and_a_missing_array_is_named(folder, tiny):
     (folder.path / "mine.txt").write_text("\ufeffzz zz\r\n")
     project = direct.build(folder, [tiny("bert", input_file="mine.txt")], skip=direct.AFTER_INPUTS)
     ids = stored(project, "inputs", "inputs.npz")["input_ids"]

@@ -62,7 +62,7 @@ def test_sizes_land_on_the_right_axes(dims, shape, expected):
         (["N", 3, "height"], {"batch": 1}, "a size for `height`"),
     ],
 )
-def test_a_shape_that_the_graph_cannot_take_is_never_a_label(dims, shape, message):
+def test_a_shape_that_does_not_fit_the_graphs_axes_is_refused(dims, shape, message):
     with pytest.raises(PacelineError, match=message):
         sizes(dims, shape)
 

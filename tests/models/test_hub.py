@@ -1,6 +1,7 @@
 """The Hub's cache, as its client lays it out."""
 
 import hashlib
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -21,15 +22,20 @@ def test_a_file_in_xet_storage_is_fetched_again_only_if_damaged(
     (stored := tmp_path / ("f" * 64)).write_bytes(content)
     (blob := tmp_path / hashlib.sha256(b"weights").hexdigest()).symlink_to(stored)
     (link := tmp_path / "model.safetensors").symlink_to(blob)
-    asked = []
 
-    def fetch(*_, force_download, **__):
-        asked.append(force_download)
-        return link
+    def fetch(*_, force_download=False, **__):
+        if force_download:
+            stored.write_bytes(b"weights")
+        return str(link)
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
-    assert download._fetch(Source("hub", COMMIT), link.name) == stored
-    assert asked == forced
+    client = mock.create_autospec(huggingface_hub.hf_hub_download, side_effect=fetch)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", client)
+    fetched = download._fetch(Source("hub", COMMIT, location="org/m"), link.name)
+    assert (fetched, fetched.read_bytes()) == (stored, b"weights")
+    assert client.call_args_list == [
+        mock.call("org/m", "model.safetensors", revision=COMMIT, force_download=force)
+        for force in forced
+    ]
 
 
 def test_with_no_network_a_cached_model_is_pinned_with_a_warning(tmp_path, monkeypatch, capsys):

@@ -44,7 +44,9 @@ def result(status="ok", verdict="same", model="m", **provenance):
         ("failed", "same", True, True),
     ],
 )
-def test_what_blocks_a_merge(status, verdict, blocks, blocks_if_strict):
+def test_slower_wrong_or_failed_blocks_a_merge_and_inconclusive_only_if_strict(
+    status, verdict, blocks, blocks_if_strict
+):
     assert bool(objections(result(status, verdict))) == blocks
     assert bool(objections(result(status, verdict), strict=True)) == blocks_if_strict
 

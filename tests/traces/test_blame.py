@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paceline.measure.profile import kept_turns, summarize
-from paceline.store.records import Node, Profile, Stint
+from paceline.store.records import Node, Profile, WorkerSamples
 from paceline.support.errors import PacelineError
 from paceline.traces.attribution import inferences
 from paceline.traces.blame import NO_OPERATOR, OUTSIDE, blame, operator_times
@@ -104,8 +104,8 @@ def trace(durations):
 
 
 def test_warm_up_and_lead_in_are_dropped_and_nested_time_counts_once():
-    stint = Stint(warmup=[1], lead_in=1, turns=[[1, 115_000], [1, 115_000]])
-    summary = summarize([kept_turns(trace([90_000, 500, 100, 500, 100]), stint)])
+    samples = WorkerSamples(warmup=[1], lead_in=1, turns=[[1, 115_000], [1, 115_000]])
+    summary = summarize([kept_turns(trace([90_000, 500, 100, 500, 100]), samples)])
     times = {t.operator: (t.calls, t.self_ms, t.share) for t in operator_times(summary)}
     assert times == {"Loop": (1, 0.08, 0.8), "Add": (2, 0.02, 0.2)}
     assert summary.outside_us == [[5, 5]]
@@ -113,4 +113,4 @@ def test_warm_up_and_lead_in_are_dropped_and_nested_time_counts_once():
 
 def test_a_trace_that_lost_inferences_is_refused():
     with pytest.raises(PacelineError, match="2 inferences for 3 calls"):
-        kept_turns(trace([100, 100]), Stint(warmup=[1], turns=[[1], [1]]))
+        kept_turns(trace([100, 100]), WorkerSamples(warmup=[1], turns=[[1], [1]]))

@@ -69,7 +69,7 @@ def test_real_gpu_traces_and_our_timelines_of_them_give_the_known_figures(tmp_pa
 
 
 @needs_shared
-def test_a_real_paddle_trace():
+def test_a_real_paddle_trace_gives_the_known_calls_and_slowest_operator():
     found = trace_command(TRACES / "paddle_cpu_minilm.json", "--json")
     assert sum(row["calls"] for row in found["operators"]) == 105
     assert found["operators"][0]["operator"] == "onednn_op.fused_matmul"
@@ -88,7 +88,7 @@ def test_the_timeline_has_an_arrow_from_each_launch():
     assert [(starts[key], ends[key]) for key in starts] == [(20, 100), (105, 250), (130, 370)]
 
 
-def test_an_xpu_trace_of_paddles():
+def test_paddles_xpu_trace_gives_kernel_wait_and_copy_times():
     def host(category, name, start, length, key=0):
         return span(
             category, f"{name}[1.000 us]", start, length, 9, "9(C++)", **{"correlation id": key}
@@ -182,7 +182,18 @@ def test_a_diff_is_for_one_inference(tmp_path):
         (gzip.compress(b" " * 5000), "past the limit"),
         (gzip.compress(b" " * 5000) + gzip.compress(b"[]"), "past the limit"),
     ],
-    ids=range(10),
+    ids=[
+        "empty",
+        "no list of events",
+        "no events",
+        "a number for an event",
+        "no start time",
+        "NaN for a length",
+        "damaged gzip",
+        "too large",
+        "too large unzipped",
+        "too large in the first gzip member",
+    ],
 )
 def test_what_is_no_trace_or_too_large_is_refused(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr(loading, "LARGEST_BYTES", 4000)

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 
 from paceline.measure import energy
 from paceline.plan.devices import Device
-from paceline.plugins import cards
+from paceline.plugins import Session, cards
 from paceline.plugins.records import Absent, Refusal
 from paceline.scenarios.decoding import DecodeSteps
 from paceline.support.arrays import save_arrays
@@ -20,9 +21,27 @@ from paceline.worker import service
 from tests import direct, graphs
 from tests.measure.simulation import World, runner
 
-CARD = {"name": "a card", "id": "GPU-1", "driver": "1"}
+CARDS = {
+    "nvidia": {"name": "an NVIDIA card", "id": "GPU-1", "driver": "1"},
+    "amd": {"name": "an AMD card", "id": "GPU-2", "driver": "2"},
+}
 INPUTS = {"x": np.ones((2, 8), "f")}
-CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+# These names are the vendors' own, so that a misspelling in an adapter fails.
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+TENSORRT, MIGRAPHX = "TensorrtExecutionProvider", "MIGraphXExecutionProvider"
+ONNXRUNTIME = """GraphOptimizationLevel InferenceSession SessionOptions capi
+    disable_telemetry_events get_available_providers preload_dlls"""
+INFERENCE_SESSION = """disable_fallback end_profiling get_inputs get_outputs get_provider_options
+    get_providers get_session_options io_binding run run_with_iobinding"""
+IO_BINDING = """bind_cpu_input bind_ortvalue_input bind_output get_outputs synchronize_inputs
+    synchronize_outputs"""
+PADDLE_CONFIG = """disable_glog_info disable_mkldnn enable_mkldnn enable_xpu
+    set_cpu_math_library_num_threads set_xpu_device_id"""
+
+
+def having(names, **values):
+    """A stand-in that has only these attributes, where a plain mock would have any."""
+    return mock.Mock(spec=names.split(), **values)
 
 
 def settings(target, precision="fp32", runtime="onnxruntime", **options):
@@ -33,65 +52,112 @@ def settings(target, precision="fp32", runtime="onnxruntime", **options):
 @pytest.fixture
 def adapter(monkeypatch):
     """Imports an adapter afresh, over a stand-in for its runtime."""
-    for vendor in ("nvidia", "amd"):
-        monkeypatch.setattr(cards, f"{vendor}_card", lambda _: CARD)
+    monkeypatch.setattr(cards, "nvidia_card", lambda _: CARDS["nvidia"])
+    monkeypatch.setattr(cards, "amd_card", lambda _: CARDS["amd"])
+    monkeypatch.setattr(cards, "nvidia_capability", lambda _: (8, 0))
+    for name in ("NVIDIA_TF32_OVERRIDE", "XPU_PADDLE_FC_FLOAT", "XPU_PADDLE_FC_LOCAL_INT16"):
+        monkeypatch.delenv(name, raising=False)
     runtimes = {
-        name: mock.MagicMock(__version__="1", __file__="x") for name in ("onnxruntime", "paddle")
+        "onnxruntime": having(ONNXRUNTIME, __version__="1", __file__="x"),
+        "paddle": having("inference profiler"),
     }
     with mock.patch.dict(sys.modules, runtimes), mock.patch.dict("os.environ"):
         yield lambda name: importlib.import_module(f"paceline.runtimes.{name}.adapter")
 
 
 def session_on(module, provider, options=None):
-    module.ort.get_available_providers.return_value = list(module.providers.NAMES.values())
-    session = module.ort.InferenceSession.return_value
+    module.ort.get_available_providers.return_value = [TENSORRT, CUDA, MIGRAPHX, CPU]
+    session = module.ort.InferenceSession.return_value = having(INFERENCE_SESSION)
+    session.io_binding.return_value = having(IO_BINDING)
+    session.io_binding.return_value.get_outputs.return_value = [having("numpy")]
     session.get_providers.return_value = [provider, CPU]
     session.get_provider_options.return_value = {provider: options or {}}
-    for getter, name in ((session.get_inputs, "x"), (session.get_outputs, "y")):
-        getter.return_value = [mock.Mock()]
-        getter.return_value[0].name = name
+    session.get_inputs.return_value = [SimpleNamespace(name="x", type="tensor(float)")]
+    session.get_outputs.return_value = [SimpleNamespace(name="y", type="tensor(float)")]
     return session
+
+
+def providers_asked(module):
+    return module.ort.InferenceSession.call_args.kwargs["providers"]
+
+
+CARD_1 = {"device_id": "1"}
+EXACT_CUDA = (CUDA, CARD_1 | {"use_tf32": "0"})
+TRT_CACHE = CARD_1 | {"trt_engine_cache_enable": "True", "trt_engine_cache_path": "/m/engines"}
+MIGRAPHX_CACHE = CARD_1 | {"migraphx_model_cache_dir": "/m/engines"}
 
 
 @pytest.mark.parametrize(
     ("target", "precision", "expected"),
     [
-        ("cuda", "fp32", {"use_tf32": "0", "device_id": "1"}),
-        ("cuda", "tf32", {"use_tf32": "1"}),
-        ("tensorrt", "fp16", {"trt_fp16_enable": "True", "trt_engine_cache_path": "engines"}),
-        ("tensorrt", "fp32", {"trt_profile_min_shapes": "a:2x8,b:2", "trt_fp16_enable": None}),
-        (
-            "migraphx",
-            "fp16",
-            {"migraphx_fp16_enable": "True", "migraphx_model_cache_dir": "engines"},
-        ),
-        ("migraphx", "bf16", {"migraphx_bf16_enable": "True", "migraphx_fp16_enable": None}),
+        ("cuda", "fp32", [EXACT_CUDA]),
+        ("cuda", "tf32", [(CUDA, CARD_1 | {"use_tf32": "1"})]),
+        ("tensorrt", "fp32", [(TENSORRT, TRT_CACHE), EXACT_CUDA]),
+        ("tensorrt", "fp16", [(TENSORRT, TRT_CACHE | {"trt_fp16_enable": "True"}), EXACT_CUDA]),
+        ("migraphx", "fp16", [(MIGRAPHX, MIGRAPHX_CACHE | {"migraphx_fp16_enable": "True"})]),
+        ("migraphx", "bf16", [(MIGRAPHX, MIGRAPHX_CACHE | {"migraphx_bf16_enable": "True"})]),
     ],
 )
-def test_settings_become_provider_options_and_read_back(adapter, target, precision, expected):
-    providers, device = adapter("onnxruntime").providers, settings(target, precision, device_id=1)
-    (name, options), *_, last = providers.chain(device, Path("engines"), {"a": (2, 8), "b": (2,)})
-    assert (name, last) == (providers.NAMES[target], (CPU, {}))
-    assert {key: options.get(key) for key in expected} == expected
-    assert providers.precision_in_force(device, options) == precision
-
-
-def test_a_precision_that_the_provider_did_not_take_is_not_claimed(adapter):
+def test_a_session_gets_the_vendors_providers_and_options_and_no_others(
+    adapter, target, precision, expected
+):
     module = adapter("onnxruntime")
-    session_on(module, CUDA, {"use_tf32": "1"})
-    assert module.load(settings("cuda"), "m", INPUTS, None).identity()["precision"] == "tf32"
-    assert module.providers.variables(settings("tensorrt")) == {"NVIDIA_TF32_OVERRIDE": "0"}
+    session_on(module, expected[0][0])
+    module.load(settings(target, precision, device_id=1), "/m/model.onnx", INPUTS, None)
+    assert providers_asked(module) == [*expected, (CPU, {})]
+
+
+def test_shapes_that_are_given_become_a_profile_in_tensorrts_syntax(adapter):
+    chain = adapter("onnxruntime").providers.chain
+    (_, options), *_ = chain(settings("tensorrt"), Path("engines"), {"a": (2, 8), "b": (2,)})
+    keys = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
+    assert [options[key] for key in keys] == ["a:2x8,b:2"] * 3
+
+
+@pytest.mark.parametrize(
+    ("target", "provider", "asked", "reported", "claimed"),
+    [
+        ("cuda", CUDA, "fp32", {"use_tf32": "1"}, "tf32"),
+        ("cuda", CUDA, "tf32", {"use_tf32": "0"}, "fp32"),
+        ("tensorrt", TENSORRT, "fp16", {"trt_fp16_enable": "0"}, "fp32"),
+        ("tensorrt", TENSORRT, "fp32", {"trt_fp16_enable": "1"}, "fp16"),
+        ("migraphx", MIGRAPHX, "bf16", {"migraphx_fp16_enable": "0"}, "fp32"),
+        ("migraphx", MIGRAPHX, "fp32", {"migraphx_bf16_enable": "1"}, "bf16"),
+    ],
+)
+def test_the_precision_claimed_is_the_one_in_force_and_not_the_one_asked_for(
+    adapter, target, provider, asked, reported, claimed
+):
+    module = adapter("onnxruntime")
+    session_on(module, provider, reported)
+    loaded = module.load(settings(target, asked), "m", INPUTS, None)
+    assert loaded.identity()["precision"] == claimed
+
+
+@pytest.mark.parametrize(("precision", "override"), [("fp32", "0"), ("tf32", None)])
+def test_loading_on_tensorrt_turns_tf32_off_unless_it_was_asked_for(adapter, precision, override):
+    module = adapter("onnxruntime")
+    session_on(module, TENSORRT)
+    module.load(settings("tensorrt", precision), "m", INPUTS, None)
+    assert os.environ.get("NVIDIA_TF32_OVERRIDE") == override
 
 
 def test_a_timed_call_copies_nothing_and_waits_for_the_card(adapter):
     module = adapter("onnxruntime")
     session = session_on(module, CUDA)
-    call = module.load(settings("cuda"), "m", INPUTS, None).prepare(INPUTS)
-    session.io_binding().bind_output.assert_called_once_with("y", "cuda", 0)
+    binding = session.io_binding.return_value
+    call = module.load(settings("cuda", device_id=1), "m", INPUTS, None).prepare(INPUTS)
+    assert binding.mock_calls == [
+        mock.call.bind_cpu_input("x", INPUTS["x"]),
+        mock.call.bind_output("y", "cuda", 1),
+        mock.call.synchronize_inputs(),
+    ]
     session.reset_mock()
     call()
-    called = [name for name, *_ in session.mock_calls]
-    assert called == ["run_with_iobinding", "io_binding().synchronize_outputs"]
+    assert session.mock_calls == [
+        mock.call.run_with_iobinding(binding),
+        mock.call.io_binding().synchronize_outputs(),
+    ]
 
 
 def test_a_provider_that_is_not_built_is_absent_and_one_that_does_not_load_is_broken(adapter):
@@ -118,33 +184,39 @@ def test_engines_are_built_in_the_compile_and_a_provider_that_takes_no_node_fail
     with pytest.raises(Refusal, match="took no node"):
         module.compile(settings("tensorrt"), graph, tmp_path)
     session.run_with_iobinding.assert_called_once()
-    options = module.ort.InferenceSession.call_args.kwargs["providers"][0][1]
+    (_, options), *_ = providers_asked(module)
     assert options["trt_engine_cache_path"] == str(tmp_path / "engines")
 
 
-@pytest.mark.parametrize(("target", "precision"), [("cuda", "tf32"), ("tensorrt", "bf16")])
-def test_a_precision_that_the_card_lacks_is_refused(adapter, monkeypatch, target, precision):
+@pytest.mark.parametrize(
+    ("target", "provider", "precision"), [("cuda", CUDA, "tf32"), ("tensorrt", TENSORRT, "bf16")]
+)
+def test_a_precision_that_the_card_lacks_is_refused(
+    adapter, monkeypatch, target, provider, precision
+):
     module = adapter("onnxruntime")
-    session_on(module, module.providers.NAMES[target])
+    session_on(module, provider)
     monkeypatch.setattr(cards, "nvidia_capability", lambda _: (7, 5))
     module.load(settings(target, "fp16"), "m", INPUTS, None)
     with pytest.raises(Absent, match=f"no {precision} arithmetic"):
         module.load(settings(target, precision), "m", INPUTS, None)
 
 
-def test_tensorrt_gets_no_profile_and_amds_tensors_no_nvidia_name(adapter):
+@pytest.mark.parametrize(
+    ("kinds", "kind"), [("cpu cuda gpu", "gpu"), ("cpu cuda", "cuda")], ids=["newer", "older"]
+)
+def test_migraphx_uses_the_amd_card_under_the_name_that_its_build_knows(adapter, kinds, kind):
     module = adapter("onnxruntime")
-    session_on(module, TENSORRT)
-    module.load(settings("tensorrt"), "m", INPUTS, None)
-    options = module.ort.InferenceSession.call_args.kwargs["providers"][0][1]
-    assert not [key for key in options if "profile" in key]
-    session = session_on(module, module.providers.NAMES["migraphx"])
-    module.load(settings("migraphx"), "m", INPUTS, None).prepare(INPUTS)
-    session.io_binding().bind_output.assert_called_once_with("y", "gpu", 0)
+    module.ort.capi = SimpleNamespace(_pybind_state=SimpleNamespace(OrtDevice=having(kinds)))
+    session = session_on(module, MIGRAPHX)
+    loaded = module.load(settings("migraphx"), "m", INPUTS, None)
+    loaded.prepare(INPUTS)
+    session.io_binding().bind_output.assert_called_once_with("y", kind, 0)
+    assert loaded.identity()["card"] == CARDS["amd"]
 
 
 def test_a_decode_step_is_bound_before_its_clock_starts(monkeypatch):
-    events, session = [], mock.Mock(put=lambda array: array)
+    events, session = [], mock.Mock(spec=Session, put=lambda array: array)
     session.bind = lambda _: events.append("bind") or (lambda: events.append("run"))
     monkeypatch.setattr(service, "perf_counter_ns", lambda: events.append("clock") or 0)
     worker, mask = service.Service(), np.ones((1, 2), int)
@@ -153,12 +225,12 @@ def test_a_decode_step_is_bound_before_its_clock_starts(monkeypatch):
     assert events == ["bind", "clock", "run", "clock"] * 2
 
 
-def test_an_xpu_is_enabled_by_position_and_not_in_int16(adapter):
-    config = adapter("paddle").configure(
-        mock.Mock(), settings("xpu", runtime="paddle", device_id=2)
-    )
-    assert config.enable_xpu.call_args.args[4] == "int31"
-    assert os.environ["XPU_PADDLE_FC_FLOAT"] == "1"
+def test_an_xpu_is_enabled_with_positional_arguments_and_never_computes_in_int16(adapter):
+    config = having(PADDLE_CONFIG)
+    adapter("paddle").configure(config, settings("xpu", runtime="paddle", device_id=2))
+    # Paddle takes the L3 cache's size and lock, autotuning and its file, and then the precision.
+    config.enable_xpu.assert_called_once_with(16 * 1024 * 1024, False, False, "", "int31")
+    assert os.environ["XPU_PADDLE_FC_FLOAT"] == os.environ["XPU_PADDLE_FC_LOCAL_INT16"] == "1"
     config.set_xpu_device_id.assert_called_once_with(2)
 
 

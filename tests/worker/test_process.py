@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from paceline.measure.process import Worker, WorkerError, worker_variables
+from paceline.measure.process import Worker, WorkerError
 from paceline.support.arrays import load_arrays, save_arrays
 
 PARENT = """
@@ -65,11 +65,17 @@ def test_a_dead_worker_names_its_signal():
             worker.peak_memory()
 
 
-def test_the_hosts_settings_do_not_reach_a_worker(monkeypatch):
+def test_the_hosts_choice_of_cards_reaches_a_worker_and_its_tuning_does_not(monkeypatch):
     leaks = {"PYTHONPATH", "OMP_NUM_THREADS", "LD_PRELOAD", "ORT_DISABLE_FLASH_ATTENTION"}
     for name in leaks:
         monkeypatch.setenv(name, "1")
-    assert not leaks & worker_variables().keys()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    with Worker(sys.executable, 60) as worker:
+        # A reply shows that it has started, and so that its variables can be read.
+        worker.peak_memory()
+        variables = psutil.Process(worker.pid).environ()
+    assert not leaks & variables.keys()
+    assert variables["CUDA_VISIBLE_DEVICES"] == "3"
 
 
 def test_any_tensor_name_survives_storage(tmp_path):
