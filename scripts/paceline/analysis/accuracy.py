@@ -9,11 +9,11 @@ import numpy as np
 
 from paceline.support.arrays import foreign_type
 
-# These have a value for each token, though no axis past it.
+# These outputs have one value per token, although they have only two axes.
 FLAT_TOKEN_OUTPUTS = ("start_logits", "end_logits")
-# Values this many times as large as the rest are compared apart from them.
+# Values this many times larger than the rest are compared separately from the rest.
 HUGE_FACTOR = 100
-# Nothing this small is huge, so that probabilities near 0 need not agree to many digits.
+# Values up to this never count as huge, so probabilities near 0 need not agree to many digits.
 NEVER_HUGE = 2.0
 # Among evenly spread values, the k smallest lie g times below the next with a chance of g ** -k.
 LARGEST_CHANCE_OF_GAP = 1e-4
@@ -29,7 +29,7 @@ class Accuracy:
 def accuracy(
     outputs: Mapping[str, Any], expected: Mapping[str, Any], mask: np.ndarray | None
 ) -> Accuracy:
-    """The worst output's ‖out − ref‖ / ‖ref‖, over the positions that the mask keeps."""
+    """Return the worst output's ‖out − ref‖ / ‖ref‖, over the positions that the mask keeps."""
     for name in (name for name in expected if name not in outputs):
         return Accuracy(math.inf, name, f"output `{name}` is missing")
     results = [_compare(name, outputs[name], ref, mask) for name, ref in expected.items()]
@@ -37,12 +37,12 @@ def accuracy(
 
 
 def token_agreement(logits: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
-    """The share of steps and rows at which greedy decoding picks the reference's token."""
+    """Return the share of greedy token choices that match the reference's."""
     return float(np.mean([logits[n].argmax(-1) == expected[n].argmax(-1) for n in expected]))
 
 
 def tensors_in(value: Any) -> Iterator[np.ndarray]:
-    """Those of a sequence or a map too, in types that NumPy can compute with."""
+    """Yield the tensors in a value, sequence or map, in types that NumPy can compute with."""
     if isinstance(value, list):
         for item in value:
             yield from tensors_in(item)
@@ -70,7 +70,7 @@ def _compare(name: str, output: Any, reference: Any, mask: np.ndarray | None) ->
         return Accuracy(math.nan, name, f"{whose} `{name}` holds NaN")
     if wanted.size and np.isnan(wanted).all():
         return Accuracy(math.nan, name, f"output `{name}` and its reference hold only NaN")
-    # The same infinity on both sides, as in masked logits, is agreement. So is NaN.
+    # The same infinity on both sides (as in masked logits) agrees, and so does NaN on both.
     if ((np.isinf(found) | np.isinf(wanted)) & (found != wanted) & ~np.isnan(wanted)).any():
         return Accuracy(math.inf, name, f"output `{name}` differs from the reference by infinity")
     wide, finite = np.result_type(wanted, np.float64), np.isfinite(wanted)
@@ -78,7 +78,7 @@ def _compare(name: str, output: Any, reference: Any, mask: np.ndarray | None) ->
 
 
 def _other_form(output: Any, reference: Any) -> str:
-    """How its structure, labels, type or shape differ. Empty if they do not."""
+    """Say how the output differs in structure, labels, type or shape, or return ""."""
     if (found := _kind(output)) != (wanted := _kind(reference)):
         return f"is {found}, not {wanted}"
     if isinstance(reference, list):
@@ -124,7 +124,7 @@ def _error(found: np.ndarray, wanted: np.ndarray) -> float:
 
 
 def _largest_ordinary(sizes: np.ndarray) -> float:
-    """Values are huge if they lie far above the median, or above a gap too wide for chance."""
+    """Return the cut-off for huge values: far above the median, or at an unlikely wide gap."""
     if sizes.max() <= NEVER_HUGE:
         return math.inf
     ordered = np.sort(sizes[sizes > 0])
@@ -139,6 +139,6 @@ def _largest_ordinary(sizes: np.ndarray) -> float:
 
 
 def _rms(values: np.ndarray) -> float:
-    """Scaled first, since the squares of the largest doubles overflow."""
+    """Return the root mean square, scaling first so that squaring huge doubles cannot overflow."""
     largest = float(np.abs(values).max())
     return largest and largest * float(np.linalg.norm(values / largest)) / math.sqrt(values.size)

@@ -20,7 +20,7 @@ def aggregate_loss(
     norm: float | None = None,
     segment_ids: ArrayLike | None = None,
 ) -> float:
-    """One number from per-token losses, a row for each sequence. docs/models.md has the modes.
+    """Reduce per-token losses, one row per sequence, to a number. docs/models.md has the modes.
 
     With `segment_ids`, a row packs several sequences, and segment 0 is padding.
     """
@@ -35,7 +35,7 @@ def totals_of(loss: ArrayLike, mask: ArrayLike, segment_ids: ArrayLike | None = 
     if losses.ndim != 2 or not losses.shape == weights.shape == segments.shape:
         shapes = f"{losses.shape}, {weights.shape} and {segments.shape}"
         raise ValueError(f"loss, mask and segment_ids must be rows of one shape, not {shapes}")
-    # Chosen, not multiplied: a NaN under the mask must not get out.
+    # Select the kept tokens, since multiplying by the mask would let a masked NaN through.
     kept = (weights != 0) & (segments != 0)
     _, segment = np.unique(segments[kept], return_inverse=True)
     _, sequence = np.unique(np.nonzero(kept)[0] * kept.size + segment, return_inverse=True)
@@ -57,7 +57,7 @@ def combined(a: LossTotals, b: LossTotals) -> LossTotals:
 
 
 def totals_of_rows(losses: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> LossTotals:
-    """Of rows of any lengths."""
+    """Add up the loss totals of rows that may differ in length."""
     return functools.reduce(combined, map(totals_of, losses, masks), LossTotals())
 
 

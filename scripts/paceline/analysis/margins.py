@@ -1,6 +1,6 @@
 """How large a slowdown may stay undecided. It imports nothing, so that the check starts quickly."""
 
-# The mean is noisier than the typical call, so a heat need not pin it down closer than this.
+# The mean is noisier than the typical call, so a heat need only bound it to within this margin.
 MEAN_MARGIN = 0.05
 GROSS_RATIOS = (1.5, 2.0)
 
@@ -12,6 +12,6 @@ def could_hide(high: float) -> str:
 
 
 def gross_ratio(threshold: float) -> float:
-    """A comparison that cannot rule out this ratio never passes."""
+    """Return the slowdown ratio that a comparison must rule out in order to pass."""
     least, most = GROSS_RATIOS
     return min(most, max(least, (1 + threshold) ** 2))

@@ -1,4 +1,4 @@
-"""What sliced calls say, and whether they may stand in for whole calls. Pure functions."""
+"""Pure functions that read sliced calls, and decide if they may stand in for whole calls."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ import numpy as np
 from paceline.analysis.averages import trimmed_mean
 from paceline.analysis.statistics import INTERIM_PAIRS, Interval, Pair, interval, round_log_ratios
 
-# A larger change is plain in whole calls, and is read from them.
+# A change beyond this ratio is obvious in whole calls, so it is read from those.
 LARGEST_CHANGE = 1.2
 ROUNDS_TO_SIZE_CHANGE = 6
-# A change of this size is plain in fewer rounds.
+# With fewer rounds than that, only a change beyond this ratio counts as obvious.
 PLAIN_CHANGE = 1.5
-# A side that slices slow by more than this lives on its caches, which the other side empties.
+# A side that slicing slows by more than this depends on its caches, which the other side empties.
 LARGEST_SLOWING = 1.05
 SLOWING_ALPHA = 0.01
 LARGEST_DISAGREEMENT = 1.01
@@ -25,7 +25,7 @@ BEND = 0.1
 
 
 def round_times(pair: Pair) -> np.ndarray:
-    """Nanoseconds by sliced round and side. If either call waited, both are read on the wall."""
+    """Return ns as [sliced round, side]: CPU time, or wall time if either call waited."""
     rounds = zip(pair[0].sliced, pair[1].sliced, strict=True)
     times = [
         (a.wall_ns, b.wall_ns) if a.waited or b.waited else (a.cpu_ns, b.cpu_ns) for a, b in rounds
@@ -44,7 +44,7 @@ def widened(found: Interval) -> Interval:
 
 
 def objection(pairs: Sequence[Pair]) -> str:
-    """Why the ratio must come from the pairs' whole calls. Empty if slices can be trusted."""
+    """Say why the ratio must come from whole calls, or return "" if slices can be trusted."""
     if not all(pair[0].sliced for pair in pairs):
         return "not every pair was sliced"
     if any(_mostly_waits(pairs, side) for side in (0, 1)):
@@ -56,7 +56,7 @@ def objection(pairs: Sequence[Pair]) -> str:
         return "the change is large"
     if any(_is_slowed(pairs, side) for side in (0, 1)):
         return "slices slow the calls"
-    # The processes' own bias is in both readings, so here a round can be the unit.
+    # A pair's own bias is in both readings and cancels, so here each round counts as a sample.
     gaps = np.concatenate([round_log_ratios(p) - c for p, c in zip(pairs, centers, strict=True)])
     gap = interval(gaps.tolist(), DISAGREEMENT_ALPHA)
     if gap.low > LARGEST_DISAGREEMENT or gap.high < 1 / LARGEST_DISAGREEMENT:

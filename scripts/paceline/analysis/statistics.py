@@ -15,9 +15,9 @@ from paceline.store.records import WorkerSamples
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 Pair = dict[int, WorkerSamples]
 
-# The numbers of pairs at which a heat may stop early.
+# A heat runs an interim analysis, and may stop early, at each of these numbers of pairs.
 INTERIM_PAIRS = (3, 4, 5, 6, 7, 8, 12, 18, 27, 41, 62, 93, 140, 210, 315)
-# A heat stops as if the run had this many times its comparisons, so its verdict survives growth.
+# A heat stops as if the run had this many times more comparisons, so its verdict survives growth.
 STOP_HEADROOM = 4
 WARM_LEAD_IN = 1.05
 PAIR_TRIM = 0.2
@@ -43,17 +43,17 @@ class Interval:
         return "inconclusive"
 
     def is_clear(self, threshold: float) -> bool:
-        """Whether it lies on one side of each threshold, so that more samples would not matter."""
+        """Return True if neither threshold is inside it, so more samples would not matter."""
         return not any(self.low <= edge <= self.high for edge in (1 - threshold, 1 + threshold))
 
 
 def between(pair: Pair, baseline: int, branch: int) -> Pair:
-    """Two of a heat's contenders, seated as the functions below expect."""
+    """Pick two of a heat's sides, and renumber them as 0 (baseline) and 1 (branch)."""
     return {0: pair[baseline], 1: pair[branch]}
 
 
 def round_log_ratios(pair: Pair) -> np.ndarray:
-    """Each turn's median against its rival's or, where the lead-in is usable, run against run."""
+    """Return log(branch / baseline) of each turn's median, or of each call if lead-ins are warm."""
     baseline, branch = (np.array(pair[index].turns, dtype=float) for index in (0, 1))
     if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
         return np.log(branch / baseline).ravel()
@@ -62,12 +62,12 @@ def round_log_ratios(pair: Pair) -> np.ndarray:
 
 
 def pair_log_ratio(pair: Pair) -> float:
-    """One number for a pair of processes: its rounds share a bias, so they do not count singly."""
+    """Reduce a process pair to one number: its rounds share a bias, so are not independent."""
     return float(trimmed_mean(round_log_ratios(pair)))
 
 
 def analysis_alpha(confidence: float, comparisons: int, is_final: bool) -> float:
-    """For one metric under one budget. A heat shares its error out further: see `verdicts.Look`."""
+    """Return the alpha for one metric and one budget. `verdicts.Analysis` splits it further."""
     return (1 - confidence) / comparisons / 2 / (1 if is_final else len(INTERIM_PAIRS))
 
 
@@ -81,10 +81,10 @@ def interval(log_ratios: Sequence[float], alpha: float) -> Interval:
 
 
 def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
-    """From each pair's total time, by side. Nothing is trimmed, so rare slow calls count.
+    """Estimate the ratio of total times from [pair, side] totals, untrimmed so stalls count.
 
-    The standard error is the jackknife's. What only one pair shows then stays within about one
-    standard error of nothing, however large it is and however long that pair was.
+    The standard error is the jackknife's. An effect that only one pair shows then stays within
+    about one standard error of zero, however large it is and however long that pair was.
     """
     whole, count = totals.sum(axis=0), len(totals)
     center = math.log(whole[1] / whole[0])
@@ -99,19 +99,19 @@ def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
 def may_stop(
     log_ratios: Sequence[float], threshold: float, confidence: float, comparisons: int
 ) -> bool:
-    """For one series of log ratios. A heat judges more than that: see `verdicts.Evidence`."""
+    """Apply the stopping rule to one series. A heat judges more: see `verdicts.Evidence`."""
     alpha = analysis_alpha(confidence, comparisons * STOP_HEADROOM, is_final=False)
     return len(log_ratios) in INTERIM_PAIRS and interval(log_ratios, alpha).is_clear(threshold)
 
 
 def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float) -> int | None:
-    """How many pairs would give a verdict, were the estimate and scatter to hold."""
+    """Estimate how many pairs would give a verdict if the ratio and the scatter stay the same."""
     if len(log_ratios) < INTERIM_PAIRS[0]:
         return FEWEST_PAIRS_TO_ADVISE
     center, spread = _center_and_spread(log_ratios)
     count = len(log_ratios)
     while (count := math.ceil(count * 1.25)) <= MOST_PAIRS_TO_ADVISE:
-        # With a margin, or the longer heat would settle only half of the time.
+        # Without the margin of 1.5, the longer heat would settle only half of the time.
         half = min(1.5 * _half_width(spread, count, alpha), 50.0)
         found = Interval(*(math.exp(center + offset) for offset in (0, -half, half)))
         if found.verdict(threshold) != "inconclusive":
@@ -120,7 +120,7 @@ def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float)
 
 
 def tail_log_ratios(pairs: Sequence[Pair]) -> list[float]:
-    """Of p99, over blocks of whole pairs that are just large enough to have one."""
+    """Return log ratios of p99, each from a block of whole pairs with just enough samples."""
     log_ratios = []
     block: tuple[list[int], list[int]] = ([], [])
     for pair in pairs:
@@ -137,7 +137,7 @@ def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:
 
 
 def round_scatter(pairs: Sequence[Pair]) -> float:
-    """A robust standard deviation of the rounds' log ratios."""
+    """Return a robust standard deviation of the rounds' log ratios."""
     return scatter(np.concatenate([round_log_ratios(pair) for pair in pairs]))
 
 
@@ -146,7 +146,7 @@ def scatter(log_ratios: np.ndarray) -> float:
 
 
 def _lead_in_is_warm(samples: WorkerSamples) -> bool:
-    """A lone lead-in is half of the samples. If it is hardly slower, a ratio can use it."""
+    """Return True if the lone lead-in call (half the samples) is fast enough to use in a ratio."""
     return samples.lead_in == 1 and median(t[0] / t[-1] for t in samples.turns) < WARM_LEAD_IN
 
 
@@ -155,7 +155,7 @@ def _trimmed_count(count: int) -> int:
 
 
 def _center_and_spread(values: Sequence[float]) -> tuple[float, float]:
-    """The trimmed mean, and the spread that Yuen's standard error takes for it."""
+    """Return the trimmed mean, and the spread that Yuen's standard error uses for it."""
     ordered, cut = np.sort(values), _trimmed_count(len(values))
     kept = ordered[cut : len(ordered) - cut]
     if len(kept) < 2:

@@ -1,4 +1,4 @@
-"""What a heat's pairs show about two sides. The heat stops by it, and the report prints it."""
+"""The verdicts that a heat's pairs support. They stop the heat, and the report prints them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,15 +13,15 @@ from paceline.analysis.margins import MEAN_MARGIN, gross_ratio
 from paceline.analysis.statistics import Interval, Pair, Verdict
 from paceline.store.records import WorkerSamples
 
-# How the gated metrics share a comparison's chance of error.
+# The two gated metrics split a comparison's chance of error in these shares.
 LATENCY_SHARE, MEAN_SHARE = 2 / 3, 1 / 3
-# How the looks share it: all the early ones, the end of the first budget, and all later ends.
+# The analyses split it too: all interim ones, the end of the first budget, and all later ends.
 EARLY_SHARE, FIRST_END_SHARE, LATER_ENDS_SHARE = 0.25, 0.5, 0.25
-# A stall in one call of twenty shows in this many calls 19 times in 20. If it comes at every
-# twentieth call, it shows only in a process that makes that many.
+# A stall that hits one call in twenty shows up within 60 calls with 95% probability. If it hits
+# exactly every twentieth call, it shows up only in a process that makes at least 20.
 CALLS_TO_SEE_STALLS = 60
 LONG_PROCESS_CALLS = 20
-# A mean that is this much up, in more than one pair, does not pass even while it is undecided.
+# A mean that is up by this ratio, in more than one pair, fails even while it is undecided.
 STALLING_RATIO = 1.1
 STALLING_ALPHA = 0.1
 PROCESS_VARIANCE_FACTOR = 3
@@ -30,19 +30,19 @@ FREEDOM_TO_COMPARE_SCATTER = 6
 
 @dataclass(frozen=True)
 class Analysis:
-    """One occasion of judging the pairs: early, or at the end of a budget."""
+    """One analysis of the pairs so far: an interim one, or the final one when a budget ends."""
 
     threshold: float
     confidence: float
-    # Those whose intervals must hold together.
+    # This is the number of comparisons whose intervals must all hold together.
     comparisons: int
     is_final: bool
-    # How many budgets had ended before this one.
+    # This counts the budgets that had ended before this one.
     continued: int = 0
 
     @property
     def alpha(self) -> float:
-        """The chance of error that this look may spend, out of all that is allowed."""
+        """Return the part of the allowed chance of error that this analysis may spend."""
         share = FIRST_END_SHARE if self.is_final else EARLY_SHARE / len(statistics.INTERIM_PAIRS)
         if self.is_final and self.continued:
             # Over any number of further budgets, these add up to LATER_ENDS_SHARE.
@@ -51,7 +51,7 @@ class Analysis:
 
     @property
     def same_alpha(self) -> float:
-        """For two one-sided tests. Each may spend all of the error, since both must pass."""
+        """Return the alpha for `same`. Both one-sided tests must pass, so each gets all of it."""
         return 2 * self.alpha
 
     def interval_alpha(self, metric_share: float) -> float:
@@ -71,20 +71,20 @@ class Analysis:
 @dataclass(frozen=True)
 class Finding:
     interval: Interval
-    # Of the equivalence test. They hold for this comparison alone, and so are narrower.
+    # The equivalence test's bounds hold for this comparison alone, so they are narrower.
     bounds: Interval
     verdict: Verdict
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What one metric says of a comparison. Its finding is `slower` where the value is higher."""
+    """One metric's result for a comparison. `slower` here means the branch's value is higher."""
 
-    # The baseline's value, and the branch's.
+    # The baseline's value comes first, then the branch's.
     values: Sequence[float]
     finding: Finding
     gates: bool = False
-    # Why the branch was not shown to be harmless.
+    # This says why the branch was not shown to be harmless.
     doubt: str = ""
     blocks: bool = False
 
@@ -133,7 +133,7 @@ class Evidence:
 
     @property
     def mean_ns(self) -> list[float]:
-        """The baseline's and the branch's."""
+        """Return the mean time of a call, for the baseline and then the branch."""
         return list(self._totals.sum(axis=0) / sum(self._calls))
 
     @property
@@ -142,7 +142,7 @@ class Evidence:
 
     @property
     def processes_differ_most(self) -> bool:
-        """Whether the pairs scatter so much more than their rounds explain that only more help."""
+        """Return True if pairs scatter far more than rounds explain, so only more pairs help."""
         rounds = self.round_log_ratios
         if (freedom := sum(len(r) - 1 for r in rounds)) < FREEDOM_TO_COMPARE_SCATTER:
             return False
@@ -153,20 +153,20 @@ class Evidence:
 
     @property
     def latency_is_clear(self) -> bool:
-        """Whether it is decided, and so far from the thresholds that more would not matter."""
+        """Return True if latency is decided, and too far from the thresholds to change."""
         found = self.latency
         return found.verdict != "inconclusive" and found.bounds.is_clear(self.analysis.threshold)
 
     @property
     def mean_is_bounded(self) -> bool:
-        """Whether the mean is shown to be no worse, to within its own margin."""
+        """Return True if the mean is shown to be no worse, to within its own margin."""
         bounds, threshold = self.mean.bounds, self.analysis.threshold
         is_low = bounds.ratio < 1 + threshold and bounds.high < 1 + max(threshold, MEAN_MARGIN)
         return is_low and self.would_show_stalls
 
     @property
     def is_clear(self) -> bool:
-        """Whether the heat may stop early."""
+        """Return True if the heat may stop early."""
         if self.latency_is_clear and (self.latency.verdict == "slower" or self.mean_is_bounded):
             return True
         is_worse = self.mean.verdict == "slower" and self.mean.bounds.is_clear(
@@ -176,7 +176,7 @@ class Evidence:
 
     @property
     def is_settled(self) -> bool:
-        """Whether a larger budget has nothing left to decide."""
+        """Return True if a larger budget would have nothing left to decide."""
         verdicts = self.latency.verdict, self.mean.verdict
         return "slower" in verdicts or (verdicts[0] != "inconclusive" and self.mean_is_bounded)
 
@@ -187,11 +187,11 @@ class Evidence:
 
     @property
     def mean_stands_out(self) -> bool:
-        """Whether the mean is up by more than the typical call, by chance or not."""
+        """Return True if the mean rose more than the typical call did, even if by chance."""
         return self.mean.interval.ratio > (1 + MEAN_MARGIN / 2) * self.latency.interval.ratio
 
     def seems_to_stall(self, ratio: float = STALLING_RATIO, alpha: float = STALLING_ALPHA) -> bool:
-        """One stall, which may be the machine's, is too little to make this true."""
+        """Return True if the mean seems up. One stall, maybe the machine's, is not enough."""
         found = self._mean_interval(alpha)
         is_up = found.low > 1 and found.ratio > max(ratio, 1 + self.analysis.threshold)
         return is_up and not self.is_settled
@@ -206,7 +206,7 @@ class Evidence:
 
     @cached_property
     def _calls(self) -> list[int]:
-        """The branch's, by pair."""
+        """Count the branch's calls in each pair."""
         return [
             sum(map(len, pair[1].turns)) + (len(pair[1].sliced) if self.is_sliced else 0)
             for pair in self.pairs
@@ -214,7 +214,7 @@ class Evidence:
 
     @cached_property
     def _totals(self) -> np.ndarray:
-        """By pair and side. Lead-in calls count, or a periodic stall could hide among them."""
+        """Return total ns as [pair, side]. Lead-in calls count, or a periodic stall could hide."""
         totals = []
         for pair in self.pairs:
             count = math.prod(np.shape(pair[1].turns))

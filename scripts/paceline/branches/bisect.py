@@ -1,4 +1,4 @@
-"""Find the first slow one in a line of versions. Pure: the caller does the measuring."""
+"""Find the first slow version in an ordered list. The caller does all the measuring."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ class Unusable(PacelineError):
     """A version that does not build, install or run."""
 
 
-# Given the indices of a baseline and a version, a threshold and a multiple of the budget.
+# It takes the indices of a baseline and a version, a threshold, and a multiple of the budget.
 Measure = Callable[[int, int, float, int], Interval]
 
 
@@ -28,14 +28,14 @@ class Found:
 
     @property
     def skipped(self) -> range:
-        """Any of these may be the real first slow one."""
+        """Return the versions that could not be judged. Any may be the real first slow one."""
         return range(self.last_good + 1, self.first_slow)
 
 
 def bisect(count: int, measure: Measure, threshold: float) -> Found:
     good, slow = 0, count - 1
     whole = _confirm_ends(slow, measure, threshold)
-    # Halfway, so that a small step on the way is not taken for the change that is sought.
+    # Aim halfway to the whole slowdown, so that a small step on the way is not mistaken for it.
     step_threshold = float(f"{min(math.sqrt(whole) - 1, WIDEST_THRESHOLD):.2g}")
     untried = set(range(1, slow))
     while candidates := sorted(index for index in untried if good < index < slow):
@@ -63,7 +63,7 @@ def _confirm_ends(last: int, measure: Measure, threshold: float) -> float:
 
 
 def _is_slow(index: int, measure: Measure, threshold: float) -> bool | None:
-    """None where it cannot be told: a guess would send the search the wrong way for good."""
+    """Return None if it cannot be told, since a wrong guess would mislead the search for good."""
     for factor in BUDGET_FACTORS:
         try:
             found = measure(0, index, threshold, factor)

@@ -59,9 +59,9 @@ def install(python: str, packages: Iterable[str], *options: str) -> None:
     run_logged(
         "installing packages",
         *(uv.find_uv_bin(), "pip", "install", "--python", python, *options),
-        # Copies, because damage to a hard link would reach uv's cache and outlive a rebuild.
+        # Copy the files: damage to a hard link would reach uv's cache and outlive a rebuild.
         *("--link-mode", "copy", "--", *packages),
-        # Away from the project, whose pyproject.toml may hold settings for uv.
+        # Run outside the project, whose pyproject.toml may hold settings for uv.
         folder=Path(Path(python).anchor),
     )
 
@@ -69,7 +69,7 @@ def install(python: str, packages: Iterable[str], *options: str) -> None:
 def _install_wheel_over(
     python: str, wheel: Path, packages: list[str], spec: Environment
 ) -> list[str]:
-    """What the wheel needed beyond the pins: it shows only now, so it is locked after the run."""
+    """Install the wheel, and return the extra pins that it needed, to be locked after the run."""
     name = package_name(str(wheel))
     builds = {spec.purpose: spec.builds}
     kept = [pin for pin in packages if not replaces(name, package_name(pin), builds)]
@@ -83,7 +83,7 @@ def _install_wheel_over(
 
 
 def _lend_host_packages(venv: Path) -> None:
-    """A .pth file's folders come last on the path, so the environment's own packages win."""
+    """Add the host's packages by a .pth file. They come last on the path, so the venv's win."""
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(venv)}))
     (packages / "host.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
 

@@ -18,7 +18,7 @@ class Repository:
         self.is_local = "://" not in url and not re.match(r"[^/]+:", url)
         self.url = str(Path(url).expanduser().absolute()) if self.is_local else redact(url)
         self.mirror = cache.absolute() / "git" / f"{slug(Path(self.url).stem)}-{digest(self.url)}"
-        # Through variables, so that they reach no command line and no .git/config.
+        # Credentials go in environment variables, to stay off command lines and out of .git/config.
         settings = [
             (f"url.{written}/.insteadOf", f"{site}/")
             for site, written in sites_with_credentials(url).items()
@@ -44,7 +44,7 @@ class Repository:
             return self._git(what, "-C", folder, *command).strip()
 
     def commits_between(self, good: str, bad: str) -> list[tuple[str, str]]:
-        """With their subjects, along first parents, so that a merged branch is one step."""
+        """List (commit, subject) along first parents, so that a merged branch is one step."""
         with self._history(needing=[good, bad]) as folder:
             log = ("cannot list commits", "-C", str(folder), "log", "--format=%H %s")
             ancestors = self._git(*log, "-1", good, f"^{bad}")
@@ -65,7 +65,7 @@ class Repository:
 
     @contextmanager
     def _history(self, needing: list[str] | None = None) -> Iterator[str | Path]:
-        """A folder with the commits: the repository itself, or a mirror brought up to date."""
+        """Yield a folder with the commits: the local repository, or an up-to-date mirror."""
         if self.is_local:
             yield self.url
             return
@@ -76,7 +76,7 @@ class Repository:
             self._git("cannot make a mirror", "init", "--quiet", "--bare", self.mirror)
             if not needing or not all(map(self._has, needing)):
                 self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            # Such as the head of a pull request, which no branch holds.
+            # Fetch commits that no branch holds, such as the head of a pull request.
             for commit in (commit for commit in needing or [] if not self._has(commit)):
                 self._fetch(f"{commit}:refs/pinned/{commit}")
             yield self.mirror

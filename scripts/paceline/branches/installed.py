@@ -1,4 +1,4 @@
-"""Ask an interpreter what it holds."""
+"""Ask an interpreter what it has installed."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
     command = (python, "-I", PROBE, module)
     variables = worker_variables() | variables_set_by(setup)
     output = output_of(f"cannot run {python}", *command, variables=variables)
-    # The last line, because start-up hooks may print.
+    # Read only the last line, because start-up hooks may print too.
     found = Installed.model_validate_json(output.splitlines()[-1])
     found.packages = dict(sorted((str(canonicalize_name(n)), v) for n, v in found.packages.items()))
     return found
@@ -44,7 +44,7 @@ def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
 def try_import(
     python: str, module: str, setup: tuple[str, ...] = (), blocked: tuple[str, ...] = ()
 ) -> None:
-    """Packages can resolve and install, and still not work together."""
+    """Check that the module imports: packages can install and still not work together."""
     variables = worker_variables() | variables_set_by(setup)
     try:
         output_of(

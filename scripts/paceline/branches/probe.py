@@ -8,7 +8,7 @@ import sys
 
 if __name__ == "__main__":
     module = importlib.util.find_spec(sys.argv[1])
-    # Reversed, so that of two copies the one earlier on the path wins, as it does on import.
+    # Reverse the order, so that of two copies the one earlier on the path wins, as on import.
     distributions = reversed(list(importlib.metadata.distributions()))
     report = {
         "python_version": platform.python_version(),

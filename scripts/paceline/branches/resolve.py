@@ -37,7 +37,7 @@ def stock_pins(purpose: str, runtime: Runtime | None = None) -> list[str]:
 
 
 def host_pins() -> tuple[str, ...]:
-    """Without local tags: torch 2.13.0+cpu exports what its CUDA build does."""
+    """Pin the host's export packages without local tags: `+cpu` and CUDA builds export alike."""
     return tuple(
         f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
         for name in HOST_EXPORT_PACKAGES
@@ -45,7 +45,7 @@ def host_pins() -> tuple[str, ...]:
 
 
 def host_torch() -> str:
-    """With its local tag: as a runtime, each build is another."""
+    """Pin the host's torch with its local tag (`+cpu`), since each build is a different runtime."""
     return f"torch=={importlib.metadata.version('torch')}"
 
 

@@ -1,1 +1,1 @@
-"""Heats, statistics and accuracy."""
+"""The stages that compile, verify, time and profile a model, and the workers they drive."""

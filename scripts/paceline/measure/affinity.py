@@ -1,4 +1,4 @@
-"""Put the contenders on the same cores: cores differ in speed, from moment to moment too."""
+"""Pin all sides to the same cores, because cores differ in speed, even from moment to moment."""
 
 import contextlib
 import os
@@ -10,13 +10,13 @@ from paceline.measure.machine import CPUS, allowed_cpus, read_setting
 
 
 def choose_cpus(count: int, rng: random.Random) -> list[int]:
-    """One hardware thread from each of `count` cores, of the fastest kind and on one socket."""
+    """Pick one hardware thread on each of `count` cores, of the fastest kind and on one socket."""
 
     def setting(cpu: int, name: str) -> str:
         return read_setting(CPUS / f"cpu{cpu}" / name) or ""
 
     cpus = allowed_cpus()
-    # Afresh for each pair, so that one busy core spoils only some pairs.
+    # Shuffle again for each pair, so that one busy core spoils only some pairs.
     rng.shuffle(cpus)
     seen: list[str] = []
     rank = {}
@@ -29,7 +29,7 @@ def choose_cpus(count: int, rng: random.Random) -> list[int]:
 
 
 def pin_threads(pid: int, cpus: list[int]) -> None:
-    """The calling thread gets the first CPU, and the busiest others one each of the rest.
+    """Give the calling thread the first CPU, and each of the busiest other threads its own.
 
     Threads that wake together are often put on one CPU, and a short turn is over before the
     scheduler spreads them.

@@ -53,5 +53,8 @@ def _fusions(graph: Path) -> dict[str, int]:
 
 
 def _is_fragile(exported: ExportFacts) -> bool:
-    """ONNX Runtime saves a subgraph's weights twice, and lists dropped IR 3 weights as inputs."""
+    """Return True if ONNX Runtime's optimised copy of the graph may not load again.
+
+    It saves a subgraph's weights twice, and lists dropped IR 3 weights as inputs.
+    """
     return bool(CONTROL_FLOW & exported.operators.keys()) or exported.ir_version == 3

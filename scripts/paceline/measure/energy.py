@@ -1,4 +1,4 @@
-"""Energy for one call, from NVML or RAPL. The meters are too slow to tell turns apart."""
+"""The energy of one call, from NVML or RAPL. The meters are too slow to tell turns apart."""
 
 import math
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from paceline.plugins.records import Absent
 POWERCAP = Path("/sys/class/powercap")
 METERED_NS = 1e9
 WARMUP_RUNS = 3
-# Joules so far, for each counter.
+# A meter returns the joules used so far, for each of its counters.
 Meter = Callable[[], list[float]]
 
 
 def joules_by_side(sides: list[Side], device: Device) -> dict[int, float]:
-    """Of the whole card or of all sockets, idle draw included, in a run of its own."""
+    """Measure joules per call in a separate run: the whole card or all sockets, idle included."""
     meter, found = _meter(device), {}
     if meter is None:
         return {}
@@ -28,7 +28,7 @@ def joules_by_side(sides: list[Side], device: Device) -> dict[int, float]:
             if joules := _joules_a_call(side, meter):
                 found[side.index] = joules
         except WorkerError as error:
-            print(f"no energy for contender {side.index}: {error}")
+            print(f"no energy for side {side.index}: {error}")
     return found
 
 
@@ -45,7 +45,7 @@ def _joules_a_call(side: Side, meter: Meter) -> float | None:
 
 def _meter(device: Device) -> Meter | None:
     if device.hardware == "cpu":
-        # Packages only: their sub-zones lie within them. Most systems let only root read these.
+        # Read only packages, which include their sub-zones. Most systems let only root read them.
         zones = [
             zone / "energy_uj"
             for zone in POWERCAP.glob("intel-rapl:*")

@@ -12,12 +12,12 @@ from paceline.plugins.loading import Plugins, built_in
 from paceline.plugins.records import Absent
 
 PCI = Path("/sys/bus/pci/devices")
-# Display controllers, co-processors and processing accelerators.
+# These PCI classes are display controllers, co-processors and processing accelerators.
 ACCELERATOR_CLASSES = ("0x03", "0x0b40", "0x12")
 
 
 def hardware_of(device: Device) -> str:
-    """Equal for machines on which the device's compiled artifact and timings are the same."""
+    """Return an id shared by machines where the device compiles and times the same."""
     if device.hardware == "cpu":
         return hardware_id()
     return _with_card(device.hardware, device.card_index)
@@ -48,7 +48,7 @@ def _with_card(hardware: str, index: int) -> str:
             card = cards.card_of(hardware, index, either_vendor=True)
             return digest([hardware_id(), card["name"], card["driver"]])
         except Absent:
-            pass  # The worker says so. Its runtime may also bring a driver library of its own.
+            pass  # The worker reports it. Its runtime may also bring its own driver library.
     slots = (
         s
         for s in PCI.glob("*")

@@ -14,7 +14,7 @@ from paceline.plan.jobs import Heat
 from paceline.store.artifacts import SAMPLES, Artifact
 from paceline.store.records import HeatFacts, Samples
 
-# Each contender's first warm-up may take this share of the budget, or this long if that is more.
+# A side's first warm-up may take this share of the budget, or this long if that is more.
 WARMUP_SHARE = 0.08
 LEAST_WARMUP_LIMIT_S = 0.2
 
@@ -22,7 +22,7 @@ LEAST_WARMUP_LIMIT_S = 0.2
 def time_sides(
     artifact: Artifact[Heat], folder: Path, earlier: tuple[HeatFacts, Path] | None = None
 ) -> HeatFacts:
-    """`earlier` is a stored heat to add pairs to: its facts and its folder."""
+    """Run a heat. `earlier` holds the facts and folder of a stored heat to add pairs to."""
     spec, device, sides = artifact.spec, artifact.job.device, sides_of(artifact)
     assert device
     warmup_limit_s = max(WARMUP_SHARE * spec.budget_s, LEAST_WARMUP_LIMIT_S)
@@ -50,7 +50,7 @@ def time_sides(
     (folder / SAMPLES).write_text(Samples(pairs=timed.pairs).model_dump_json())
     print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, ended by: {timed.ended}")
     for index, reason in runner.failures.items():
-        print(f"contender {index} failed: {reason}")
+        print(f"side {index} failed: {reason}")
     joules = before.joules if before else {}
     if timed.pairs and not before:
         joules = joules_by_side(runner.sides, device)

@@ -13,7 +13,7 @@ from paceline.store.records import Machine
 CPUS = Path("/sys/devices/system/cpu")
 CPU_KEYS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
 FEATURE_KEYS = ("flags", "Features")
-# Instruction sets that kernels are chosen by. Other flags come and go with microcode and hosts.
+# Runtimes pick kernels by these instruction sets. Other flags vary with microcode and hosts.
 KERNEL_FEATURES = (
     "sse",
     "ssse",
@@ -57,7 +57,7 @@ def cpu_features() -> list[str]:
 
 @functools.cache
 def hardware_id() -> str:
-    """Equal for machines on which a runtime picks the same CPU kernels."""
+    """Return an id shared by machines on which a runtime picks the same CPU kernels."""
     return digest([platform.machine(), [_cpu_info().get(key) for key in CPU_KEYS], cpu_features()])
 
 
@@ -80,7 +80,7 @@ def describe_machine() -> Machine:
 
 
 def free_memory() -> int:
-    """Bytes that can be had without swapping, within a container's or a cluster job's limit."""
+    """Return the bytes available without swapping, within a container's or cluster job's limit."""
     import psutil
 
     free = [psutil.virtual_memory().available]
@@ -92,7 +92,7 @@ def free_memory() -> int:
 
 
 def _cgroup_headroom(root: Path, group: Path) -> list[int]:
-    """Under each limit from the group up. The page cache is given up on demand, so it is free."""
+    """List the free bytes under each limit from the group up. The page cache counts as free."""
     headroom = []
     for folder in (root / level for level in (group, *group.parents)):
         limit = read_setting(folder / "memory.max") or read_setting(
@@ -105,13 +105,13 @@ def _cgroup_headroom(root: Path, group: Path) -> list[int]:
 
 
 class CpuUse:
-    """Who else used the allowed CPUs between its making and `shares`."""
+    """Measures how much others use the allowed CPUs, from its creation until `shares`."""
 
     def __init__(self) -> None:
         self._start = self._seconds()
 
     def shares(self) -> dict[str, float]:
-        """Call it after the workers have ended: only then does their time count as ours."""
+        """Call this after the workers have ended: only then does their time count as ours."""
         end = self._seconds()
         total, idle, steal, own = (b - a for a, b in zip(self._start, end, strict=True))
         if total <= 0:

@@ -22,8 +22,8 @@ from paceline.support.errors import PacelineError
 from paceline.worker.protocol import Calls, ThreadUse
 
 LAUNCHER = Path(worker.__file__).with_name("launch.py")
-# A call has waited if the process's other threads took more than this share of its CPU. Even an
-# idle thread takes some, as it wakes at each stop.
+# A call counts as having waited if the process's other threads took more than this share of its
+# CPU time. Even an idle thread takes some, because it wakes at each stop.
 LARGEST_SHARED_CPU = 0.03
 WATCH_INTERVAL_S = 1.0
 
@@ -37,7 +37,7 @@ class DeviceAbsent(WorkerError):
 
 
 class WorkerHung(WorkerError):
-    """It gave no answer in time."""
+    """A worker gave no answer in time."""
 
 
 def describe_exit(returncode: int) -> str:
@@ -48,7 +48,7 @@ def describe_exit(returncode: int) -> str:
 
 
 class Worker(Calls):
-    """Each call blocks, so the host uses no CPU while the worker runs."""
+    """A proxy for a worker process. Calls block, so the host uses no CPU while the worker runs."""
 
     def __init__(
         self, python: str, timeout_s: float, variables: Mapping[str, str] | None = None
@@ -83,7 +83,7 @@ class Worker(Calls):
         return self._process.pid
 
     def pause(self) -> None:
-        """Take every thread off the CPU: an idle thread pool spins, and would slow the rival."""
+        """Stop every thread, since an idle thread pool spins and would slow the other side."""
         self._signal(signal.SIGSTOP)
         self._await_stop()
 
@@ -117,7 +117,7 @@ class Worker(Calls):
         return self._call("run", count)
 
     def prepare_slices(self) -> str:
-        """Why its calls cannot be sliced. Empty if they can."""
+        """Set up slicing. Return why this worker's calls cannot be sliced, or "" if they can."""
         import psutil
 
         if sys.platform != "linux":
@@ -133,13 +133,13 @@ class Worker(Calls):
         return ""
 
     def sliced_call(self, slice_ns: int) -> Generator[SlicedCall | None]:
-        """Each step runs a paused worker for one slice. The last step gives the call's times."""
+        """Run one call, a slice per step. Yield None after each slice, then the call's times."""
         self._send("run_sliced", slice_ns)
         wall_ns, stops, began = 0, 0, 0
         has_ended, has_hung = threading.Event(), threading.Event()
 
         def watch() -> None:
-            # Waiting for a stop has no time-out of its own.
+            # Kill a hung worker from this thread, since waiting for a stop has no time-out.
             while not has_ended.wait(WATCH_INTERVAL_S):
                 if (since := began) and wall_ns + time.perf_counter_ns() - since > limit_ns:
                     has_hung.set()
@@ -178,7 +178,7 @@ class Worker(Calls):
         return self._call("device_memory")
 
     def _signal(self, number: int) -> None:
-        # The group, because a branch's `python` may be a script that starts the real one.
+        # Signal the whole group: a branch's `python` may be a script that starts the real one.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, number)
 
@@ -197,7 +197,7 @@ class Worker(Calls):
 
     def _send(self, name: str, *arguments: object) -> None:
         assert self._process.stdin
-        # A dead worker shows as the end of its replies.
+        # If the worker is dead, `_receive` reports it when the replies end.
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps([name, arguments]).encode() + b"\n")
 

@@ -1,4 +1,4 @@
-"""The profile stage: the heat's contenders again, taking turns with the profiler on."""
+"""The profile stage: the heat's sides take turns again, with the profiler on."""
 
 import statistics
 import tempfile
@@ -22,7 +22,7 @@ SAMPLING_S = 1.0
 WARMUP_LIMIT_S = 0.01
 INFERENCES_IN_TRACE = 5
 
-# The kept calls of one turn: each one's events, and the nanoseconds that it took in all.
+# A turn lists its kept calls, each as its events and its total nanoseconds.
 Turn = list[tuple[list[Event], int]]
 NodeKey = tuple[str, str, str]
 
@@ -32,7 +32,7 @@ def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
     sides = [side for side in sides_of(artifact) if str(side.index) in profiled]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         runner = PairRunner(sides, fit_together(sides), WARMUP_LIMIT_S, trace_folder=scratch)
-        # Only a baseline against its branch is blamed, and needs the scatter between processes.
+        # Only a comparison gets blame, which needs several pairs to see how processes scatter.
         is_comparison = len(sides) == 2 and sides[0].device == sides[1].device
         captured = capture(runner, PAIRS if is_comparison else 1)
     for index, pairs in captured.items():
@@ -47,7 +47,7 @@ def _has_profiler(verify: Job[AnySpec]) -> bool:
 
 
 def capture(runner: PairRunner, pairs: int) -> dict[int, list[list[Turn]]]:
-    """By seat, pair and round."""
+    """Run profiled pairs, and return their turns as [side][pair][round]."""
     captured: dict[int, list[list[Turn]]] = {index: [] for index in runner.indices}
     preludes = {side.index: side.setup_calls for side in runner.sides}
     sampling_s = SAMPLING_S * max(1, len(captured) / 2)
@@ -60,7 +60,7 @@ def capture(runner: PairRunner, pairs: int) -> dict[int, list[list[Turn]]]:
 
 
 def kept_turns(traced: list[list[Event]], samples: WorkerSamples, prelude: int = 0) -> list[Turn]:
-    """The trace holds every run in order, so warm-up and lead-in are dropped by position."""
+    """Split a trace into turns. It holds every call, so warm-up and lead-in go by position."""
     dropped = prelude + len(samples.warmup)
     ran = dropped + sum(map(len, samples.turns))
     # A branch's wrapper may run the graph several times in one call.

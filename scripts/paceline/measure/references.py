@@ -19,12 +19,12 @@ from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 
 GIVE_INPUTS = "give the model an `input_file`"
-# A score that is saturated on made-up inputs, as a reranker's is, hardly moves with a fault.
+# This few values prove little: a saturated score, such as a reranker's, hardly moves with a fault.
 FEW_VALUES = 3
 
 
 class Fault(enum.IntEnum):
-    """Of a set of inputs, from the least."""
+    """What is wrong with a set of inputs, from the least to the most serious."""
 
     NONE = enum.auto()
     THIN = enum.auto()
@@ -35,24 +35,24 @@ class Fault(enum.IntEnum):
 
 
 def reference(artifact: Artifact[Run], folder: Path) -> Facts:
-    """A ready graph has no PyTorch model, so its unoptimised run is the truth."""
+    """Run a ready graph unoptimised. It has no PyTorch model, so that run is the truth."""
     return Facts(warnings=run_unoptimised(artifact, artifact, folder))
 
 
 def fed_inputs(verified: Artifact[Run]) -> Path:
-    """What a cell is fed: the inputs that its reference answered."""
+    """Return the path of a cell's inputs, which are the ones that its reference ran on."""
     truth = verified.need("reference")
     return (truth if truth.ok else verified.need("inputs")).folder / INPUTS
 
 
 def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path) -> list[str]:
-    """Store inputs and outputs. `stack` is whichever job needs the environment and the export."""
+    """Store inputs and outputs, and return warnings. `stack` gives the environment and export."""
     inputs, device = artifact.need("inputs"), REFERENCE_DEVICE.settings()
     first, free = load_arrays(inputs.folder / INPUTS), inputs.facts(InputFacts).made_up
     graph = stack.need("export").folder / MODEL
 
     def run(style: Style) -> tuple[Fault, str]:
-        """In a fresh process, since a division by zero can kill one."""
+        """Try one style of inputs in a fresh process, since a division by zero can kill it."""
         save_arrays(folder / INPUTS, first | made_up(free, style))
         with stack_of(stack).start(artifact.spec.timeout_s) as worker:
             worker.seed(device)
@@ -88,7 +88,7 @@ def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path)
 
 
 def thin_outputs(expected: Mapping[str, Any]) -> list[str]:
-    """The outputs that are empty, or hold one value many times."""
+    """List the outputs that are empty, or that only repeat one value."""
     values = {name: [t.ravel() for t in tensors_in(value)] for name, value in expected.items()}
     return [
         name
@@ -112,7 +112,7 @@ def _fault_of(outputs: Mapping[str, Any]) -> tuple[Fault, str]:
             if np.isnan(tensor).any():
                 fault = Fault.UNUSABLE if np.isnan(tensor).all() else Fault.SOME_NAN
                 faults.append((fault, f"the inputs make NaN in output `{name}`"))
-            # Masked logits are infinite whatever the inputs, and then the first inputs stay.
+            # Masked logits are infinite for any inputs. All styles then tie, and the first wins.
             elif np.isinf(tensor).any():
                 faults.append((Fault.INFINITE, ""))
     return max(faults)

@@ -36,9 +36,9 @@ class Side:
     timeout_s: float
     scenario: str = field(default=SINGLE, kw_only=True)
     scenario_options: dict[str, Any] = field(default_factory=dict, kw_only=True)
-    # The inferences that its scenario runs before the first call.
+    # Its scenario runs this many inferences before the first call.
     setup_calls: int = field(default=0, kw_only=True)
-    # After this many calls it does the same work again: a decode's steps differ.
+    # The work repeats after this many calls. It is above 1 for decoding, whose steps differ.
     period: int = field(default=1, kw_only=True)
 
     def start(self) -> Worker:
@@ -60,7 +60,7 @@ class Side:
 
 
 def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
-    """Those whose verification ran. One that did not leaves its rival to run alone."""
+    """List the sides whose verification ran. If one side's did not, the other runs alone."""
     sides = []
     for index in heat.job.needs:
         if (verified := heat.need(index, Run)).ok:

@@ -24,7 +24,7 @@ class Stack:
 
 
 def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
-    """Take the environment of a compile or a reference, and the scenario of `timed`."""
+    """Build the stack for a compile or reference job, with the scenario of `timed` if given."""
     environment = job.need("environment", Environment)
     variables = variables_set_by((*environment.spec.setup, *job.spec.setup))
     plugins = _plugins_of(timed or job)

@@ -14,8 +14,8 @@ from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
 
 SOLO_PROCESSES = 5
-# The share of the budget for one pair. One that is dear to start gets up to the larger share,
-# so that it lasts for a multiple of that cost.
+# One pair gets this share of the budget. A pair that is slow to start gets up to the larger
+# share, so that it lasts for a multiple of its start-up cost.
 PAIR_SHARE = 1 / 12
 DEAR_PAIR_SHARE = 1 / 6
 PAIR_PER_COST = 3
@@ -27,7 +27,7 @@ AMPLE_FACTOR = 2
 LONG_PAIR_SHARE = 1 / 5
 # Past its budget, a heat goes on to each of these numbers of pairs, to rule out a gross slowdown.
 OVERRUN_PAIRS = (3, 5, 8, 12)
-# It also goes on where the mean seems to be up, with this two-sided chance of being wrong.
+# It also goes on if the mean seems to be up, judged at this two-sided alpha.
 OVERRUN_ALPHA = 0.2
 Length = Literal["brief", "usual", "ample", "long"]
 
@@ -37,7 +37,7 @@ class TimedPairs:
     pairs: list[Pair]
     seconds: float
     ended: Literal["decided", "budget"]
-    # How many earlier budgets had ended. Each was a look at the pairs, with its chance of error.
+    # This counts the earlier budgets that ended. Each was an analysis, with its chance of error.
     continued: int = 0
     is_settled: bool = True
 
@@ -47,14 +47,14 @@ def analysis_of(spec: Heat, is_final: bool, continued: int = 0) -> Analysis:
 
 
 def full_pair_seconds(pairs: list[Pair], heat_s: float) -> float:
-    """What a pair would take on an ample budget. A small one cuts its turns short."""
+    """Estimate a pair's seconds on an ample budget, since a small budget cuts pairs short."""
     sampled_s = sum(samples.sampled_ns for pair in pairs for samples in pair.values()) / 1e9
     setup_s = (heat_s - sampled_s) / len(pairs)
     return setup_s + max(sampled_s / len(pairs), USUAL_SAMPLING_S, SAMPLING_PER_SETUP[1] * setup_s)
 
 
 def run_heat(runner: PairRunner, spec: Heat, stored: TimedPairs | None = None) -> TimedPairs:
-    """The first pair always runs. `stored` has pairs to go on from, whose time counts as spent."""
+    """Run at least one pair, or go on from `stored`, whose time counts as already spent."""
     return _Heat(runner, spec, stored or TimedPairs([], 0.0, "budget")).run()
 
 
@@ -68,7 +68,7 @@ class _Heat:
         self.most_pairs = math.inf
         self.planned: Length = "usual"
         self.length: Length = self.planned
-        # The ends of budgets that were looked at. Going past the budget is one more.
+        # This counts the final analyses so far. Going past the budget adds one.
         self.ends = stored.continued + self._was_judged()
 
     @property
@@ -82,10 +82,8 @@ class _Heat:
         while not self._is_needless():
             if not (pair := self.runner.pair(self._go_on)):
                 break
-            # A rival that failed part of the way leaves no samples.
-            self.pairs = [
-                {side: pair_samples[side] for side in pair} for pair_samples in [*self.pairs, pair]
-            ]
+            # If a side failed part of the way, drop its samples from the earlier pairs too.
+            self.pairs = [{side: each[side] for side in pair} for each in [*self.pairs, pair]]
             print(f"pair {len(self.pairs)}, {self.seconds:.0f} s of {self.spec.budget_s:g}")
             if self._is_clear():
                 return TimedPairs(self.pairs, self.seconds, "decided", self.ends)
@@ -95,11 +93,11 @@ class _Heat:
         return TimedPairs([], self.seconds, "decided")
 
     def _was_judged(self) -> bool:
-        """One pair has no interval, so a look at it spends no error."""
+        """Return False for a single pair: it has no interval, so analysing it spends no error."""
         return len(self.pairs) > 1
 
     def _is_needless(self) -> bool:
-        """A ranking of one says nothing, if another heat gives that one's figures."""
+        """Return True if a ranking has one side left, and another heat already times that side."""
         sides = self.runner.indices
         return len(sides) == 1 and sides[0] in self.spec.timed_elsewhere
 
@@ -122,10 +120,10 @@ class _Heat:
         return (is_wanted or sampled_s < least) and self.seconds + 1.5 * round_s < self.limit_s
 
     def _pair_seconds(self, cost_s: float, spent_s: float) -> float:
-        """The most for this pair. What is left of the budget is divided into equal pairs."""
+        """Return this pair's time limit, dividing the rest of the budget into equal pairs."""
         budget_s = self.spec.budget_s
         seconds = min(DEAR_PAIR_SHARE * budget_s, PAIR_PER_COST * cost_s)
-        # Until there is a pair, nothing says whether long ones help.
+        # The first pair gets the small share, since nothing yet says that long pairs help.
         seconds = max(seconds if self.pairs else 0, PAIR_SHARE * budget_s)
         left_s = budget_s - self.seconds + spent_s
         return left_s / max(1, round(left_s / seconds)) if left_s > 0 else seconds
@@ -158,7 +156,7 @@ class _Heat:
     def _plan_next_pair(self) -> None:
         if not self._is_comparison():
             return
-        # Between looks the plan stands, since making it reads all the samples.
+        # Planning reads all the samples, so the plan is kept between interim analyses.
         if (
             len(self.pairs) < INTERIM_PAIRS[0]
             or len(self.pairs) in INTERIM_PAIRS
@@ -169,7 +167,7 @@ class _Heat:
         self.length = "long" if self._is_long_pair_due() else self.planned
 
     def _is_long_pair_due(self) -> bool:
-        """Half-way through, a heat that has had no long pair runs one, if it can afford to."""
+        """Return True if the heat is half over, has had no long pair, and can afford one."""
         if self.seconds < self.spec.budget_s / 2 or len(self.pairs) < INTERIM_PAIRS[0]:
             return False
         latest = self.pairs[-1]
@@ -178,7 +176,7 @@ class _Heat:
         return is_cheap and all(pair[1].calls < LONG_PROCESS_CALLS for pair in self.pairs)
 
     def _best_length(self) -> Length:
-        """Short pairs show a plain change soonest, and only long ones show every stall."""
+        """Choose a length: short pairs show a clear change soonest, long ones show stalls."""
         [found] = self._evidence(analysis_of(self.spec, is_final=False))
         if len(self.pairs) < INTERIM_PAIRS[0]:
             return "brief" if len(self.pairs) > 1 and found.processes_differ_most else "usual"
@@ -192,7 +190,7 @@ class _Heat:
         return bool(self.pairs) and len(self.pairs[0]) == 2 and not self.spec.is_ranking
 
     def _overruns(self) -> bool:
-        """Whether to go on past the budget, because stopping here could pass a large slowdown."""
+        """Extend the budget and return True if stopping here could pass a large slowdown."""
         limit_s = self.spec.budget_s + LONGEST_OVERRUN_S
         if not self._is_comparison() or self.seconds + self.shortest_pair_s >= limit_s:
             return False

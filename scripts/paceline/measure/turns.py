@@ -1,4 +1,4 @@
-"""Run fresh processes of the contenders, taking turns."""
+"""Run a fresh process for each side, and have them take turns."""
 
 import random
 import re
@@ -19,29 +19,29 @@ from paceline.store.records import WorkerSamples
 FIRST_WARMUP_NS = 100e6
 FIRST_WARMUP_RUNS = 4
 LATER_WARMUP_NS = 10e6
-# Contenders within this factor of each other get turns of the same shape, so neither is favoured.
+# Sides within this factor in speed get turns of the same shape, so that neither is favoured.
 SAME_TURNS_WITHIN = 8
 # A turn has hung once it takes this long, and this many times as long as it should.
 HUNG_AFTER_S = 20
 HUNG_AFTER_FACTOR = 100
 # Shorter slices cancel little more drift, and swell changes that depend on the caches.
 SLICE_NS = 12_000_000
-# A shorter call is over within a slice or two, so its whole turns cancel as much drift.
+# A call shorter than this ends within a slice or two, so whole turns cancel as much drift.
 SLICED_FROM_NS = 30e6
-# Latencies come from whole calls, so one round in this many has them, starting with the first.
+# Latencies come from whole calls, so one round in this many is not sliced, starting with the first.
 WHOLE_ROUND_EVERY = 8
-# The last is what a second process hears from a card in exclusive-process mode.
+# A second process gets "busy or unavailable" from a card in exclusive-process mode.
 OUT_OF_MEMORY = re.compile(
     "out of memory|failed to allocate|ALLOC_FAILED|busy or unavailable", re.IGNORECASE
 )
 
-# Given the seconds spent starting, the rounds done and the seconds spent on them: go on?
+# It decides on another round, from the start-up seconds, the rounds done and their seconds.
 GoOn = Callable[[float, int, float], bool]
 
 
 @dataclass
 class _Running:
-    """A contender's process. It is paused whenever it is not running."""
+    """One side's worker, which is paused whenever it is not that side's turn."""
 
     side: Side
     worker: Worker
@@ -59,11 +59,11 @@ class _Running:
 class PairRunner:
     sides: list[Side]
     together: bool
-    # The most seconds to wait for each contender's first process to settle.
+    # Each side's first process gets at most this many seconds to settle.
     warmup_limit_s: float
     rng: random.Random = field(default_factory=random.Random)
     clock: Callable[[], float] = time.monotonic
-    # Where traces go, if the profiler is on; and the latest pair's, by seat.
+    # A trace folder turns the profiler on. `traces` then has the latest pair's files, by side.
     trace_folder: str | None = None
     traces: dict[int, str] = field(default_factory=dict)
     card_ids: dict[int, str] = field(default_factory=dict)
@@ -71,14 +71,14 @@ class PairRunner:
     unsettled: set[int] = field(default_factory=set)
     _warmup_runs: dict[int, int] = field(default_factory=dict)
     _run_ns: dict[int, float] = field(default_factory=dict)
-    # Why the next pair will not be sliced. Empty if it may be.
+    # This says why the next pair will use whole calls. It is empty if the pair may be sliced.
     why_whole: str = field(default="slices were not asked for", kw_only=True)
-    # The fewest timed calls that a side of the latest pair has made so far.
+    # Every side of the latest pair has made at least this many timed calls so far.
     calls: int = field(default=0, init=False)
 
     @property
     def fewest_rounds(self) -> int:
-        """A sliced pair needs a round of each kind."""
+        """Return 2 for a sliced pair, which needs one whole round and one sliced round."""
         return 1 if self.why_whole else 2
 
     @property
@@ -86,17 +86,17 @@ class PairRunner:
         return sorted(side.index for side in self.sides)
 
     def pair(self, go_on: GoOn) -> dict[int, WorkerSamples]:
-        """A stint for each contender, all with as many turns. One that fails leaves the track."""
+        """Time one fresh worker per side, for equally many turns. A side that fails is dropped."""
         while self.sides:
             try:
                 return self._pair(go_on)
             except SideError as error:
-                # On a card, which has no swap, it may be the rival's memory that it lacks.
+                # A card has no swap, so the other side may hold the memory. Retry one at a time.
                 if self.together and len(self.sides) > 1 and OUT_OF_MEMORY.search(str(error)):
                     self.together = False
                     continue
                 self.failures[error.index] = str(error)
-                self.sides = [c for c in self.sides if c.index != error.index]
+                self.sides = [side for side in self.sides if side.index != error.index]
         return {}
 
     def _pair(self, go_on: GoOn) -> dict[int, WorkerSamples]:
@@ -105,7 +105,7 @@ class PairRunner:
         if self.together:
             return self._run_workers(order, cpus, go_on)
         self.why_whole = "the sides cannot be loaded together"
-        # The first stands for all of them when it asks, and the rest do as many rounds.
+        # The first side decides the rounds, with its times scaled up to all sides. The rest follow.
         count = len(order)
         pair = self._run_workers(order[:1], cpus, lambda a, n, b: go_on(a * count, n, b * count))
         rounds = len(pair[order[0].index].turns)
@@ -118,7 +118,7 @@ class PairRunner:
     ) -> dict[int, WorkerSamples]:
         began = self.clock()
         with ExitStack() as stack:
-            # Left last, so that the workers are dead and no load still waits for one.
+            # The pool closes last, when the workers are dead and no load still waits for one.
             pool = stack.enter_context(ThreadPoolExecutor())
             workers = []
             for side in sides:
@@ -155,10 +155,10 @@ class PairRunner:
     def _warm_up(self, running: _Running, cpus: list[int]) -> None:
         index, times = running.side.index, running.samples.warmup
         times += running.run(1)
-        # Only now: some runtimes start their threads in the first run.
+        # Pin after the first run, because some runtimes only start their threads in it.
         running.side.pin(running.worker, cpus)
         if index in self._warmup_runs:
-            # Noise may have drawn out the first process's warm-up, and long runs are dear.
+            # Slow calls stop once up to speed: noise may have drawn out the first warm-up.
             is_dear = self._run_ns[index] >= SLICED_FROM_NS
             while (left := self._warmup_runs[index] - len(times)) > 0:
                 if is_dear and times[-1] <= warmup.SETTLED_WITHIN * self._run_ns[index]:
@@ -179,7 +179,7 @@ class PairRunner:
         self._warmup_runs[index] = max(warmup.warmup_length(times), least)
 
     def _line_up(self, workers: list[_Running]) -> None:
-        """Decoders meet each step's shapes once, and then start at the same step, drawn afresh."""
+        """Run decoders through every step's shapes, then bring all to the same random step."""
         if (period := workers[0].side.period) > 1:
             step = self.rng.randrange(period)
             for running in workers:
@@ -201,7 +201,7 @@ class PairRunner:
         return lead_in + kept
 
     def _prepare_slices(self, workers: list[_Running], counts: dict[int, int]) -> str:
-        """Why this pair cannot be sliced. Empty if it can."""
+        """Set up slicing. Return why this pair cannot be sliced, or "" if it can."""
         if len(workers) < 2:
             return "it has one side"
         if min(self._run_ns.values()) < SLICED_FROM_NS or len(set(counts.values())) > 1:
@@ -225,7 +225,7 @@ class PairRunner:
 
 
 def _interleave(workers: list[_Running]) -> None:
-    """One call of each, a slice at a time, so that both meet the same moments of the machine."""
+    """Run one call per side in alternating slices, so that both meet the same machine noise."""
     with ExitStack() as stack:
         unfinished = deque(
             (r, stack.enter_context(closing(r.worker.sliced_call(SLICE_NS)))) for r in workers

@@ -1,4 +1,4 @@
-"""The verify stage: what a cell answers, against its own source and the baseline's model."""
+"""The verify stage: check a cell's outputs against its own source and the baseline's model."""
 
 import dataclasses
 from pathlib import Path
@@ -40,7 +40,7 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
     wanted = scenario.expected(load_arrays(expected))
     if not wanted:
         raise PacelineError(f"the scenario `{scenario.name}` leaves no output to check")
-    # A decoder's outputs are not at the positions of its mask.
+    # A decoder's outputs do not line up with the attention mask, so no mask is applied.
     mask = None if scenario.decodes or "decoder_input_ids" in fed else fed.get("attention_mask")
     facts = VerifyFacts(
         **dataclasses.asdict(accuracy(outputs, wanted, mask)),
@@ -75,7 +75,7 @@ def _expected(artifact: Artifact[Run], folder: Path) -> tuple[Path, list[str]]:
 
 
 def _stamps(folder: Path) -> dict[str, list[int]]:
-    """An engine that is built again keeps its name."""
+    """Stamp each file, because an engine that is built again keeps its name."""
     return {name: file_stamp(folder / name) for name in files_under(folder) if name != MANIFEST}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 SETTLED_WITHIN = 1.05
-# A turn starts with caches that hold the rival's data. Refilling them costs up to about 1 ms,
+# A turn starts with the other side's data in the caches. Refilling them costs up to about 1 ms,
 # which only a run at least this long can absorb.
 NO_LEAD_IN_FROM_NS = 50e6
 LEAD_IN_NS = 1e6
@@ -17,7 +17,7 @@ def settled_time(samples: Sequence[int]) -> float:
 
 
 def warmup_length(samples: Sequence[int]) -> int:
-    """The number of runs before the first that is as fast as the latest ones.
+    """Count the runs before the first one that is as fast as the latest ones.
 
     Noise only ever adds time, so one fast run is proof, where one slow run is not.
     """
@@ -30,6 +30,6 @@ def has_settled(samples: Sequence[int]) -> bool:
 
 
 def turn_size(run_ns: float) -> tuple[int, int]:
-    """Runs to drop and runs to keep. The shorter the turns, the more drift they cancel."""
+    """Return how many runs a turn drops and keeps. Shorter turns cancel more drift."""
     lead_in = 0 if run_ns >= NO_LEAD_IN_FROM_NS else math.ceil(LEAD_IN_NS / run_ns)
     return lead_in, math.ceil(TURN_NS / run_ns)

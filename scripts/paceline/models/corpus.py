@@ -48,11 +48,11 @@ def corpus(artifact: Artifact[Corpus], folder: Path) -> LossFacts:
 
 
 def _tokenise(task: Decoder, passage: Passage, index: int) -> tuple[np.ndarray, np.ndarray]:
-    """The tokens, and which of them are scored."""
+    """Return the token ids, and a mask of those that are scored."""
     if task.tokenizer is None:
         everything = np.ones((1, len(passage.completion.split())), np.int64)
         return task.token_rows(everything, seed=index)[0], everything[0]
-    # Apart, so that no token straddles the end of the prompt.
+    # Tokenise the two parts separately, so that no token straddles the end of the prompt.
     prompt = task.tokenizer(passage.prompt)["input_ids"] if passage.prompt else []
     rest = task.tokenizer(passage.completion, add_special_tokens=not prompt)["input_ids"]
     return np.array(prompt + rest, np.int64), np.array([0] * len(prompt) + [1] * len(rest))

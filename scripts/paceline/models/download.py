@@ -29,7 +29,7 @@ def download(artifact: Artifact[Source], folder: Path) -> Facts:
 
 
 def _fetch(source: Source, name: str) -> Path:
-    """Into the Hub's own cache, which other tools share."""
+    """Download a file into the Hub's own cache, which other tools share."""
     from huggingface_hub import hf_hub_download
 
     def link(force: bool) -> Path:
@@ -46,7 +46,7 @@ def _fetch(source: Source, name: str) -> Path:
 
 
 def _is_damaged(link: Path) -> bool:
-    """That cache names a large file by its SHA-256, and does not check it again.
+    """Check a large file against its name, which is its SHA-256. The Hub's cache never rechecks.
 
     Only the first link has that name: with Xet storage it leads on to a file under another hash.
     """
@@ -55,7 +55,7 @@ def _is_damaged(link: Path) -> bool:
 
 
 def _snapshot(source: Source, target: Path) -> None:
-    """Copied, so that an edit during the run cannot pass under the old digest."""
+    """Copy a local model, so that an edit during the run cannot pass under the old digest."""
     names = [GRAPH, *source.files[1:]] if source.kind == "graph" else source.files
     for original, name in zip(source.files, names, strict=True):
         (target / name).parent.mkdir(parents=True, exist_ok=True)

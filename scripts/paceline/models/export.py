@@ -18,9 +18,9 @@ from paceline.support.errors import PacelineError
 from paceline.support.paths import PACKAGE
 
 PROGRAM = "model.pt2"
-# ONNX Runtime cannot infer shapes from a tensor that lies outside, such as a Split's sizes.
+# Small tensors stay inline: ONNX Runtime cannot infer shapes from external ones (a Split's sizes).
 LARGEST_INLINE_BYTES = 1 << 16
-# Appended, so that the exporter's own packages come before the host's.
+# The host's path is appended, so that the exporter's own packages come first.
 RUN_EXPORTER = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
     "from paceline.models.torch_export import main; main()"
@@ -95,7 +95,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
     try:
         onnx.checker.check_model(folder / MODEL)
     except onnx.checker.ValidationError as error:
-        # Runtimes accept more than the checker does, so theirs is the last word on a ready graph.
+        # Runtimes accept more than the checker does, so a ready graph only gets a warning.
         complaint = f"the ONNX checker rejects the graph: {str(error).splitlines()[0]}"
         if not is_ready:
             raise PacelineError(complaint) from error

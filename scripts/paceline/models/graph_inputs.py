@@ -14,7 +14,7 @@ AXIS_OF = {"batch": 0, "sequence": 1}
 
 
 def concrete_shapes(inputs: list[TensorInfo], shape: Mapping[str, int]) -> dict[str, list[int]]:
-    """Every size in `shape` must land on an axis: otherwise its label would be a lie."""
+    """Size each input. Every size in `shape` must land on an axis, or its label would lie."""
     used: set[str] = set()
     shapes = {}
     for tensor in inputs:

@@ -13,7 +13,7 @@ from paceline.store.records import TensorInfo
 from paceline.support.errors import PacelineError
 
 OLDEST_USEFUL_IR = 8
-# The IR that brought each element type, by the highest type number in it (onnx.proto).
+# Each entry is an IR version's highest element type number, and that version (onnx.proto).
 IR_OF_TYPES = (
     (TensorProto.BFLOAT16, 8),
     (TensorProto.FLOAT8E5M2FNUZ, 9),
@@ -22,7 +22,7 @@ IR_OF_TYPES = (
     (TensorProto.FLOAT8E8M0, 12),
     (TensorProto.INT2, 13),
 )
-# Fields that change what a model means, and the IR that brought each.
+# These fields change what a model means. Each maps to the IR version that introduced it.
 IR_OF_FIELDS = {
     "attribute_proto": 9,
     "overload": 10,
@@ -43,7 +43,7 @@ PRECISION_OF_TYPE: dict[int, str] = {
 
 
 def read_graph(path: Path) -> onnx.ModelProto:
-    """Without its external weights."""
+    """Read an ONNX model without its external weights."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
@@ -63,12 +63,12 @@ def external_files(path: Path) -> list[str]:
 
 
 def opset_of(model: onnx.ModelProto) -> int:
-    """0 for a graph with no standard operators."""
+    """Return the standard opset's version, or 0 for a graph with no standard operators."""
     return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
 
 
 def lowest_lossless_ir(model: onnx.ModelProto) -> int:
-    """Writers stamp their own newest IR, which older runtimes refuse for no reason."""
+    """Find the oldest IR that fits. Writers stamp their newest, which older runtimes refuse."""
     try:
         opsets = [o for o in model.opset_import if o.domain in ("", "ai.onnx", "ai.onnx.ml")]
         needed = [OLDEST_USEFUL_IR, onnx.helper.find_min_ir_version_for(opsets)]
@@ -88,7 +88,7 @@ def operator_counts(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def precision_of(model: onnx.ModelProto) -> str:
-    """The coarsest arithmetic that the graph has built in, on the way to an output."""
+    """Return the coarsest precision built into any part of the graph that an output needs."""
     parts = [part for live in _live_parts(model) for part in messages_in(live)]
     found = {PRECISION_OF_TYPE.get(element, "fp32") for element in _element_types(parts)}
     for node in (part for part in parts if isinstance(part, onnx.NodeProto)):
@@ -106,7 +106,7 @@ def input_infos(model: onnx.ModelProto) -> list[TensorInfo]:
 
 
 def lookup_table_sizes(model: onnx.ModelProto) -> dict[str, int]:
-    """For each tensor that indexes the rows of a weight, as token ids do, how many rows it has."""
+    """Map each tensor that indexes a weight's rows, as token ids do, to the number of rows."""
     rows = {weight.name: weight.dims[0] for weight in model.graph.initializer if weight.dims}
     sizes: dict[str, int] = {}
     for node in model.graph.node:
@@ -141,7 +141,7 @@ def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
 
 
 def _live_parts(model: onnx.ModelProto) -> list[Message]:
-    """The outputs, and the nodes, weights and inputs that they depend on."""
+    """List the outputs, and the nodes, weights and inputs that they depend on."""
     graph = model.graph
     makers: dict[str, Message] = {part.name: part for part in (*graph.input, *graph.initializer)}
     makers |= {name: node for node in graph.node for name in node.output}
@@ -167,7 +167,7 @@ def _element_types(parts: Iterable[Message]) -> set[int]:
 
 
 def messages_in(message: Message) -> Iterator[Message]:
-    """The message and all within it, subgraphs and functions too."""
+    """Yield the message and every message within it, including subgraphs and functions."""
     yield message
     # Listing a tensor's fields would copy its bytes.
     if not isinstance(message, TensorProto):

@@ -9,14 +9,14 @@ import onnx
 
 from paceline.models.graphs import messages_in
 
-# Their output holds their first input's values, perhaps in another type or order.
+# These operators pass on their first input's values, perhaps in another type or order.
 CARRIERS = {
     *("Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("Slice", "Expand", "Tile", "Split", "Gather", "Pad", "DequantizeLinear"),
 }
-# Their output holds values near those of any of their inputs.
+# These operators give values near those of any of their inputs.
 MIXERS = {"Concat", "Where", "Add", "Sub", "Mul", "Abs", "Clip", "Min", "Max"}
-# By operator and the position of an index: the position of what it indexes.
+# This maps (operator, position of an index input) to the position of the table that it indexes.
 TABLES = {
     ("Gather", 1): 0,
     ("GatherElements", 1): 0,
@@ -27,7 +27,7 @@ TABLES = {
     ("QEmbedLayerNormalization", 0): 2,
     ("QEmbedLayerNormalization", 1): 4,
 }
-# A wide integer here would set how much work is done.
+# An integer input to these operators sets how much work is done, so it must stay small.
 COUNTS = {"Loop", "Range", "ConstantOfShape", "NonZero"}
 WIDE = 100
 
@@ -37,7 +37,7 @@ class Use:
     """An input that a node reads as a setting, such as a shape or a list of axes."""
 
     length: int
-    # Of the node's first input and output. Empty where the graph does not say.
+    # These are the shapes of the node's first input and output, or empty if they are unknown.
     data: list[int]
     result: list[int]
     axis: int
@@ -60,7 +60,7 @@ def _always(value: float) -> Callable[[Use], list[float]]:
     return lambda _: [value]
 
 
-# By operator and position: values that it accepts.
+# This maps (operator, input position) to a function that gives values which it accepts.
 SETTINGS: dict[tuple[str, int], Callable[[Use], list[int] | list[float]]] = {
     ("Reshape", 1): _reshaped,
     ("Expand", 1): lambda use: use.result[-use.length :] or [1],
@@ -106,7 +106,7 @@ class Roles:
         self._shapes |= shapes
 
     def setting(self, name: str) -> list[int] | list[float] | None:
-        """Values for an input that an operator takes as a setting."""
+        """Return valid values if an operator reads this input as a setting, such as a shape."""
         for node, position in self._readers[name]:
             rule = SETTINGS.get((node.op_type, position))
             if node.op_type.startswith("Reduce") and position == 1:
@@ -118,7 +118,7 @@ class Roles:
         return None
 
     def limit(self, name: str, dtype: str) -> int:
-        """An integer input's values should lie below this, and reach it if they can."""
+        """Return the exclusive upper bound for an integer input, whose values should span it."""
         uses = list(self._uses(name))
         rows = [size for node, position in uses if (size := self._rows(node, position))]
         if rows and dtype != "bool":
@@ -132,7 +132,7 @@ class Roles:
         return {"uint8": 256, "uint4": 16, "int4": 8, "uint2": 4, "int2": 2}.get(dtype, WIDE)
 
     def _uses(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
-        """Each node that the input's values reach, and at which position."""
+        """Yield each node that the input's values reach, with the position where they enter."""
         waiting, seen = [name], {name}
         while waiting:
             for node, position in self._readers[waiting.pop()]:
@@ -142,7 +142,7 @@ class Roles:
                 seen.update(waiting)
 
     def _rows(self, node: onnx.NodeProto, position: int) -> int:
-        """Of the table that this position indexes; 0 if there is none, or its size is unknown."""
+        """Count the rows of the table that this position indexes, or 0 if none is known."""
         if (node.op_type, position) not in TABLES:
             return 0
         shape = self._shape(node.input[TABLES[node.op_type, position]])

@@ -53,7 +53,7 @@ def _for_pytorch(artifact: Artifact[Inputs], folder: Path) -> Arrays:
             if not arrays["attention_mask"][:, -1].all():
                 raise PacelineError(f"{spec.file.path}: a decoder's padding goes on the left")
             arrays = task.prompt(*arrays.values())
-    # Another model's own greedy tokens would part from the baseline's at the first near tie.
+    # Reuse the baseline's tokens: this model's greedy ones would diverge at the first near tie.
     tokens = _of_baseline(artifact).get(NEXT_TOKENS)
     if tokens is not None and isinstance(task, Decoder) and tokens.max() < task.config.vocab_size:
         task.tokens = tokens
@@ -63,7 +63,7 @@ def _for_pytorch(artifact: Artifact[Inputs], folder: Path) -> Arrays:
 
 
 def _for_graph(artifact: Artifact[Inputs]) -> tuple[Arrays, dict[str, MadeUp]]:
-    """The inputs, and what can be said of those that other values may yet replace."""
+    """Return the inputs, and a description of each one that may still get other values."""
     from paceline.models.graphs import read_graph
     from paceline.models.input_roles import Roles
 
@@ -77,7 +77,7 @@ def _for_graph(artifact: Artifact[Inputs]) -> tuple[Arrays, dict[str, MadeUp]]:
         tensor.name: MadeUp(
             dtype=tensor.dtype,
             shape=shapes[tensor.name],
-            items=SEQUENCE_ITEMS * tensor.is_sequence,
+            items=SEQUENCE_ITEMS if tensor.is_sequence else 0,
             limit=roles.limit(tensor.name, tensor.dtype) if is_whole(tensor.dtype) else 0,
             values=roles.setting(tensor.name),
         )

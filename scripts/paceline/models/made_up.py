@@ -12,7 +12,7 @@ from paceline.models.padding import padded_mask
 from paceline.store.records import MadeUp
 from paceline.support.arrays import FOREIGN_TYPES
 
-# Most operators' domains hold one of the later two.
+# Most operators that reject normal values accept one of the other two ranges.
 FLOAT_RANGES = {"normal": None, "fraction": (0.1, 0.9), "above one": (1.1, 3.0)}
 INTEGER_STYLES = ("wide", "positive", "bits", "ones", "count", "zeros")
 WORDS = "The quick brown fox jumps over a lazy dog on Monday 12 times".split()  # noqa: SIM905
@@ -24,7 +24,7 @@ class Style(NamedTuple):
 
 
 def styles_for(inputs: Mapping[str, MadeUp]) -> list[Style]:
-    """Those that give these inputs different values, the most telling first."""
+    """List the styles that give these inputs different values, the most telling first."""
     free = [spec.dtype for spec in inputs.values() if spec.values is None]
     floats = list(FLOAT_RANGES)[: None if any(map(_is_float, free)) else 1]
     integers = INTEGER_STYLES[: None if any(map(is_whole, free)) else 1]
@@ -32,7 +32,7 @@ def styles_for(inputs: Mapping[str, MadeUp]) -> list[Style]:
 
 
 def made_up(inputs: Mapping[str, MadeUp], style: Style) -> dict[str, Any]:
-    """Seeded by name, so that graphs with the same inputs get the same values."""
+    """Make values seeded by input name, so that graphs with the same inputs get the same ones."""
     values: dict[str, Any] = {}
     for name, spec in inputs.items():
         random = np.random.default_rng(zlib.crc32(name.encode()))
@@ -42,7 +42,7 @@ def made_up(inputs: Mapping[str, MadeUp], style: Style) -> dict[str, Any]:
 
 
 def narrowed(inputs: Mapping[str, MadeUp], style: Style) -> list[str]:
-    """The inputs that should range widely, and do not in this style."""
+    """List the inputs that should range widely, but are only 0 or 1 in this style."""
     if style.integers not in ("bits", "ones", "zeros"):
         return []
     return [n for n, s in inputs.items() if s.values is None and s.limit > 2 < math.prod(s.shape)]

@@ -32,7 +32,7 @@ SUPPORT_FILES = (
     "added_tokens.json",
     *TOKENIZER_FILES,
 )
-# In order of preference: safetensors cannot run code as it loads.
+# Safetensors files come first, because they cannot run code as they load.
 WEIGHT_FILES = (
     ("model.safetensors",),
     ("model.safetensors.index.json", "model-*.safetensors"),
@@ -41,7 +41,7 @@ WEIGHT_FILES = (
 )
 
 
-# From the name of a model's file, its path.
+# It takes the name of a model's file, and returns its local path.
 Fetch = Callable[[str], Path]
 
 
@@ -57,7 +57,7 @@ def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
 
 
 def needed_files(model: Model, names: list[str], fetch: Fetch | None = None) -> list[str]:
-    """With `fetch`, an index is read for the names of its shards."""
+    """List the files that the model needs. With `fetch`, shard names are read from the index."""
     if "config.json" not in names:
         raise PacelineError(f"{model.id} has no config.json, so it is not a transformers model")
     weights: tuple[str, ...] | None
@@ -100,7 +100,7 @@ def pin_hub_model(model: Model) -> HubPin:
 
 
 def _listing(model: Model) -> tuple[str, dict[str, int]]:
-    """The commit, and the size of each file: from the Hub or, with no network, from its cache."""
+    """Return the commit and each file's size, from the Hub or, when offline, from its cache."""
     from huggingface_hub import HfApi, errors, snapshot_download
 
     try:
@@ -140,7 +140,7 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
         else:
             folder, files = path, needed_files(model, os.listdir(path), path.joinpath)
         contents = fingerprints.of_files(folder / name for name in files)
-        # One of these that appears later would be read too, or in another's place.
+        # Watch absent files too: one that appears later would be read, or replace another.
         expected = [] if model.is_graph else [*SUPPORT_FILES, *WEIGHT_FILES[0]]
         for name in (name for name in [*files, *expected] if "*" not in name):
             fingerprints.watch(folder / name)
@@ -156,7 +156,7 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
 
 
 def local_version(kind: str, files: Iterable[str], contents: list[str]) -> str:
-    # A graph's own name means nothing, and it holds the names of its weight files.
+    # A graph's file name does not matter, and the graph itself names its weight files.
     return digest(contents if kind == "graph" else [list(files), contents])
 
 

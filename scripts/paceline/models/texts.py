@@ -28,7 +28,7 @@ class Passage:
 def read_passages(path: Path) -> list[Passage]:
     if path.stat().st_size > LARGEST_BYTES:
         raise PacelineError(f"{path} is past the limit of {LARGEST_BYTES >> 20} MiB: take a sample")
-    # With one kind of line break, in quoted cells too: they would be other tokens.
+    # Normalise line breaks, in quoted cells too, since CRLF would give different tokens.
     lines = io.StringIO(read_text(path), newline=None).readlines()
     rows = _csv_rows if path.suffix.lower() == ".csv" else _json_rows
     try:
@@ -74,7 +74,7 @@ def _csv_rows(lines: list[str]) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """Its index, its delimiter and its names. A title, or a spreadsheet's `sep=`, may be above."""
+    """Find the header's line index, delimiter and names, below any title or `sep=` line."""
     filled = [(n, line) for n, line in enumerate(lines) if line.strip(f'{DELIMITERS} "\n')]
     marks = DELIMITERS
     for index, line in filled[:MOST_LINES_TO_HEADER]:

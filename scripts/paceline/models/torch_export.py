@@ -67,7 +67,7 @@ def export(request: ExportRequest) -> Exported:
 
 
 def _output_axes(task: Task, spec: Export, outputs: dict[str, torch.Tensor]) -> Axes:
-    """Those that move when the inputs' sizes do."""
+    """Find the output axes that change size when the inputs do."""
     if {"height", "width"} & set(spec.dynamic_axes):
         return {n: {i: f"{n}_{i}" for i in range(value.ndim)} for n, value in outputs.items()}
     sizes = task.trace_sizes().items()
@@ -90,10 +90,10 @@ def _save_program(
     outputs: list[str],
     request: ExportRequest,
 ) -> None:
-    """In its precision already, because a program has its tensors' types written into it."""
+    """Save the program in its final precision, because its tensor types are written into it."""
     precision = request.spec.precision
     if dtype := DTYPES.get(precision):
-        # Not `module.to`, which would round a rotary embedding's frequencies too.
+        # `module.to` is avoided, since it would round a rotary embedding's frequencies too.
         state = {
             n: t for n, t in module.state_dict(keep_vars=True).items() if t.is_floating_point()
         }

@@ -15,7 +15,7 @@ from paceline.store.records import TensorInfo
 from paceline.support.arrays import FOREIGN_TYPES
 from paceline.support.errors import PacelineError
 
-# The sizes that an array shows, past its batch.
+# For each known input, this names the size on each axis after the batch.
 SIZES_BY_INPUT = {
     "input_ids": {1: "sequence"},
     "decoder_input_ids": {1: "target"},
@@ -43,7 +43,7 @@ def read_text(path: Path) -> str:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
-            # At eight bytes an element, before anything is unpacked.
+            # Check sizes before anything is unpacked, assuming eight bytes per element.
             for entry in archive.infolist():
                 if problem := size_problem(f"{path}: {entry.filename}", entry.file_size // 8):
                     raise PacelineError(problem)
@@ -69,7 +69,7 @@ def arrays_for(file: UserFile, dtypes: dict[str, np.dtype]) -> dict[str, np.ndar
 
 
 def values_for(file: UserFile, inputs: list[TensorInfo]) -> dict[str, Any]:
-    """In the order and types that the model takes. Others in the file, such as labels, are left."""
+    """Read inputs in the model's order and types. Other arrays, such as labels, are ignored."""
     arrays, values = read_arrays(unchanged(file)), dict[str, Any]()
     for wanted in inputs:
         items = (arrays.get(f"{wanted.name}/{index}") for index in itertools.count())

@@ -36,7 +36,7 @@ def skipped_row(cell: Cell) -> SummaryRow:
 
 
 def verified_row(records: CellRecords) -> SummaryRow:
-    """All that is known before any timing."""
+    """Build a cell's row from all that is known before any timing."""
     cell = records.cell
     row = SummaryRow(
         **cell.labels,
@@ -121,7 +121,7 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
         setattr(row, column, value)
     row.peak_memory_mb = max(pair[side].peak_memory_bytes for pair in samples.pairs) / 2**20
     row.energy_mj = heat.joules[side] * 1000 if side in heat.joules else None
-    # On a cluster the heat may have had another card of the kind than the verification did.
+    # On a cluster, the heat may have run on another card of the same kind than verification did.
     row.card_id = heat.card_ids.get(side, row.card_id)
     row.samples_path = str(records.heat.folder / SAMPLES)
 
@@ -141,7 +141,7 @@ def _add_profile(row: SummaryRow, records: CellRecords) -> None:
 
 
 def add_placement(row: SummaryRow, profile: Profile, counts_device_time: bool = False) -> None:
-    """Where the time went: on which provider, and on the host or the card."""
+    """Record where the time went: on which provider, and on the host or the card."""
     row.provider_shares = provider_shares(profile, row.provider)
     elsewhere = {name: s for name, s in row.provider_shares.items() if name != row.provider}
     if sum(elsewhere.values()) > FLAGGED_FALLBACK_SHARE:

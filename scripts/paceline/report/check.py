@@ -26,7 +26,7 @@ def read_result(path: Path) -> RunResult:
 
 
 def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dict[str, str]:
-    """Each state that blocks a merge, with its detail."""
+    """Map each state of the cell that blocks a merge to its detail."""
     summary, row, found = cell.summary, cell.comparison, dict[str, str]()
     if summary.status in ("failed", "inaccurate"):
         found[summary.status] = summary.reason
@@ -55,7 +55,7 @@ def objections(result: RunResult, strict: bool = False) -> list[str]:
 
 
 def uncompared(result: RunResult) -> list[str]:
-    """The branches of which no cell was compared with the baseline."""
+    """Return a line for each branch that had no cell compared with the baseline."""
     names = dict.fromkeys(cell.summary.branch for cell in result.cells)
     compared = {cell.summary.branch for cell in result.cells if cell.comparison}
     lone = [name for name in names if name not in {*compared, result.baseline}]
@@ -63,7 +63,7 @@ def uncompared(result: RunResult) -> list[str]:
 
 
 def junit_xml(result: RunResult, strict: bool = False) -> str:
-    """A test case for each cell."""
+    """Render the result as JUnit XML, with a test case for each cell."""
     suite = ElementTree.Element("testsuite", name="paceline")
     for cell in result.cells:
         summary, blocks = cell.summary, objections_to(cell, strict, result.threshold)
@@ -87,7 +87,7 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
 
 
 def check(path: Path, strict: bool = False, junit: Path | None = None) -> int:
-    """Print what blocks the merge; the exit status."""
+    """Print what blocks the merge, and return the exit status."""
     # An earlier check's file must not be taken for this one's.
     if junit and junit.is_file():
         junit.unlink()

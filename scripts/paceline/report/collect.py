@@ -68,7 +68,7 @@ def collect(plan: Plan, store: Store) -> RunResult:
 
 
 def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None:
-    """A prefill gives one token a row, which is too few for a share of its own."""
+    """Pool agreement over prefill and decode, since prefill alone gives just one token per row."""
     phases = defaultdict(list)
     for cell, result in results.items():
         if cell.verify and result.summary.token_agreement is not None:
@@ -103,7 +103,7 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
 def _add_metric(
     result: CellResult, labels: dict[str, str], metric: Metric, evidence: Evidence
 ) -> None:
-    """A fault in someone's own metric must not cost the run its report."""
+    """Add a metric's row. A plug-in's error becomes a warning, so the run keeps its report."""
     try:
         result.metrics.append(metric_row(labels, metric, evidence))
     except Exception as error:
@@ -134,5 +134,5 @@ def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profil
 
 
 def _redacted(config: dict[str, object]) -> dict[str, object]:
-    # One value a line, so that no match runs from one into the next.
+    # Put each value on its own line, so that no match runs from one value into the next.
     return dict(json.loads(redact(json.dumps(config, indent=0))))

@@ -118,7 +118,7 @@ def noise_warnings(samples: Samples, heat: HeatFacts) -> list[str]:
 
 
 def _scatter(pairs: list[statistics.Pair]) -> float:
-    """Of the rounds that the ratio is read from."""
+    """Return the scatter of the rounds, sliced or whole, that the ratio is read from."""
     if slices.objection(pairs):
         return statistics.round_scatter(pairs)
     return statistics.scatter(np.concatenate([slices.sliced_log_ratios(pair) for pair in pairs]))
@@ -137,7 +137,7 @@ def _advice(evidence: Evidence, heat: HeatFacts, timing: Timing) -> tuple[int | 
     if heat.is_settled or heat.ended == "decided":
         return math.ceil(timing.budget_s), "it was timed for a far smaller run: use --remeasure"
     analysis = dataclasses.replace(evidence.analysis, continued=heat.continued + 1)
-    # An estimate inside the threshold is on its way to `same`, which has an error of its own.
+    # An estimate inside the threshold is heading for `same`, which has its own alpha.
     is_inside = abs(evidence.latency.interval.ratio - 1) < timing.threshold
     alpha = analysis.same_alpha if is_inside else analysis.interval_alpha(LATENCY_SHARE)
     needed = statistics.pairs_to_settle(evidence.log_ratios, timing.threshold, alpha)

@@ -9,7 +9,7 @@ RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
-    """From the config, and from what the baseline's graph has built in."""
+    """Derive the tolerance from the config and the precision built into the baseline's graph."""
     cell = records.cell
     built_in = own_precision if cell.model.may_differ else "fp32"
     if cell.baseline_export and not cell.model.may_differ:
@@ -24,7 +24,7 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
     if baseline or cell.has_baselines_model:
         row.baseline_error = (baseline or verified).rel_error
     must_agree = baseline if baseline and not cell.model.may_differ else None
-    # A ready graph has no source but the baseline's graph, and its own run without optimisation.
+    # A ready graph has only the baseline's graph and its own unoptimised run: take the worse.
     if must_agree and cell.model.is_graph and not must_agree.rel_error <= verified.rel_error:
         row.rel_error = must_agree.rel_error
     if reason := _fault(verified, row):
@@ -43,7 +43,7 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
 
 def _fault(found: VerifyFacts | Agreement, row: SummaryRow, column: str = "rel_error") -> str:
     assert row.tolerance
-    # Written so that NaN fails.
+    # The test is written this way round so that NaN fails.
     if found.rel_error <= row.tolerance:
         return ""
     return found.mismatch or (

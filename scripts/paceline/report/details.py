@@ -17,7 +17,7 @@ QUANTILES = np.linspace(0, 1, 41).clip(0, 0.99)
 SHOWN_OPERATORS = 12
 SHOWN_RUNS = 30
 HISTORY_BYTES = 150 << 20
-# Summary columns, with their labels on the page.
+# The page shows these summary columns, under these labels.
 FIGURES = {
     "p50_ms": "p50 ms",
     "p90_ms": "p90 ms",
@@ -48,7 +48,7 @@ FIGURES = {
 def page_data(
     result: RunResult, cells: list[CellResult], link: Callable[[str], str]
 ) -> dict[str, Any]:
-    """Recipes are stored once and referred to by number, since most cells share one."""
+    """Build the page's data. Most cells share a recipe, so each is stored once, by number."""
     past = {history.series_key(s[0]): s for s in history.series(files.HISTORY, {}, HISTORY_BYTES)}
     recipes: dict[tuple[tuple[str, str], ...], int] = {}
     ranked = {(r.model, r.shape, r.branch, r.device): r for r in result.ranking}
@@ -122,7 +122,7 @@ def _past_run(cell: CellResult) -> list[Any]:
 
 
 def _compact(value: Any) -> Any:
-    """Five digits are enough to draw. JSON has no NaN, so that becomes a word."""
+    """Round floats to five digits, enough to draw. JSON has no NaN, so that becomes a string."""
     if isinstance(value, float):
         return float(f"{value:.5g}") if math.isfinite(value) else str(value)
     if isinstance(value, dict):

@@ -37,7 +37,7 @@ def remove_all() -> None:
 
 
 def plan_digest() -> str | None:
-    """Of the plan that the present files were written for."""
+    """Return the digest of the plan that the present result files were written for."""
     try:
         return str(json.loads(RESULT.read_bytes())["plan"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -45,7 +45,7 @@ def plan_digest() -> str | None:
 
 
 def is_of(project: Project) -> bool:
-    """Whether the present files were written for this plan, from the user's files as they are."""
+    """Return True if the result files match this plan and the user's files as they are now."""
     try:
         result = json.loads(RESULT.read_bytes())
         basis = project.basis and project.basis.model_dump()

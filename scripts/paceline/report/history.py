@@ -42,7 +42,7 @@ class _WithoutSamples(Record):
 
 
 class HistoryRecord(_WithoutSamples):
-    # Of the heats that this run was the first to record, by heat id.
+    # This holds, by heat id, the samples of the heats that no earlier run recorded.
     samples: dict[str, Samples]
 
 
@@ -79,7 +79,7 @@ def read(folder: Path, since: datetime | None = None) -> Iterator[HistoryRecord]
 
 
 def series_key(cell: CellResult) -> str:
-    """Other hardware or settings start another series."""
+    """Identify a cell's series in the history. Other hardware or settings start a new one."""
     row, source = cell.summary, cell.provenance
     hardware = source.machine.hardware if source.machine else ""
     return digest([row.model, row.shape, row.branch, row.device, hardware, source.device])
@@ -88,7 +88,7 @@ def series_key(cell: CellResult) -> str:
 def series(
     folder: Path, labels: Mapping[str, str], most_bytes: float = math.inf
 ) -> list[list[CellResult]]:
-    """Each cell's measurements, oldest first, from as many of the latest records as fit."""
+    """List each cell's measurements, oldest first, from the latest `most_bytes` of records."""
     newest = sorted(folder.glob("*.json"), reverse=True)
     sizes = itertools.accumulate(path.stat().st_size for path in newest)
     paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
@@ -99,7 +99,7 @@ def series(
             if source.machine and all(getattr(row, key) == name for key, name in labels.items()):
                 heats = found.setdefault(series_key(cell), {})
                 heats.setdefault(source.heat_id, cell)
-                # A heat that was added to is one measurement, and not two.
+                # A heat that gained pairs later replaces its earlier self.
                 for earlier in source.earlier_heat_ids:
                     heats.pop(earlier, None)
     ordered = [sorted(s.values(), key=lambda c: c.provenance.measured) for s in found.values()]

@@ -14,7 +14,7 @@ from paceline.report import details, files, wording
 from paceline.report.result import CellResult, RunResult
 from paceline.store.artifacts import RESULTS
 
-# So that no state is told by colour alone.
+# Each state has a symbol, so that none is shown by colour alone.
 SYMBOLS = dict(zip(wording.STATES, "✕≠∅▲△?▼=•–", strict=True))
 # The ratio axis reaches this far either way at most. Longer intervals run off its end.
 WIDEST_RATIO = 4.0
@@ -34,7 +34,7 @@ def html_report(result: RunResult) -> str:
     cells, reach = wording.worst_first(result), _reach(result)
 
     def position(ratio: float) -> float:
-        """In percent of the ratio axis, which is logarithmic."""
+        """Place a ratio on the logarithmic axis, as a percentage of its width."""
         clipped = min(max(ratio, 1 / reach), reach)
         return round(50 + 48 * math.log(clipped) / math.log(reach), 1)
 
@@ -64,7 +64,7 @@ def _reach(result: RunResult) -> float:
 
 
 def _grid(cells: list[CellResult]) -> dict[str, dict[str, list[CellResult]]]:
-    """By model and device, worst first."""
+    """Group the cells by model and device, keeping them worst first."""
     grid: dict[str, dict[str, list[CellResult]]] = {}
     for cell in cells:
         grid.setdefault(cell.summary.model, {}).setdefault(cell.summary.device, []).append(cell)
@@ -72,7 +72,7 @@ def _grid(cells: list[CellResult]) -> dict[str, dict[str, list[CellResult]]]:
 
 
 def _failures(cells: list[CellResult]) -> list[dict[str, Any]]:
-    """One for each cause: a failed export fails many cells."""
+    """Group failed cells by cause, since one failed export fails many cells."""
     causes: dict[tuple[str, str], list[str]] = {}
     for row in (cell.summary for cell in cells if cell.summary.status == "failed"):
         causes.setdefault((row.reason, row.log), []).append(row.title)

@@ -16,14 +16,14 @@ MOST_ROWS = 256
 
 
 def escape(value: object) -> str:
-    """Text that stays text, in a table's cell too."""
+    """Escape a value so that Markdown shows it as plain text, even in a table cell."""
     text = str(value)
     text = text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
     return re.sub(r"\r\n?|\n", "<br>", MARKUP.sub(r"\\\g<0>", text))
 
 
 def markdown_report(result: RunResult) -> str:
-    """With ever fewer rows, the worst kept, until it fits."""
+    """Render the report, dropping the least important rows until it fits in a comment."""
     template = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=jinja2.StrictUndefined,

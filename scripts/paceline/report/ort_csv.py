@@ -23,7 +23,7 @@ COLUMNS = (
 
 
 def ort_csv(result: RunResult, results: Path, branch: str | None) -> str:
-    """Its columns cannot tell branches apart, nor mark a cell as inaccurate."""
+    """Render the CSV. Its columns cannot tell branches apart, nor mark a cell as inaccurate."""
     branches = list(dict.fromkeys(cell.summary.branch for cell in result.cells))
     if branch is not None and branch not in branches:
         raise PacelineError(f"--branch: the run has no `{branch}`; {suggest(branch, branches)}")
@@ -51,7 +51,7 @@ def _row(cell: CellResult, results: Path) -> list[object]:
     # A runtime from outside the package may not be installed where the results are read.
     runtime, device = built_in().runtimes.get(summary.runtime), cast(DeviceSettings, source.device)
     own = runtime.benchmark_columns(device, bool(summary.fused_attention)) if runtime else {}
-    # Its variance is of seconds, times 1000.
+    # ONNX Runtime's benchmark gives the variance in seconds squared, times 1000.
     figures = [summary.throughput, times.mean(), times.var() / 1000]
     tails = [percentile(times, percent) for percent in (90, 95, 99)]
     scenario = summary.phase if summary.scenario == SINGLE else summary.scenario

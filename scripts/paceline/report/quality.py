@@ -36,7 +36,7 @@ def add_quality(result: CellResult, records: CellRecords, settings: Quality) -> 
     gate = result.quality[MODES.index(settings.mode)]
     summary.loss, summary.reference_loss = gate.loss, gate.reference_loss
     summary.warnings += reference.warnings
-    # Written so that NaN fails.
+    # The test is written this way round so that NaN fails.
     if summary.status in ("ok", "inaccurate") and not abs(gate.drift) <= settings.tolerance:
         drift = (
             f"the {gate.mode} loss is {gate.loss:.5g} against PyTorch's {gate.reference_loss:.5g}: "

@@ -39,7 +39,7 @@ def differences(
 
 
 def drift_warnings(config: Config) -> Iterator[str]:
-    """A branch that changes a field for part of a family has likely forgotten the rest."""
+    """Warn if a branch changes a field for only part of a model family, likely by mistake."""
     for branch in config.branches:
         applied = dict(zip((m.name for m in config.models), config.models_of(branch), strict=True))
         changed: dict[tuple[str, str], list[str]] = {}
@@ -113,7 +113,7 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
 
 def _digests(artifact: Artifact[AnySpec]) -> dict[str, str]:
     digests: dict[str, str] = {}
-    # In reverse, so that the cell's own jobs win over the baseline's that its reference needs.
+    # Go in reverse, so that the cell's own jobs override the baseline's that its reference needs.
     for role in reversed(artifact.job.needs):
         digests |= _digests(artifact.need(role))
     return digests | {artifact.job.stage: artifact.job.digest}

@@ -32,7 +32,7 @@ class CellRecords:
 
     @cached_property
     def losses(self) -> list[Artifact[Run | Corpus]]:
-        """A language model's own, and its reference's."""
+        """Return a language model's own loss artifact, then its reference's."""
         jobs = (self.cell.quality, self.cell.quality_reference)
         return [self.store.artifact(job) for job in jobs if job]
 
@@ -42,8 +42,8 @@ class CellRecords:
 
     @cached_property
     def planned(self) -> PlannedHeat:
-        """The first of its heats that ran."""
-        return next((m for m, heat in self._timings.items() if _ran(heat)), self.cell.heats[0])
+        """Return the first of the cell's heats that ran, or its first heat if none did."""
+        return next((p for p, heat in self._timings.items() if _ran(heat)), self.cell.heats[0])
 
     @cached_property
     def side(self) -> int:
@@ -64,7 +64,7 @@ class CellRecords:
             side = planned.cells.index(self.cell)
             if heat.ok and side not in (facts := heat.facts(HeatFacts)).seats:
                 return heat.failure(facts.failures.get(side, "did not finish"))
-        # A loss that could not be found is a gate that was not passed.
+        # If a loss could not be computed, the quality gate was not passed.
         return next((loss.outcome.failure for loss in self.losses if not loss.ok), None)
 
     @cached_property
@@ -92,7 +92,7 @@ class CellRecords:
 
 
 def _ran(heat: Artifact[Heat]) -> bool:
-    """A ranking with one device left is not run, where another heat times that device."""
+    """Return True if the heat ran. A ranking is skipped if its one device is timed elsewhere."""
     return heat.ok and not (heat.spec.is_ranking and not heat.facts(HeatFacts).pairs)
 
 
@@ -106,5 +106,5 @@ def latencies_ms(samples: Samples, side: int) -> np.ndarray:
 
 
 def percentile(times: np.ndarray, percent: int) -> float | None:
-    """None if there are too few samples to expect one above it."""
+    """Return the percentile, or None if there are too few samples to expect one above it."""
     return float(np.percentile(times, percent)) if len(times) * (100 - percent) >= 100 else None

@@ -64,12 +64,12 @@ class SummaryRow(CellLabels):
     samples_path: str = ""
     trace_path: str = ""
     log: str = ""
-    # As `rel_error`, but against the baseline's model.
+    # This is like `rel_error`, but measured against the baseline's model.
     baseline_error: float | None = None
-    # The parts of the checkpoint's architecture that the task does not use.
+    # The task does not use these parts of the checkpoint's architecture.
     left_out: list[str] = []
     scenario: str = "single"
-    # Why it has no operators, if its runtime has no profiler.
+    # If the runtime has no profiler, this explains why no operators are listed.
     profile_note: str = ""
 
 
@@ -94,10 +94,10 @@ class ComparisonRow(Record):
     memory_ratio: float | None = None
     memory_verdict: str = ""
     note: str = ""
-    # Of the equivalence test, which gives `same` where both lie inside the threshold.
+    # The equivalence test gives `same` if both of these bounds lie inside the threshold.
     bound_low: float | None = None
     bound_high: float | None = None
-    # What the ratio was read from: `slices` or `whole calls`; and for whole calls, why.
+    # The ratio was read from `slices` or `whole calls`. The reason explains a use of whole calls.
     method: str = "whole calls"
     method_reason: str = ""
     scenario: str = "single"
@@ -119,9 +119,9 @@ class MetricRow(Record):
     ci_high: float
     verdict: Literal["worse", "better", "same", "inconclusive"]
     gates: bool
-    # Why it was not shown to be harmless. Empty if it was, or if it is `worse`.
+    # This says why it was not shown to be harmless. It is empty if it was, or if it is `worse`.
     doubt: str = ""
-    # It is `worse`, or undecided where a large slowdown is possible.
+    # A metric blocks if it is `worse`, or undecided while a large slowdown is possible.
     blocks: bool = False
 
 
@@ -149,7 +149,7 @@ class QualityRow(Record):
     loss: float
     reference_loss: float
     drift: float
-    # Of the token mean, whatever the row's mode.
+    # Perplexity always comes from the token mean, whatever the row's mode.
     perplexity: float
     reference_perplexity: float
     tokens: int
@@ -162,7 +162,7 @@ class RankRow(CellLabels):
     recommended: bool
     status: Status
     p50_ms: float
-    # Its time over the recommended device's, or the fastest one's if none is within tolerance.
+    # This is its time over the recommended device's, or the fastest's if none is within tolerance.
     ratio: float
     ci_low: float
     ci_high: float
@@ -175,15 +175,15 @@ class RankRow(CellLabels):
 
 
 class Provenance(Record):
-    # What made the cell, by name: model commit, exporter, opset, packages and so on.
+    # The recipe names what made the cell: model commit, exporter, opset, packages and so on.
     recipe: dict[str, str] = {}
     digests: dict[str, str] = {}
     device: dict[str, Any] = {}
     runtime_path: str = ""
     heat_id: str = ""
-    # The ids that the heat had before pairs were added to it.
+    # The heat had these ids before pairs were added to it.
     earlier_heat_ids: list[str] = []
-    # Its side's number in the heat's samples, under the name that format 1 gave it.
+    # This is the side's index in the heat's samples. The stored format fixes the field's name.
     seat: int = 0
     measured: str = ""
     machine: Machine | None = None
@@ -197,11 +197,11 @@ class CellResult(Record):
     operators: list[OperatorRow] = []
     changes: list[ChangeRow] = []
     quality: list[QualityRow] = []
-    # How its recipe and its compiled graph differ from the baseline's.
+    # These say how its recipe and its compiled graph differ from the baseline's.
     differences: list[str] = []
     graph_differences: dict[str, list[str]] = {}
-    # Of a baseline's cell: the branches that have no counterpart to it, each with why; and those
-    # whose `devices` leave it out.
+    # On a baseline's cell, `lacking` maps each branch that has no counterpart to the reason, and
+    # `left_out_by` lists the branches whose `devices` leave the cell out.
     lacking: dict[str, str] = {}
     left_out_by: list[str] = []
 
@@ -210,7 +210,7 @@ class RunResult(Record):
     format: Literal[1] = 1
     plan: str
     paceline_version: str
-    # As it was given, with the catalog's models filled in and credentials left out.
+    # This is the config as given, with the catalog's models filled in and credentials left out.
     config: dict[str, Any]
     baseline: str = ""
     threshold: float = 0.0
@@ -218,5 +218,5 @@ class RunResult(Record):
     warnings: list[str]
     cells: list[CellResult]
     ranking: list[RankRow] = []
-    # None in the history, and in a result of a release that did not record it.
+    # This is None in the history, and in results from releases that did not record it.
     basis: Basis | None = None

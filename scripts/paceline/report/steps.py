@@ -1,4 +1,4 @@
-"""The calls of the rules that cover a whole run."""
+"""The functions behind the Snakemake rules that cover a whole run."""
 
 import sys
 
@@ -35,6 +35,6 @@ def report(project: Project | None = None) -> None:
 
 
 def check(project: Project | None = None) -> None:
-    """Its rule needs all the others, so the run has come to its end."""
+    """Mark the run as finished, since this rule comes last, and exit with the gate's status."""
     set_unfinished("")
     sys.exit(gate.check(files.RESULT))

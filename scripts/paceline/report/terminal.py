@@ -28,10 +28,11 @@ def terminal_report(result: RunResult) -> str:
         notes = wording.notes(cell)
         if cell.operators and len(result.cells) <= MOST_DETAILED:
             notes.append(("top operators", wording.top_operators(cell)))
-        lines += [cell.summary.title] * bool(notes)
+        lines += [cell.summary.title] if notes else []
         lines += [f"  {label}: {text}".replace("\n", "\n    ") for label, text in notes]
     lines += ["", tabulate(rows, COLUMNS, disable_numparse=True)]
-    lines += [f"and {hidden} more, none worse: see {files.SUMMARY}"] * (hidden > 0) + [""]
+    lines += [f"and {hidden} more, none worse: see {files.SUMMARY}"] if hidden > 0 else []
+    lines.append("")
     lines += [f"fastest for {line}" for line in wording.recommendations(result)[:MOST_ROWS]]
     lines += [f"warning: {warning}" for warning in result.warnings]
     return "\n".join([*lines, f"{wording.headline(result)}. Report: {files.HTML}"])

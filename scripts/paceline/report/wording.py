@@ -6,7 +6,7 @@ from collections import Counter
 from paceline.analysis.margins import could_hide
 from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
 
-# Worst first.
+# The states are ordered from worst to best.
 STATES = (
     "failed",
     "inaccurate",
@@ -27,9 +27,9 @@ SMALLEST_SHOWN_SHARE = 0.05
 
 
 def states(cell: CellResult) -> list[str]:
-    """A cell can be both inaccurate and slower."""
+    """List a cell's states. It can have several, such as both inaccurate and slower."""
     found: list[str] = [] if cell.summary.status == "ok" else [cell.summary.status]
-    found += ["no counterpart"] * bool(cell.lacking)
+    found += ["no counterpart"] if cell.lacking else []
     if not cell.comparison:
         return found or ["ok"]
     verdict, mean = cell.comparison.verdict, mean_of(cell)
@@ -43,7 +43,7 @@ def mean_of(cell: CellResult) -> MetricRow | None:
 
 
 def worse_mean(cell: CellResult) -> str:
-    """What to say of a mean that is worse, where `slower` does not already say it."""
+    """Describe a mean that is worse, unless the verdict `slower` already covers it."""
     mean = mean_of(cell)
     if not (mean and cell.comparison) or mean.verdict != "worse":
         return ""
@@ -66,7 +66,7 @@ def left_out_by(cell: CellResult) -> str:
 
 
 def doubt(cell: CellResult) -> str:
-    """What a comparison that is neither worse nor shown to be harmless could still hide."""
+    """Say what a comparison could still hide, if it is neither worse nor shown to be harmless."""
     row, mean = cell.comparison, mean_of(cell)
     if not row or row.verdict == "slower" or worse_mean(cell):
         return ""
@@ -76,7 +76,7 @@ def doubt(cell: CellResult) -> str:
 
 
 def not_shown(result: RunResult) -> str:
-    """How many comparisons were not shown to be the same, and what each could still hide."""
+    """Say how many comparisons were not shown to be the same, and what each could still hide."""
     compared = [cell for cell in worst_first(result) if cell.comparison]
     if not compared:
         return "Nothing was compared, so nothing was shown to be the same"
@@ -144,7 +144,7 @@ def machines(result: RunResult) -> list[str]:
 
 
 def recommendations(result: RunResult) -> list[str]:
-    """For each ranking, the fastest device within tolerance."""
+    """Name the fastest device within tolerance, for each ranking."""
     heats: dict[tuple[str, ...], list[RankRow]] = {}
     for row in result.ranking:
         heats.setdefault((row.model, row.shape, row.branch, row.heat_id), []).append(row)
@@ -179,7 +179,7 @@ def top_operators(cell: CellResult) -> str:
 
 
 def blamed(cell: CellResult, kind: str, direction: int = 1) -> str:
-    """What went with the change or, with a direction of -1, against it."""
+    """Name the operators or nodes that caused the change or, with direction -1, offset it."""
     rows = [c for c in cell.changes if c.kind == kind][::direction][:SHOWN_OPERATORS]
     # A fusion moves far more time than it changes, and shares of 500% would only puzzle.
     has_shares = direction > 0 and all(c.share < 1.2 for c in cell.changes)
@@ -196,7 +196,7 @@ def shortened(names: list[str], between: str = ", ") -> str:
 
 
 def notes(cell: CellResult) -> list[tuple[str, str]]:
-    """All that is worth saying of a cell beyond its row, each with a label."""
+    """List what is worth saying about a cell beyond its row, as (label, text)."""
     summary, row = cell.summary, cell.comparison
     found = [(summary.status, summary.reason), ("log", summary.log)]
     found += [

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-# The element types that NumPy lacks, by their names in ml_dtypes: ONNX's number, and the bits.
+# NumPy lacks these element types. Each name in ml_dtypes maps to (ONNX type number, bits).
 FOREIGN_TYPES = {
     "bfloat16": (16, 16),
     "float8_e4m3fn": (17, 8),
@@ -45,7 +45,7 @@ def save_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None
 
 
 def load_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A tensor of a type that NumPy lacks comes as bits, in a field named after the type."""
+    """Load the values. A type that NumPy lacks comes as raw bits, in a field named after it."""
     with np.load(path) as stored:
 
         def filled(part: Any) -> Any:
@@ -61,7 +61,7 @@ def load_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def from_bytes(content: bytes, type_name: str, shape: list[int]) -> np.ndarray:
-    """Of a type that NumPy lacks. Runtimes pack the small ones, with the first in the low bits."""
+    """Unpack a type that NumPy lacks. Types under 8 bits are packed, the first in the low bits."""
     bits, values = FOREIGN_TYPES[type_name][1], np.frombuffer(content, np.uint8)
     if bits < 8:
         shifted = values[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
@@ -70,7 +70,7 @@ def from_bytes(content: bytes, type_name: str, shape: list[int]) -> np.ndarray:
 
 
 def to_bytes(array: np.ndarray) -> bytes:
-    """The reverse of `from_bytes`."""
+    """Pack an array into bytes, as the reverse of `from_bytes`."""
     bits = FOREIGN_TYPES[foreign_type(array)][1]
     if bits >= 8:
         return array.tobytes()
@@ -80,7 +80,7 @@ def to_bytes(array: np.ndarray) -> bytes:
 
 
 def foreign_type(value: Any) -> str:
-    """Empty unless it is a tensor of a type that NumPy lacks."""
+    """Return the type's name for a tensor of a type that NumPy lacks, and otherwise ""."""
     return value.dtype.names[0] if isinstance(value, np.ndarray) and value.dtype.names else ""
 
 

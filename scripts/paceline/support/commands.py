@@ -15,16 +15,16 @@ from paceline.support.errors import PacelineError
 from paceline.support.lifetime import die_with
 
 TAIL_LINES = 15
-# These would let the host's Python set-up into a branch's.
+# These variables would leak the host's Python set-up into a branch's.
 HOST_PYTHON_VARIABLES = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_CONSTRAINT", "UV_OVERRIDE")
-# Told of its parent's death, this shell takes all of a build's processes with it.
+# This shell gets SIGTERM when its parent dies, and then kills all of a build's processes.
 GUARDED = ("bash", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "paceline")
 SHELLS_OWN_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
-# What `module` needs in order to work, but not its record of what is loaded.
+# This matches the variables that `module` needs to work, but not its record of what is loaded.
 MODULE_SYSTEM = re.compile(r"MODULE|LMOD_|BASH_FUNC_|BASH_ENV$")
 SETUP_FAILED = "the `setup` commands failed"
-# All that a worker sees of the host's variables: where programs and drivers are, and which
-# devices it may use.
+# A worker sees only these of the host's variables. They say where programs and drivers are, and
+# which devices it may use.
 INHERITED_VARIABLES = (
     "PATH",
     "HOME",
@@ -41,7 +41,7 @@ INHERITED_VARIABLES = (
 
 
 def tool_variables() -> dict[str, str]:
-    """The host's variables, for tools that need its proxies, indexes and compilers."""
+    """Return the host's variables, for tools that need its proxies, indexes and compilers."""
     return {k: v for k, v in os.environ.items() if not k.startswith(HOST_PYTHON_VARIABLES)}
 
 
@@ -53,12 +53,12 @@ def worker_variables() -> dict[str, str]:
 
 @functools.cache
 def variables_set_by(setup: tuple[str, ...]) -> dict[str, str]:
-    """What commands such as `module load` set, whether or not the host has it set already."""
+    """Return the variables that commands like `module load` set, even if the host has them too."""
     if not setup:
         return {}
     host, commands = tool_variables(), "{\n" + "\n".join(setup) + "\n} >&2\n"
     after = _listed(output_of(SETUP_FAILED, "bash", "-e", "-c", f"{commands}env -0"))
-    # Where a module is loaded already they change nothing, so a bare shell shows what they set.
+    # Loading a module that is already loaded changes nothing, so also try in a bare shell.
     bare = worker_variables() | {n: v for n, v in host.items() if MODULE_SYSTEM.match(n)}
     script = f"({commands}env -0) || true"
     from_bare = _listed(output_of(SETUP_FAILED, "bash", "-c", script, variables=bare))

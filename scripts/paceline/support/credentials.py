@@ -6,13 +6,13 @@ import re
 import tempfile
 from pathlib import Path
 
-# ssh://git@host holds a user's name and no secret, so only http(s) loses a lone name.
+# A user name with no password is removed only from http(s) URLs: ssh://git@host holds no secret.
 _CREDENTIALS = re.compile(
     r"(?P<scheme>https?://|[a-z]+://(?=[^/\s@]*:[^/\s]*@))[^/\s]+@(?P<host>[^/\s@]*)", re.IGNORECASE
 )
 
 
-# It names the private file that holds the credentials of a run that is going on.
+# This variable names the private file that holds the current run's credentials.
 VARIABLE = "PACELINE_CREDENTIALS"
 
 
@@ -26,7 +26,7 @@ class Credentials:
         return _CREDENTIALS.sub(self._stand_in, text) if "@" in text else text
 
     def share(self) -> None:
-        """Put them in a private file outside the project, which is removed as the run ends."""
+        """Write the credentials to a private file outside the project, until the run ends."""
         if self._stand_ins:
             self._file = tempfile.NamedTemporaryFile("w", prefix="paceline-")  # noqa: SIM115
             json.dump({hidden: real for real, hidden in self._stand_ins.items()}, self._file)
@@ -35,7 +35,7 @@ class Credentials:
 
     @staticmethod
     def reveal(text: str) -> str:
-        """Put them back. Where the run's file is out of reach, the URLs go without them."""
+        """Put the credentials back. If the run's file is out of reach, URLs go without them."""
         if "@" not in text:
             return text
         file = Path(os.environ.get(VARIABLE, ""))
@@ -52,7 +52,7 @@ def redact(text: str) -> str:
 
 
 def sites_with_credentials(text: str) -> dict[str, str]:
-    """Each `https://host` in the text that came with credentials, and how it was written."""
+    """Map each `https://host` that has credentials in the text to how it was written there."""
     return {redact(match[0]): match[0] for match in _CREDENTIALS.finditer(text)}
 
 

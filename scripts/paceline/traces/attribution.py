@@ -12,7 +12,7 @@ BY_START = attrgetter("start")
 
 
 def attribute(trace: Trace) -> None:
-    """It leaves the events in order of start, the longer first, and without those from before."""
+    """Sort events by start (longer first), drop any from before the capture, and find owners."""
     if (began := trace.start) is not None:
         trace.events = [event for event in trace.events if event.start >= began]
     trace.events.sort(key=attrgetter("duration"), reverse=True)
@@ -29,7 +29,7 @@ def attribute(trace: Trace) -> None:
                 launches[event.correlation].append(event)
     for event in on_device:
         if candidates := launches.get(event.correlation):
-            # One for an id. ONNX Runtime's key is a node's name, so its latest run is meant.
+            # An id has one launch. ONNX Runtime's key is a node name, so take its latest run.
             index = bisect.bisect(candidates, event.start, key=BY_START) if candidates[1:] else 0
             launch = event.launch = candidates[max(0, index - 1)]
             event.owner = launch if launch.kind == "operator" else launch.owner
@@ -38,7 +38,7 @@ def attribute(trace: Trace) -> None:
 
 
 def _nest(event: Event, enclosing: list[Event]) -> None:
-    # By its middle: some profilers round starts, so that neighbours seem to overlap.
+    # Nest by the midpoint: some profilers round starts, so that neighbours seem to overlap.
     middle = event.start + event.duration / 2
     while enclosing and enclosing[-1].start + enclosing[-1].duration <= middle:
         enclosing.pop()
@@ -51,7 +51,7 @@ def _nest(event: Event, enclosing: list[Event]) -> None:
 
 
 def inferences(trace: Trace) -> list[list[Event]]:
-    """Each call, followed by its events. A kernel goes with its launch, however late it ran."""
+    """List each call followed by its events. A kernel goes with its launch, however late it ran."""
     found = [[event] for event in trace.events if event.kind == "call"]
     starts = [events[0].start for events in found]
     for event in trace.events:
@@ -61,7 +61,7 @@ def inferences(trace: Trace) -> list[list[Event]]:
 
 
 def busy_us(events: list[Event]) -> float:
-    """The time in which any of these runs, so that overlapping streams count once."""
+    """Return the time in which any of the events runs, counting overlapping streams once."""
     total, until = 0.0, float("-inf")
     for event in sorted(events, key=BY_START):
         end = event.start + event.duration

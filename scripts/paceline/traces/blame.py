@@ -14,7 +14,7 @@ from paceline.store.records import Node, Profile
 OUTSIDE = "(outside operators)"
 NO_OPERATOR = "(no operator stands out)"
 STANDARD_ERRORS = DRIFT_STANDARD_ERRORS = 4
-# Parts of the whole change.
+# These thresholds are fractions of the whole change.
 LEAST_PART, MOST_PART, NEARLY_ALL = 0.25, 0.5, 0.9
 CLIPPED = 0.2
 SMALLEST_US = SMALLEST_SHARE = 1e-6
@@ -32,7 +32,7 @@ class OperatorTime:
 class Change:
     name: str
     delta_ms: float
-    share: float  # of the whole change; negative where it goes against it
+    share: float  # This is its part of the whole change, negative if it goes the other way.
     baseline_calls: float
     branch_calls: float
 
@@ -65,7 +65,7 @@ def operator_times(profile: Profile) -> list[OperatorTime]:
 
 
 def provider_shares(profile: Profile, usual: str) -> dict[str, float]:
-    """Nodes that name no provider ran on the usual one."""
+    """Return each provider's share of the time. Nodes that name none count for `usual`."""
 
     def provider(node: Node) -> str:
         return node.provider or usual
@@ -76,7 +76,7 @@ def provider_shares(profile: Profile, usual: str) -> dict[str, float]:
 
 
 def blame(baseline: Profile, branch: Profile, ratio: float) -> Blame:
-    """`ratio` is the heat's, which is far sharper than any profile's."""
+    """Split the change among operators and nodes. `ratio` is the heat's, as it is far sharper."""
     providers = {node.name: node.provider for node in baseline.nodes}
     by_operator = _Sides(baseline, branch, ratio, _by_operator)
     top = by_operator.top()
@@ -96,7 +96,7 @@ def blame(baseline: Profile, branch: Profile, ratio: float) -> Blame:
 
 
 class _Sides:
-    """Two profiles, as shares of each round's time. Drift scales a round, and leaves its shares."""
+    """Two profiles as shares of each round's time: drift scales a round, but not its shares."""
 
     def __init__(
         self, baseline: Profile, branch: Profile, ratio: float, key: Callable[[Node], str]
@@ -105,7 +105,7 @@ class _Sides:
         self.names, self.ratio = [*names, OUTSIDE], ratio
         self.calls = _calls(baseline, key), _calls(branch, key)
         self.pair_ends = np.cumsum([len(pair) for pair in baseline.self_us])[:-1]
-        # The profiler's cost lies between the nodes, so that time compares only for as many nodes.
+        # The profiler's overhead falls between nodes, so compare that time only at equal counts.
         counts = [round(sum(calls.values())) for calls in self.calls]
         has_between = bool(baseline.between_us and branch.between_us) and counts[0] == counts[1]
         times = [_with_outside(profile, names, key, has_between) for profile in (baseline, branch)]
@@ -118,12 +118,12 @@ class _Sides:
 
     @cached_property
     def parts(self) -> np.ndarray:
-        """Of the whole change, once the branch's shares are scaled by the heat's ratio."""
+        """Return each name's part of the change, with the branch scaled by the heat's ratio."""
         return (self.ratio * self.after - self.before) / ((self.ratio - 1) or 1.0)
 
     @cached_property
     def _own_parts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The part that each explains by changing more than all the rest did, and its margin."""
+        """Return the part each name explains by changing more than the rest, and its margin."""
         scale = self.ratio / ((self.ratio - 1) or 1.0) / np.maximum(1 - self.before, SMALLEST_SHARE)
         margin = STANDARD_ERRORS * self._standard_error(self.shares[1] - self.shares[0])
         return scale * (self.after - self.before), np.abs(scale) * margin
@@ -139,7 +139,7 @@ class _Sides:
     def top(self) -> str:
         if self.stands_out.any():
             return self.names[int(np.argmax(np.where(self.stands_out, self.parts, -np.inf)))]
-        # As parts of the heat's change: what the operators' own total shows, and its margin.
+        # Find what part of the heat's change the operators' total time shows, and its margin.
         whole = math.log(self.ratio) or 1.0
         seen = float(trimmed_mean(self.operators_log_ratios)) / whole
         margin = (
@@ -165,9 +165,9 @@ class _Sides:
         return sorted(changes, key=lambda change: -change.share)
 
     def _standard_error(self, by_round: np.ndarray) -> np.ndarray:
-        """Between rounds or between pairs of processes, whichever is larger."""
+        """Return the standard error between rounds or between pairs, whichever is larger."""
         by_pair = np.array([np.median(pair, axis=0) for pair in np.split(by_round, self.pair_ends)])
-        # Clipped, since the estimate leaves a disturbed round out too.
+        # Clip the extremes, since the estimate leaves out a disturbed round too.
         clipped = np.clip(by_round, *np.quantile(by_round, [CLIPPED, 1 - CLIPPED], axis=0))
         errors = [np.zeros(by_round.shape[1:])]
         for values, kept in ((clipped, 1 - 2 * CLIPPED), (by_pair, 1.0)):
@@ -196,7 +196,7 @@ def _calls(profile: Profile, key: Callable[[Node], str]) -> dict[str, float]:
 
 
 def _grouped(profile: Profile, names: list[str], key: Callable[[Node], str]) -> np.ndarray:
-    """Microseconds by round and name."""
+    """Return microseconds as [round, name]."""
     column = {name: index for index, name in enumerate(names)}
     by_node = profile.by_round
     grouped = np.zeros((len(names), len(by_node)))

@@ -15,14 +15,14 @@ class Event:
     name: str
     start: float
     duration: float
-    # A process and thread, or a device and stream.
+    # A track is a (process, thread) or a (device, stream).
     track: tuple[Any, Any]
-    # An operator's type, and the provider that ran it.
+    # An operator event has its type here, and the provider that ran it.
     operator: str = ""
     provider: str = ""
-    # What a kernel or copy shares with its launch.
+    # A kernel or copy shares this key with its launch.
     correlation: Any = None
-    # The rest is found by attribution.
+    # `attribution.attribute` fills in the remaining fields.
     self_us: float = 0.0
     device_us: float = 0.0
     launch: "Event | None" = None
@@ -37,7 +37,7 @@ class Event:
 class Trace:
     source: str
     events: list[Event]
-    # When the capture began, if the trace says.
+    # This is when the capture began, if the trace says.
     start: float | None = None
     warnings: list[str] = field(default_factory=list)
 

@@ -16,12 +16,12 @@ from paceline.traces.attribution import attribute
 from paceline.traces.events import Trace
 from paceline.traces.readers import read_document
 
-# Unzipped. Reading takes about eight times as much memory.
+# The limit is on the unzipped size. Reading takes about eight times as much memory.
 LARGEST_BYTES = 2 << 30
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_BEST_RATIO = 1032
 CHUNK_BYTES = 1 << 24
-# What reading raises on a file that is damaged, or is something else.
+# Reading raises these on a file that is damaged, or is not a trace.
 NOT_A_TRACE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error)
 MALFORMED = "an event's `name` is not text, or its `ts` or `dur` is not a number"
 EVENTS_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
@@ -54,7 +54,7 @@ def load_trace(path: Path) -> Trace:
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """The collector would walk the millions of new objects again and again."""
+    """Pause garbage collection, which would walk the millions of new objects again and again."""
     gc.disable()
     try:
         yield
@@ -70,7 +70,7 @@ def _text(path: Path) -> str:
     with path.open("rb") as file:
         if file.read(2) != GZIP_MAGIC:
             return path.read_text(encoding="utf-8-sig", errors="replace")
-        # Its last four bytes state the size, but modulo 4 GiB, and not if it is cut off.
+        # A gzip file's last four bytes give the size, but modulo 4 GiB, and not if it is cut off.
         file.seek(max(0, size - 4))
         if LARGEST_BYTES < int.from_bytes(file.read(), "little") < GZIP_BEST_RATIO * size:
             raise too_large
@@ -84,8 +84,8 @@ def _text(path: Path) -> str:
 
 
 def _parse(text: str) -> tuple[Any, bool]:
-    """The document and True or, of one that breaks off, the events before that and False."""
-    # Not strict: profilers write names with line breaks and tabs in them as they are.
+    """Return (document, True), or (the events so far, False) if the text is cut off."""
+    # Parse leniently, because profilers leave line breaks and tabs in names unescaped.
     decoder = json.JSONDecoder(strict=False)
     with contextlib.suppress(ValueError):
         return decoder.decode(text), True
@@ -111,7 +111,7 @@ def _parse(text: str) -> tuple[Any, bool]:
 
 
 def _escaped(name: re.Match[str]) -> str:
-    """torch writes a name's quotation marks and backslashes as they are."""
+    """Escape the quotation marks and backslashes that torch leaves raw in a name."""
     with contextlib.suppress(ValueError):
         json.loads(f'"{name[2]}"', strict=False)
         return name[0]

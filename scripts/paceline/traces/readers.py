@@ -1,4 +1,4 @@
-"""From each profiler's own events to ours."""
+"""Convert each profiler's own events to ours."""
 
 import functools
 import re
@@ -21,7 +21,7 @@ KINETO_KINDS: dict[str, Kind] = {
     "privateuse1_driver": "runtime",
     "kernel": "kernel",
     "gpu_memcpy": "copy",
-    # As PyTorch 1 wrote them.
+    # PyTorch 1 used these names.
     "Operator": "operator",
     "Runtime": "runtime",
     "Kernel": "kernel",
@@ -73,7 +73,7 @@ def _reader_of(raw: list[RawEvent]) -> Callable[[list[RawEvent]], Trace]:
 
 
 def _kineto(raw: list[RawEvent]) -> Trace:
-    """Our own timelines have this layout too, with an operator's type and provider added."""
+    """Read a Kineto trace, or one of our timelines, which adds operator types and providers."""
     trace, kind_of = Trace("Kineto", []), functools.cache(driver_kind)
     add = trace.events.append
     for event in raw:
@@ -94,7 +94,7 @@ def _kineto(raw: list[RawEvent]) -> Trace:
             made.provider = arguments.get("provider", "")
         if kind == "runtime":
             made.kind = kind_of(name)
-        # Not `External id`, which real traces get wrong.
+        # `External id` is not used, because real traces get it wrong.
         made.correlation = arguments.get("correlation")
         add(made)
     return trace
@@ -125,7 +125,7 @@ def _paddle(raw: list[RawEvent]) -> Trace:
 
 
 def _onnxruntime(raw: list[RawEvent]) -> Trace:
-    """It records no launches: a kernel names its node, which then stands for the launch."""
+    """Read an ONNX Runtime trace. It has no launches, so a kernel's node stands in for one."""
     trace = Trace("ONNX Runtime", [])
     add = trace.events.append
     for event in raw:
@@ -151,7 +151,7 @@ def _onnxruntime(raw: list[RawEvent]) -> Trace:
 
 
 def _openvino(inferences: list[dict[str, Any]]) -> Trace:
-    """Counters have lengths but no starts, so they are laid end to end."""
+    """Read OpenVINO's counters. They have lengths but no starts, so they are laid end to end."""
     trace, now = Trace("OpenVINO", []), 0.0
     for inference in inferences:
         call = Event("call", CALL_MARK, now, 0.0, (0, 0))

@@ -23,7 +23,7 @@ class OperatorTotal(Record):
 
 
 class TraceSummary(Record):
-    """The device's figures are None where the trace has no device events."""
+    """One trace's totals. The device figures are None if the trace has no device events."""
 
     source: str
     inferences: int | None
@@ -52,7 +52,7 @@ class OperatorDifference(Record):
 
 
 class TraceDifference(Record):
-    """For one inference, where both traces mark them; else for the whole traces."""
+    """The change from A to B: per inference if both traces mark inferences, and else in total."""
 
     per_inference: bool
     operators: list[OperatorDifference]
@@ -126,12 +126,12 @@ def describe(found: TraceSummary | TraceDifference) -> str:
     layout = {"floatfmt": ",.1f", "missingval": NOT_CAPTURED, "disable_numparse": [0]}
     table = tabulate(rows, "keys", **layout) if rows else ""
     more = len(found.operators) - len(rows)
-    ending = [f"and {more} more operators: see --json"] * (more > 0)
+    ending = [f"and {more} more operators: see --json"] if more > 0 else []
     return "\n".join([*lines, "", table, *ending, *(f"warning: {w}" for w in warnings)])
 
 
 def _steady_events(trace: Trace) -> tuple[list[Event], int, list[str]]:
-    """Without warm-up, nor a last inference that did not finish."""
+    """Drop warm-up and any unfinished last inference. Return (events, runs dropped, warnings)."""
     runs, warnings = inferences(trace), list(trace.warnings)
     if not runs:
         return trace.events, 0, warnings

@@ -6,7 +6,7 @@ from typing import Any
 from paceline.traces.attribution import DEVICE_KINDS
 from paceline.traces.events import Event, RawEvent
 
-# Kineto's, so that `paceline trace` and other tools read the timeline too.
+# These are Kineto's categories, so that `paceline trace` and other tools can read the timeline.
 CATEGORIES = {
     "call": "user_annotation",
     "operator": "cpu_op",

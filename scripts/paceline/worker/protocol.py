@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypedDict
 from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity
 from paceline.plugins.scenario import SINGLE
 
-# It tells a worker where its plug-ins are, as JSON.
+# This variable tells a worker where its plug-ins are, as JSON.
 PLUGINS_VARIABLE = "PACELINE_PLUGINS"
 
 
@@ -15,9 +15,9 @@ class ThreadUse(TypedDict):
     """What the calling thread did during one call."""
 
     cpu_ns: int
-    # How often it left the CPU without being pushed off: to sleep, to block, or to be stopped.
+    # This counts the times it left the CPU without preemption: to sleep, block or be stopped.
     switches: int
-    # The CPU time of the process's other threads that may share its CPU.
+    # This is the CPU time of the process's other threads that may share its CPU.
     beside_ns: int
 
 
@@ -28,7 +28,7 @@ class Calls(Protocol):
         """Optimise the graph for the device, into the folder."""
 
     def seed(self, device: DeviceSettings) -> None:
-        """Have the random operators of models that are loaded later draw the same numbers."""
+        """Seed the runtime, so that random operators in models loaded later are repeatable."""
 
     def load(
         self,
@@ -51,13 +51,13 @@ class Calls(Protocol):
         """Store a decoder's loss at each token of each text."""
 
     def run(self, count: int) -> list[int]:
-        """Run `count` times; the nanoseconds that each took."""
+        """Run `count` times, and return the nanoseconds that each run took."""
 
     def end_trace(self) -> str:
-        """Stop the profiler; the path of its trace."""
+        """Stop the profiler, and return the path of its trace."""
 
     def peak_memory(self) -> int:
-        """The most bytes that this process has had resident."""
+        """Return the most bytes that this process has had resident."""
 
     def device_memory(self) -> int | None:
-        """The bytes that this process holds on its accelerator, where that can be known."""
+        """Return the bytes that this process holds on its accelerator, if that can be known."""

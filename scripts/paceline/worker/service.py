@@ -28,7 +28,7 @@ LONGEST_ERROR = 5000
 
 
 class Service(Calls):
-    """NumPy is imported on use, so that an interpreter without it can still answer, and say so."""
+    """The worker's end of `Calls`. It imports NumPy late, so it can report that it is missing."""
 
     session: Session
     inputs: Arrays
@@ -93,7 +93,7 @@ class Service(Calls):
         return samples
 
     def prepare_slices(self) -> int:
-        """The id of this process, which is the one that will stop."""
+        """Set up the slice timer, and return the id of this process, the one that will stop."""
         from paceline.worker.slicing import Slicer
 
         self.slicer = Slicer()
@@ -125,7 +125,7 @@ class Service(Calls):
         return runtime
 
     def _plugin(self, kind: str, name: str) -> Any:
-        """A worker that was started with no plug-in of that name has the built-in ones."""
+        """Find a plug-in among those the worker was given, or else among the built-in ones."""
         return getattr(given_plugins(), kind).get(name) or getattr(built_in((kind,)), kind)[name]
 
 
@@ -139,7 +139,7 @@ def _breach(runtime: Runtime, rule: str) -> Refusal:
 
 
 def serve(reply_fd: int) -> None:
-    """Replies have a pipe of their own, because runtimes print to stdout."""
+    """Answer calls from stdin. Replies use their own pipe, because runtimes print to stdout."""
     service = Service()
     with os.fdopen(reply_fd, "w") as replies:
         for line in sys.stdin:

@@ -16,7 +16,7 @@ SIGEV_SIGNAL = 0
 
 
 class Slicer:
-    """Its timer counts the calling thread's CPU time, so it never stops a call that sleeps.
+    """Stops the process on a timer of the calling thread's CPU time, so never during a sleep.
 
     A sleep would otherwise go by during the other side's slice, and count for nothing.
     """
@@ -28,7 +28,7 @@ class Slicer:
         self._ask("timer_create", time.CLOCK_THREAD_CPUTIME_ID, event, ctypes.byref(self._timer))
 
     def run(self, call: Callable[[], object], slice_ns: int) -> ThreadUse:
-        """The kernel looks at CPU timers on its tick, so a slice ends on a tick."""
+        """Run the call in slices. Each ends on a kernel tick, when CPU timers are checked."""
         elsewhere = _threads_on_other_cpus()
         beside, switches, cpu = _beside_ns(elsewhere), _switches(), time.thread_time_ns()
         self._stop_every(slice_ns)
@@ -66,11 +66,11 @@ def _threads_on_other_cpus() -> list[int]:
 
 
 def _beside_ns(elsewhere: list[int]) -> int:
-    """The CPU time of the threads, ended ones too, that can take the calling thread's CPU."""
+    """Return the CPU time of other threads, even ended ones, that can take the caller's CPU."""
     others = 0
     for thread in elsewhere:
         try:
-            # The id of a thread's CPU clock, as pthread_getcpuclockid makes it.
+            # This builds the id of a thread's CPU clock, as pthread_getcpuclockid does.
             others += time.clock_gettime_ns(~thread << 3 | 6)
         except OSError:
             continue  # It has ended, so its time counts as if it had been beside the caller.

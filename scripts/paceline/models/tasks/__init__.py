@@ -1,4 +1,4 @@
-"""One small definition a task: how to load a transformers model, and what to feed it."""
+"""One small definition per task: how to load a transformers model, and what to feed it."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from paceline.models.tasks.media import Audio, Image
 from paceline.models.tasks.text import EncoderDecoder, Text
 from paceline.plan.jobs import Source
 
-# With the transformers class that loads the model.
+# Each task maps to its class here, and to the transformers class that loads the model.
 TASKS: dict[str, tuple[type[Task], str]] = {
     "feature-extraction": (Text, "AutoModel"),
     "fill-mask": (Text, "AutoModelForMaskedLM"),

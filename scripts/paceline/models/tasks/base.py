@@ -13,7 +13,7 @@ from paceline.support.errors import PacelineError
 
 SEED = 0
 Arrays = dict[str, np.ndarray]
-# For each input, the name of the size on each axis that has one.
+# For each input, this names the sized axes, such as {"input_ids": {0: "batch", 1: "sequence"}}.
 Axes = dict[str, dict[int, str]]
 
 
@@ -29,7 +29,7 @@ class Flat(torch.nn.Module):
 
 
 class Task(ABC):
-    # The names that the model's own main input may have.
+    # The model's main input must have one of these names.
     MAIN_INPUTS: tuple[str, ...]
 
     def __init__(
@@ -51,7 +51,7 @@ class Task(ABC):
                 f"a `{self.config.model_type}` model takes `{self.model.main_input_name}`, "
                 "unlike this task: set the model's `task`"
             )
-        # A picture's encoder-decoder, such as DETR, needs nothing more for its decoder.
+        # An image encoder-decoder, such as DETR, stays whole: its decoder needs no extra input.
         is_halved = self.config.is_encoder_decoder and "pixel_values" not in self.MAIN_INPUTS
         if auto_class == "AutoModel" and is_halved:
             self.left_out.append("decoder")
@@ -65,26 +65,26 @@ class Task(ABC):
 
     @abstractmethod
     def axes(self) -> Axes:
-        """Of every input that it can take, the needed one first."""
+        """Name the axes of every input that the model can take, the required input first."""
 
     @abstractmethod
     def make(self, shape: dict[str, int]) -> Arrays:
-        """Seeded inputs, and at least those in `names`."""
+        """Make seeded inputs, including at least those in `names`."""
 
     @abstractmethod
     def trace_sizes(self) -> dict[str, int]:
-        """For dynamic axes. Never 1, and no two alike: an exporter would bake that in."""
+        """Size the dynamic axes for tracing. An exporter would bake in a 1, or two equal sizes."""
 
     def inputs(self, shape: dict[str, int]) -> Arrays:
         made = self.make(shape)
         return {name: made[name] for name in self.names}
 
     def example(self, shape: dict[str, int]) -> Arrays:
-        """What an exporter traces."""
+        """Return the inputs that an exporter traces the model with."""
         return self.inputs(shape)
 
     def with_answers(self, inputs: Arrays, shape: dict[str, int]) -> tuple[Arrays, Arrays]:
-        """What a worker is fed, and what it should answer."""
+        """Return the inputs to feed a worker, and the outputs that it should give."""
         return inputs, {name: value.numpy() for name, value in self.run(inputs).items()}
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
@@ -99,11 +99,11 @@ class Task(ABC):
         return {name: value for name, value in tensors.items() if "hidden_state" not in name}
 
     def fusion_hints(self) -> tuple[int, int] | None:
-        """Attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
+        """Return the attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
         return None
 
     def _other_classes(self, model: Any) -> list[str]:
-        """Those that the checkpoint was saved from, if it was loaded as another."""
+        """List the classes that the checkpoint was saved from, if it was loaded as another."""
         saved = self.config.architectures or []
         return [] if type(model).__name__ in saved else list(saved)
 

@@ -20,12 +20,12 @@ TRACED_PAST = 4
 
 
 class Decoder(Text):
-    # What the decode steps are fed, if it is set before the answers are made. Default: its own.
+    # If set before `with_answers`, decode steps get these tokens instead of the greedy ones.
     tokens: np.ndarray | None = None
 
     @cached_property
     def empty_cache(self) -> Arrays:
-        """For one row. Its sizes come from a run, since each family names them differently."""
+        """Make one row's empty cache. A run gives the sizes, as families name them differently."""
         with torch.no_grad():
             outputs = self.model(torch.zeros(1, 2, dtype=torch.int64), use_cache=True)
         if not (cache := getattr(outputs, "past_key_values", None)):
@@ -44,7 +44,7 @@ class Decoder(Text):
     def make(self, shape: dict[str, int]) -> Arrays:
         if len(self.names) < len(self.axes()):
             raise PacelineError("a decoder needs all of its inputs: remove `inputs`")
-        # On the left, so that every row's last token is in the last column.
+        # Pad on the left, so that every row's last token is in the last column.
         mask = np.ascontiguousarray(padded_mask(shape["batch"], shape["sequence"])[:, ::-1])
         return self.prompt(self.token_rows(mask), mask)
 
@@ -53,7 +53,7 @@ class Decoder(Text):
         return prompt_feeds(ids, mask) | empty
 
     def example(self, shape: dict[str, int]) -> Arrays:
-        """With several cached tokens and several new ones, so that neither case is baked in."""
+        """Trace with several cached tokens and several new ones, so no special case is baked in."""
         whole = self.inputs(shape | {"sequence": TRACED_PAST + shape["sequence"]})
         ids, mask = whole["input_ids"], whole["attention_mask"]
         first = self.run(self.prompt(ids[:, :TRACED_PAST], mask[:, :TRACED_PAST]))
@@ -64,7 +64,7 @@ class Decoder(Text):
         steps = shape.get("new_tokens", DEFAULT_NEW_TOKENS)
         self.require_length(ids.shape[1] + steps, "with its new tokens, sequence")
         tokens = self._greedy_tokens(inputs, steps) if self.tokens is None else self.tokens
-        # The truth is one plain pass, so that it owes nothing to our handling of the cache.
+        # The reference is one uncached pass, so that it cannot share a bug in our cache handling.
         whole = prompt_feeds(np.hstack([ids, tokens]), np.hstack([mask, np.ones_like(tokens)]))
         whole["logit_positions"] = np.arange(ids.shape[1] - 1, ids.shape[1] + steps)
         with torch.no_grad():
@@ -77,7 +77,7 @@ class Decoder(Text):
         cache = transformers.DynamicCache()
         for layer in range(len(self.empty_cache) // len(PARTS)):
             key, value = (inputs[f"{PAST}{layer}.{part}"] for part in PARTS)
-            # Filled by an update, it would put a copy of the whole cache into the graph.
+            # Update with nothing, then assign: a real update would copy the cache in the graph.
             cache.update(key[:, :, :0], value[:, :, :0], layer)
             cache.layers[layer].keys, cache.layers[layer].values = key, value
         return {"logits": self._call(inputs, cache)} | _flattened(cache, PRESENT)

@@ -22,7 +22,7 @@ class Image(Task):
 
     @cached_property
     def processor(self) -> dict[str, Any]:
-        """Read as data: the classes that would read it need torchvision."""
+        """Read the image processor's settings as JSON, since its classes need torchvision."""
         paths = (self.folder / PROCESSOR, self.folder / PREPROCESSOR)
         found: list[Any] = [json.loads(p.read_bytes()) if p.exists() else {} for p in paths]
         return found[0].get("image_processor") or found[1]
@@ -38,7 +38,7 @@ class Image(Task):
         height, width = shape.get("height", own_height), shape.get("width", own_width)
         planes = (shape["batch"], getattr(self.config, "num_channels", 3))
         random = np.random.default_rng(SEED)
-        # Like a photograph, it is smooth, with some grain.
+        # The picture is smooth with some grain, like a photograph.
         rows, columns = (_waves(random, planes, size, 8) for size in (height, width))
         pixels = 0.5 + 0.3 * rows[..., None] * columns[..., None, :]
         pixels = np.clip(pixels + random.normal(0, 0.03, pixels.shape), 0, 1)
@@ -79,7 +79,7 @@ class Audio(Task):
             raise PacelineError("this model takes a window of fixed length: remove `samples`")
         length = shape.get("samples", DEFAULT_SECONDS * SAMPLING_RATE)
         seconds, rows = length / SAMPLING_RATE, (shape["batch"],)
-        # Tones in the range of a voice, which swell at the pace of syllables.
+        # The sound is tones in the range of a voice, which swell at the pace of syllables.
         sound = _waves(random, rows, length, 2000 * seconds) * _waves(
             random, rows, length, 4 * seconds
         )

@@ -19,7 +19,7 @@ TEXT_AXES = {0: "batch", 1: "sequence"}
 
 class Text(Task):
     MAIN_INPUTS = ("input_ids",)
-    # The user's own, if it is set before inputs are made.
+    # If this is set before the inputs are made, it replaces the sample text.
     text = ""
 
     @cached_property
@@ -80,13 +80,13 @@ class Text(Task):
             return list(random.integers(self.config.vocab_size, size=length))
         words = (self.text or SAMPLE_TEXT.read_text(encoding="utf-8")).split()
         start = random.integers(len(words))
-        # Twice as many as it needs, since a tokenizer may drop some.
+        # Take twice as many words as tokens, since a tokenizer may drop some.
         text = " ".join(words[(start + index) % len(words)] for index in range(2 * length))
         return list(self.tokenizer(text, truncation=True, max_length=length)["input_ids"][:length])
 
 
 class EncoderDecoder(Text):
-    """One pass of both halves, with the decoder given its whole target."""
+    """An encoder-decoder, run as one pass in which the decoder is given its whole target."""
 
     def axes(self) -> Axes:
         return super().axes() | {"decoder_input_ids": {0: "batch", 1: "target"}}

@@ -42,7 +42,7 @@ function scale(values, axis, from, to) {
   };
 }
 
-// A series has a name, points of [x, y, label, mark], and may be a line. Its dashes and marks are its own.
+// A series has a name and points of [x, y, label, mark], and may be a line. Each gets its own dashes and marks.
 function chart(series, xAxis, yAxis) {
   const [width, height, left, bottom] = [480, 230, 56, 38];
   const points = series.flatMap((one) => one.points);
@@ -70,7 +70,7 @@ function chart(series, xAxis, yAxis) {
       const [markX, markY] = [x.at(px), y.at(py) + 4];
       drawn.append(text(markX, markY, "middle", mark ?? MARKS[style(index)], kind));
       if (!label) continue;
-      // Beside its mark, and to the right of the labels of marks in the same spot.
+      // Put the label by its mark, to the right of any other labels in the same spot.
       const crowd = labelled.filter(([ox, oy]) => Math.abs(ox - markX) < 10 && Math.abs(oy - markY) < 10);
       labelled.push([markX, markY]);
       drawn.append(text(markX + 11 * crowd.length, markY - 10, "middle", label, ""));

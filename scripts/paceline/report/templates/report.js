@@ -8,7 +8,7 @@ const rows = [...body.rows].map((row) => ({
 }));
 const SMALLEST_ERROR = 1e-8;
 
-// The grid's choice is exact, where typed words match any part of a row.
+// A choice in the grid matches exactly, while typed words match any part of a row.
 function applyFilter(exact) {
   const words = filter.value.toLowerCase().split(/\s+/);
   for (const entry of rows) {
@@ -102,7 +102,7 @@ function grouped(items, keyOf) {
   return [...groups];
 }
 
-// A section that draws one of several groups, and is shown only if there is one.
+// Set up a section that draws the chosen group. It stays hidden if there are no groups.
 function chooser(id, groups, draw) {
   const section = document.getElementById(id), select = section.querySelector("select");
   if (!groups.length) return;
@@ -129,7 +129,7 @@ chooser("tradeoff",
       best.map((cell) => make("p", {}, `★ ${cell.device}: `, make("code", {}, cell.compiled))));
   });
 
-// One line for each branch and kind of hardware, along one size, with the other sizes held.
+// Draw a line for each branch and kind of hardware along one size, with the other sizes fixed.
 const alongSizes = timed.flatMap((cell) => Object.keys(cell.sizes).map((axis) => ({ cell, axis })));
 chooser("scaling",
   grouped(alongSizes, ({ cell, axis }) => {

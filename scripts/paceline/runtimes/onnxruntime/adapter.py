@@ -50,7 +50,7 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
             (folder / file).with_name(ENGINES).mkdir()
             _build_engines(device, folder / file, load_arrays(str(graph["inputs"])), scratch)
     compiled = Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
-    # An engine builder fuses inside its own format.
+    # An engine builder fuses inside its own format, so it has no optimised graph to inspect.
     if device["target"] not in providers.ENGINE_BUILDERS:
         compiled["optimised_graph"] = MODEL
         compiled["fuses_attention"] = device["options"]["fusion"] and device["precision"] != "int8"
@@ -86,7 +86,7 @@ def _save_optimised(device: DeviceSettings, source: str, folder: Path) -> str:
 
 
 def _keep_unoptimised(device: DeviceSettings, source: Path, folder: Path) -> str:
-    """The runtime then optimises it as it loads, as it does for anyone who opens that file."""
+    """Keep the graph as it is. The runtime optimises it on load, as it would for any user."""
     (folder / UNOPTIMISED).mkdir()
     for file in source.parent.glob(f"{source.name}*"):
         shutil.copyfile(file, folder / UNOPTIMISED / file.name)
@@ -142,12 +142,12 @@ def _open(
     asked = providers.chain(device, Path(model).absolute().with_name(ENGINES), {})
     if is_saving and device["target"] == "cpu":
         asked = [(providers.NAMES["cpu"], {})]
-    # Older releases ignore the argument, set this themselves, and would try again on the CPU.
+    # Older releases ignore `enable_fallback`, set this themselves, and would retry on the CPU.
     ort.InferenceSession._enable_fallback = property(lambda _: False, lambda *_: None)
     session = ort.InferenceSession(model, options, providers=asked, enable_fallback=0)
     session.disable_fallback()
     # A provider whose libraries do not load is dropped with only a warning. The card and the
-    # build are both there, so this is a broken branch and no absent device.
+    # build are both there, so this is a broken branch rather than an absent device.
     if session.get_providers()[0] != asked[0][0]:
         raise Refusal(
             f"{asked[0][0]} did not load: the log names the library that it lacks; put that on "
@@ -159,7 +159,7 @@ def _open(
 def _build_engines(
     device: DeviceSettings, model: Path, inputs: dict[str, np.ndarray], scratch: str
 ) -> None:
-    """They are built in the first run. Its trace shows whether the provider took any node."""
+    """Run once to build the engines, and check in the trace that the provider took a node."""
     session = load(device, str(model), inputs, scratch)
     session.run(inputs)
     events = json.loads(Path(session.end_trace()).read_bytes())

@@ -1,4 +1,4 @@
-"""From a device's settings to ONNX Runtime's providers and their options."""
+"""Turn a device's settings into ONNX Runtime's providers and their options."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ NAMES = {
     "tensorrt": "TensorrtExecutionProvider",
     "migraphx": "MIGraphXExecutionProvider",
 }
-# With the prefix of their options.
+# These targets build engines. Each maps to the prefix of its provider's options.
 ENGINE_BUILDERS = {"tensorrt": "trt", "migraphx": "migraphx"}
 SWITCHED_PRECISIONS = ("fp16", "bf16", "int8")
 TRUE = ("1", "true", "True")
@@ -22,7 +22,7 @@ TRUE = ("1", "true", "True")
 def chain(
     device: DeviceSettings, engines: Path, shapes: Mapping[str, tuple[int, ...]]
 ) -> list[tuple[str, dict[str, str]]]:
-    """The target's provider, then those that run what it leaves.
+    """List the target's provider, then the fallbacks for the nodes that it does not take.
 
     Without `shapes`, TensorRT takes those of the first run. Explicit ones must cover every
     subgraph's dynamic inputs and no other, or it fails, or builds its engines at each load.
@@ -34,14 +34,14 @@ def chain(
     options = {"cpu": {}, "cuda": cuda}.get(target, card)
     if target == "tensorrt":
         sizes = ",".join(f"{n}:{'x'.join(map(str, dims))}" for n, dims in shapes.items() if dims)
-        # Their syntax has no way to write a colon or a comma in a name.
+        # The syntax of these options cannot express a colon or a comma in a name.
         if sizes and not any(mark in name for name in shapes for mark in ":,"):
             options.update({f"trt_profile_{end}_shapes": sizes for end in ("min", "opt", "max")})
         options.update(trt_engine_cache_enable="True", trt_engine_cache_path=str(engines))
     if target == "migraphx":
         options["migraphx_model_cache_dir"] = str(engines)
     if target in ENGINE_BUILDERS and precision in SWITCHED_PRECISIONS:
-        # Some releases take only the word.
+        # Some releases accept only "True", and not "1".
         options[_switch(target, precision)] = "True"
     providers = [(NAMES[target], {**options, **device["options"]["provider"]})]
     if target == "tensorrt":
@@ -50,13 +50,13 @@ def chain(
 
 
 def variables(device: DeviceSettings) -> dict[str, str]:
-    """TensorRT uses TF32 for fp32, and its provider has no option against that."""
+    """Turn TF32 off for fp32 by a variable, since TensorRT's provider has no option for that."""
     is_exact = device["target"] in ("cuda", "tensorrt") and device["precision"] == "fp32"
     return {"NVIDIA_TF32_OVERRIDE": "0"} if is_exact else {}
 
 
 def precision_in_force(device: DeviceSettings, options: Mapping[str, str]) -> str:
-    """From the options that the provider reports, and else from what was built into the graph."""
+    """Read the precision from the provider's options, or else assume the one in the graph."""
     target, asked = device["target"], device["precision"]
     if target in ENGINE_BUILDERS and options:
         switched = [p for p in SWITCHED_PRECISIONS if options.get(_switch(target, p)) in TRUE]

@@ -1,4 +1,4 @@
-"""What ONNX Runtime's Python tools do to a graph before its optimiser: quantise, fuse, halve."""
+"""Quantise, fuse or convert a graph to fp16 with ONNX Runtime's tools, before its optimiser."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from paceline.plugins.precisions import is_coarser
 from paceline.plugins.records import DeviceSettings, GraphInfo, Refusal, TransformerHints
 from paceline.runtimes.onnxruntime.providers import ENGINE_BUILDERS
 
-# What those tools import, though the runtime's wheel does not require it.
+# Those tools import these packages, though the runtime's wheel does not require them.
 TOOL_PACKAGES = ("onnx", "sympy")
-# Each block of weights, and of activations as it runs, gets a scale of its own. That contains the
-# outliers which make one scale for a whole tensor 18% wrong on BERT.
+# Each block of weights, and of activations at run time, gets its own scale. That limits the harm
+# of outliers, which make a single scale for a whole tensor 18% wrong on BERT.
 BLOCKWISE = {"bits": 8, "block_size": 128, "is_symmetric": True, "accuracy_level": 4}
 WEIGHTED_OPERATORS = ("MatMul", "Gemm", "Conv", "Attention")
 LEAST_QUANTIZED_SHARE = 0.5
 
 
 def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[str, list[str]]:
-    """The path of the graph to optimise, and warnings."""
+    """Apply the device's rewrites. Return the path of the graph to optimise, and any warnings."""
     path, precision = Path(graph["path"]), device["precision"]
     if device["target"] in ENGINE_BUILDERS:
         if precision == "int8" and is_coarser(precision, graph["precision"]):
@@ -37,7 +37,7 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
             raise Refusal(f"cannot convert the graph to {precision}: {fix}")
         return str(path), [f"compiled without transformer fusion: {fix}"]
     if converts and precision == "int8":
-        # First, because a fused Attention node would keep its weights in fp32.
+        # Quantise before fusing, because a fused Attention node would keep its weights in fp32.
         path = _quantize(path, device["options"]["quantization"], scratch / "int8.onnx")
     if hints:
         path = _fuse(path, hints, scratch / "fused.onnx")
@@ -47,7 +47,7 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
 
 
 def _fix_for_tools(*packages: str) -> str:
-    """What the user must do before these packages can be imported. Empty if they can be."""
+    """Say what the user must do before these packages can be imported, or return ""."""
     if missing := [name for name in packages if not importlib.util.find_spec(name)]:
         return f"install {' and '.join(missing)} in the branch's interpreter"
     for name in packages:
@@ -113,11 +113,11 @@ def _blockwise_quantizer(model: Any) -> Any:
 
 
 def _halve(graph: Path, target: Path) -> Path:
-    """Inputs and outputs stay fp32, so that every device is fed the same."""
+    """Convert to fp16, keeping inputs and outputs in fp32 so that every device is fed the same."""
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    # Inferred without the weights, which would take a large graph past protobuf's 2 GB.
+    # Infer shapes without the weights, which would take a large graph past protobuf's 2 GB.
     model = onnx.shape_inference.infer_shapes(_outline(graph))
     onnx.load_external_data_for_model(model, str(graph.parent))
     halved = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
@@ -125,7 +125,7 @@ def _halve(graph: Path, target: Path) -> Path:
 
 
 def _float_weights(path: Path) -> int:
-    """How many of the numbers that it multiplies by are floats."""
+    """Count the fp32 weights that the graph multiplies by."""
     graph = _outline(path).graph
     read = {name for n in graph.node if n.op_type in WEIGHTED_OPERATORS for name in n.input}
     floats = (w for w in graph.initializer if w.name in read and w.data_type == w.FLOAT)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's session config keys. It takes any text as a key, and ignores what it lacks."""
+"""ONNX Runtime's session config keys. The runtime silently ignores a key that it does not know."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 KEYS = Path(__file__).with_name("session_keys.txt")
-# Any nearer to a known key than this, and it is taken for a slip and not for a newer key.
+# A key at least this similar to a known one is taken for a typo, and not for a newer key.
 SLIP_LIKENESS = 0.9
 
 

@@ -19,7 +19,7 @@ from paceline.plugins.runtime import Session
 from paceline.runtimes.onnxruntime import providers
 from paceline.support.arrays import FOREIGN_TYPES, foreign_type, from_bytes, to_bytes
 
-# By the runtime's name for each type that NumPy lacks, ours.
+# For each type that NumPy lacks, this maps the runtime's name to ours.
 FOREIGN_TENSORS = {f"tensor({name.replace('_', '')})": name for name in FOREIGN_TYPES}
 
 
@@ -66,7 +66,7 @@ class CpuSession(Session):
 
 
 class ForeignTypeSession(CpuSession):
-    """For a graph that takes or gives a type that NumPy lacks, such as bf16."""
+    """A session for a graph that takes or gives a type that NumPy lacks, such as bf16."""
 
     def put(self, array: np.ndarray) -> Any:
         return _value_of(array)
@@ -83,7 +83,7 @@ class ForeignTypeSession(CpuSession):
 
 
 class BoundSession(CpuSession):
-    """With IO binding, so that no copy to or from the card is timed."""
+    """A session that uses IO binding, so that no copy to or from the card is timed."""
 
     def get(self, tensor: Any) -> np.ndarray:
         return tensor.numpy()
@@ -115,7 +115,7 @@ class BoundSession(CpuSession):
                 binding.bind_cpu_input(name, value)  # It is copied to its node's device now.
             else:
                 binding.bind_ortvalue_input(name, value)
-        # To AMD's older builds their card is "cuda". In those that know "gpu", that is NVIDIA's.
+        # Older AMD builds call their card "cuda". In builds that know "gpu", "cuda" means NVIDIA.
         is_amd = self._device["target"] == "migraphx"
         kind = "gpu" if is_amd and hasattr(ort.capi._pybind_state.OrtDevice, "gpu") else "cuda"
         for name in self._outputs:
@@ -129,7 +129,7 @@ class BoundSession(CpuSession):
 
 
 class _BoundOutputs(UserDict[str, Any]):
-    """Fetched from the binding when they are first read, which is after the timed call."""
+    """Outputs that are fetched from the binding on first read, which is after the timed call."""
 
     def __init__(self, names: list[str], binding: Any) -> None:
         self._names, self._binding = names, binding
@@ -140,7 +140,7 @@ class _BoundOutputs(UserDict[str, Any]):
 
 
 def _value_of(array: Any) -> Any:
-    """The runtime's own kind of value, on the CPU."""
+    """Convert an array to an OrtValue on the CPU."""
     if not isinstance(array, np.ndarray) or array.dtype.kind == "U":
         raise Refusal("onnxruntime takes no text or sequence beside a type that NumPy lacks")
     if not (name := foreign_type(array)):
@@ -152,7 +152,7 @@ def _value_of(array: Any) -> Any:
 
 
 def _array_of(value: Any) -> np.ndarray:
-    """A copy, of a value on the CPU."""
+    """Copy an OrtValue on the CPU into an array."""
     if not (name := FOREIGN_TENSORS.get(value.data_type())):
         return np.array(value.numpy())
     size = math.ceil(math.prod(value.shape()) * FOREIGN_TYPES[name][1] / 8)

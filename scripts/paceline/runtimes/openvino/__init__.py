@@ -20,7 +20,7 @@ class OpenVino(Runtime):
     name = module = "openvino"
     packages = ENVS / "openvino.txt"
     builds = ["openvino(-nightly)?"]
-    # Importing openvino imports its converter, which reports that to Intel. It works without.
+    # Importing openvino imports its converter, which reports to Intel. The runtime needs neither.
     blocked_modules = ["openvino.tools.ovc", "openvino_telemetry"]
     targets = {
         "cpu": Target(

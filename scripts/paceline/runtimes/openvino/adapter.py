@@ -30,12 +30,12 @@ from paceline.support.arrays import foreign_type, from_bytes, load_arrays, to_by
 from paceline.support.errors import nearest
 
 BLOB = "model.blob"
-# It brought the import of a model from a tensor.
+# This is the first release that can import a model from a tensor.
 OLDEST = (2025, 4)
-# Left alone, it would take bf16 wherever the CPU has it.
+# The type is always set, or OpenVINO would use bf16 wherever the CPU has it.
 ELEMENT_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
 ACTIVATION_GROUP = 32
-# By its name for each type that NumPy lacks, ours.
+# For each type that NumPy lacks, this maps OpenVINO's name to ours.
 FOREIGN_TYPES = {
     "bf16": "bfloat16",
     "f8e4m3": "float8_e4m3fn",
@@ -60,7 +60,7 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     try:
         compiled = core.compile_model(model, name, _properties(device))
     except RuntimeError as error:
-        # Its list leaves out some that it takes, so a key is blamed only once it is refused.
+        # This list omits some valid properties, so a key is blamed only after it is refused.
         known = core.get_property(name, "SUPPORTED_PROPERTIES")
         for key in (
             k for k in device["options"]["properties"] if k not in known and k in str(error)
@@ -84,10 +84,10 @@ class OpenVinoSession(Session):
         properties = {**_properties(device), "PERF_COUNT": bool(trace_folder)}
         blob = ov.Tensor(np.fromfile(model, np.uint8), shared_memory=True)
         self._model = self._core.import_model(blob, self._name, properties)
-        self._blob = blob  # The model's weights lie in it.
+        self._blob = blob  # Keep it alive, since the model's weights are in it.
         self._inputs = [_name(port, inputs) for port in self._model.inputs]
         self._outputs = [_output_name(port) for port in self._model.outputs]
-        # Two, because a request overwrites its outputs, which a decode step reads as its inputs.
+        # Two requests alternate: each overwrites its outputs, which the next decode step reads.
         self._requests = itertools.cycle([self._model.create_infer_request() for _ in range(2)])
         self._counters: list[dict[str, Any]] = []
         self._totals: dict[str, float] = {}
@@ -134,7 +134,7 @@ class OpenVinoSession(Session):
         )
 
     def end_trace(self) -> str:
-        """In the layout of benchmark_app's detailed counters."""
+        """Write the counters in the layout of benchmark_app's detailed report."""
         path = Path(str(self._trace_folder), f"trace-{os.getpid()}.json")
         path.write_text(json.dumps({"detailed_performance": self._counters}))
         return str(path)
@@ -155,7 +155,7 @@ class OpenVinoSession(Session):
             if info.status == info.status.EXECUTED:
                 ms = info.real_time.total_seconds() * 1000
                 if self._name == "CPU":
-                    # Its counters are means over every run so far, the slow first one too.
+                    # CPU counters are means of all runs so far, even the slow first. Undo that.
                     before = self._totals.get(info.node_name, 0.0)
                     self._totals[info.node_name] = max(before, ms * runs)
                     ms = self._totals[info.node_name] - before
@@ -178,7 +178,7 @@ def _core(device: DeviceSettings) -> Any:
     if tuple(map(int, re.findall(r"\d+", ov.__version__)[:2])) < OLDEST:
         raise Refusal(f"OpenVINO {ov.__version__} is too old: Paceline needs 2025.4 or later")
     core, name = ov.Core(), device["options"]["device"]
-    # AUTO and HETERO are not among these, and would choose a device unseen.
+    # AUTO and HETERO are not listed, so they are refused: they would pick a device silently.
     if name != "CPU" and not {name, f"{name}.0"} & set(core.available_devices):
         raise Absent(
             f"OpenVINO finds no `{name}`, only {', '.join(core.available_devices)}: "
@@ -206,7 +206,7 @@ def _properties(device: DeviceSettings) -> dict[str, Any]:
 
 
 def _quantize_weights(model: Any) -> None:
-    """Eight bits, with a scale for each column. The runtime then quantises activations by group."""
+    """Quantise weights to 8 bits, scaled per column. OpenVINO then does activations by group."""
     quantized = others = 0
     for node in model.get_ordered_ops():
         if node.get_type_name() not in ("MatMul", "Convolution"):
@@ -230,11 +230,11 @@ def _quantize_weights(model: Any) -> None:
 
 
 def _name(port: Any, arrays: dict[str, np.ndarray]) -> str:
-    """A tensor has several names where nodes between them were dropped."""
+    """Pick the port's name that `arrays` uses. Dropped nodes leave a tensor with several names."""
     return next(name for name in port.names if name in arrays)
 
 
 def _output_name(port: Any) -> str:
-    """The graph's own, which the reader gives to the result's node."""
+    """Return the output's name in the ONNX graph, which OpenVINO gives to the result node."""
     name = port.get_node().get_friendly_name().removesuffix("/sink_port_0")
     return name if name in port.names else port.any_name

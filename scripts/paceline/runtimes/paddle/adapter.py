@@ -36,8 +36,8 @@ from paceline.runtimes.paddle import Paddle
 OPSETS = range(7, 16)
 PROGRAM, WEIGHTS = "model.json", "model.pdiparams"
 XPU_L3_BYTES = 16 << 20
-# Without them, matrix products run in TF32 or int16. Despite its name, the second chooses fp32
-# too, and older releases know only that one.
+# Without these variables, matrix products run in TF32 or int16. Despite its name, the second also
+# chooses fp32, and older releases know only that one.
 XPU_FP32_VARIABLES = {"XPU_PADDLE_FC_FLOAT": "1", "XPU_PADDLE_FC_LOCAL_INT16": "1"}
 
 
@@ -142,7 +142,7 @@ def configure(config: Any, device: DeviceSettings) -> Any:
     config.disable_glog_info()
     config.set_cpu_math_library_num_threads(device["threads"])
     if device["target"] == "xpu":
-        # By position, for its name differs between releases. Left alone, encoders run in int16.
+        # Without "int31", encoders run in int16. It is positional, as its name varies by release.
         config.enable_xpu(XPU_L3_BYTES, False, False, "", "int31")
         os.environ.update(XPU_FP32_VARIABLES)
         config.set_xpu_device_id(device["options"]["device_id"])
@@ -163,7 +163,7 @@ def _require(device: DeviceSettings) -> None:
 
 
 def _drop_default_dilations(graph: Any) -> None:
-    """x2paddle refuses the attribute on a pool, even where it changes nothing."""
+    """Remove MaxPool dilations of 1, since x2paddle refuses the attribute even then."""
     for node in (node for node in graph.node if node.op_type == "MaxPool"):
         for attribute in list(node.attribute):
             if attribute.name == "dilations" and set(attribute.ints) == {1}:
@@ -171,7 +171,7 @@ def _drop_default_dilations(graph: Any) -> None:
 
 
 def _copy_shared_weights(graph: Any) -> None:
-    """Exporters store equal weights once, behind Identity nodes, which x2paddle's Conv rejects."""
+    """Copy weights that exporters share through Identity nodes, which x2paddle's Conv rejects."""
     weights = {weight.name: weight for weight in graph.initializer}
     for node in list(graph.node):
         if node.op_type == "Identity" and node.input[0] in weights:
@@ -187,7 +187,7 @@ def _convert(graph: Any, scratch: Path) -> None:
     printed, failure = io.StringIO(), "it gave no reason"
     try:
         with contextlib.redirect_stdout(printed):
-            # Without that argument it reports each conversion to Baidu.
+            # Without `disable_feedback`, x2paddle reports each conversion to Baidu.
             onnx2paddle(str(scratch / "model.onnx"), str(scratch), disable_feedback=True)
     except Exception as error:
         traceback.print_exc()
@@ -195,16 +195,16 @@ def _convert(graph: Any, scratch: Path) -> None:
     print(printed.getvalue())
     if unsupported := re.findall(r"^=+ (\w+) =+$", printed.getvalue(), re.MULTILINE):
         raise Refusal(f"x2paddle has no operator {', '.join(sorted(unsupported))}")
-    # It can fail without raising.
+    # x2paddle can fail without raising.
     if not (scratch / "inference_model" / PROGRAM).exists():
         raise Refusal(f"x2paddle cannot convert the graph: {failure}")
 
 
 def _blame_node(graph: Any, error: Exception) -> str:
-    """An error in the code that x2paddle wrote shows a variable, named after a node's output."""
+    """Find the failing node from the traceback: x2paddle names variables after node outputs."""
     cause = str(error).strip().rpartition("\n")[2].strip()[:300]
     variables = re.findall(r"x2paddle_(\w+) = ", traceback.format_exc())
     nodes = {re.sub(r"\W", "_", node.output[0]): node for node in graph.node}
     node = next((nodes[name] for name in reversed(variables) if name in nodes), None)
-    # Where it fails before writing code, its own message names the operator.
+    # If x2paddle fails before it writes code, its own message names the operator.
     return f"at operator {node.op_type} ({node.name}): {cause}" if node else cause

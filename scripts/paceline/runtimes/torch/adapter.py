@@ -30,7 +30,7 @@ from paceline.plugins.runtime import Session
 from paceline.support.errors import nearest
 
 PROGRAM = "model.pt2"
-# It brought `check_guards`. torch compares its version with text by release number.
+# This release introduced `check_guards`. torch's version compares with text by release number.
 OLDEST = "2.9.0.dev0"
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -155,7 +155,7 @@ def _set_up(device: DeviceSettings) -> Any:
         raise Absent("TF32 needs an NVIDIA GPU from Ampere on: use `precision: fp32`")
     if not torch.version.hip:
         cards.require_nvidia_precision(index, device["precision"])
-    # Convolutions would use TF32 unasked.
+    # Convolutions would use TF32 by default.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = is_tf32
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
@@ -163,7 +163,7 @@ def _set_up(device: DeviceSettings) -> Any:
 
 def _compile_with_inductor(program: Any, device: DeviceSettings, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        # The package holds all that is kept. A cache from elsewhere could be another branch's.
+        # Use a throwaway cache: the package has all we keep, and a shared one could mix branches.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch
         from torch import _inductor
 
@@ -178,10 +178,10 @@ def _compile_with_inductor(program: Any, device: DeviceSettings, folder: Path) -
 
 def _open(model: str, device: DeviceSettings) -> Callable[[list[Any]], Any]:
     if device["options"]["mode"] == "eager":
-        # Without the checks of its inputs, which no eager model makes.
+        # Skip the input checks, which an ordinary eager model does not make.
         module = torch.export.load(model).module(check_guards=False)
         forward = module.forward
         return lambda tensors: forward(*tensors)
     index = device["options"]["device_id"] if device["target"] == "cuda" else -1
-    # Not through torch._inductor, whose loader imports the compiler and probes the CPU with it.
+    # Bypass torch._inductor, whose loader imports the compiler and probes the CPU with it.
     return torch._C._aoti.AOTIModelPackageLoader(model, "model", True, 1, index).run
