@@ -1,5 +1,6 @@
 """The `paceline` command."""
 
+import gc
 import io
 import shutil
 import sys
@@ -257,6 +258,8 @@ def export(
 
 
 def main() -> None:
+    # Plans and results are millions of objects that stay, which the collector would keep walking.
+    gc.set_threshold(100_000)
     # A terminal may lack a character of a model's or an operator's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import subprocess
 import sys
 from unittest import mock
 
@@ -57,3 +58,10 @@ def test_a_released_module_keeps_its_names(name):
         module = importlib.import_module(name)
         problems = {entry: problem_with(module, entry) for entry in INTERFACE[name]}
     assert {entry: problem for entry, problem in problems.items() if problem} == {}
+
+
+def test_planning_a_run_needs_no_old_name_and_no_numpy():
+    script = "import sys, paceline.workflow.graph; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [name for name in loaded if "compat." in name] == ["paceline.compat.names"]
+    assert "numpy" not in loaded

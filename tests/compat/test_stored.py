@@ -26,4 +26,4 @@ def test_a_config_is_planned_from_its_lock_alone(folder):
 def test_a_history_is_listed(folder):
     shutil.copytree(STORED / "history", folder.path / "results/history")
     listing = folder.paceline("history").out
-    assert ("1.23.2" in listing, "2026-12-25" in listing) == (True, True)
+    assert ("1.20.1" in listing, "3.735 [2.872, 4.858]" in listing) == (True, True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.machinery
+import os
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -69,7 +70,9 @@ def _old_name(module: ModuleType, name: str) -> Any:
     places = LEFT_FOR.get(module.__name__.removeprefix(PREFIX), ())
     if RENAMED.get(name) in vars(module):
         return vars(module)[RENAMED[name]]
-    for place in () if name.startswith("_") else places:
+    # `from paceline.store import records` asks for the attribute before it imports the module.
+    is_submodule = os.path.exists(os.path.join(os.path.dirname(str(module.__file__)), f"{name}.py"))
+    for place in () if name.startswith("_") or is_submodule else places:
         found = vars(importlib.import_module(PREFIX + place))
         if (new := name if name in found else RENAMED.get(name)) in found:
             return found[new]

@@ -30,7 +30,8 @@ class Invocation:
         limits = workflow.resource_settings
         # Every run on a cluster has `--jobs`. Without that or `--resources`, requests go unread.
         self.may_be_on_cluster = limits.nodes is not None or not self.is_main_process
-        self.reads_resources = self.may_be_on_cluster or bool(limits.resources)
+        has_limits = any(not name.startswith("_") for name in limits.resources)
+        self.reads_resources = self.may_be_on_cluster or has_limits
         uses_conda = "conda" in map(str, workflow.deployment_settings.deployment_method)
         self.command = Command("python" if uses_conda else sys.executable)
 
