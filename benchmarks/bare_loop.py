@@ -94,7 +94,9 @@ def paddle() -> Iterator[int]:
 def iree() -> Iterator[int]:
     from iree import runtime
 
-    runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    runtime.flags.parse_flags(
+        f"--task_topology_group_count={threads}", "--task_worker_stack_size=4194304"
+    )
     config = runtime.Config("local-sync" if threads == 1 else "local-task")
     module = runtime.load_vm_module(runtime.VmModule.mmap(config.vm_instance, model), config)
     return timed(module.main, *(runtime.asdevicearray(config.device, a) for a in feeds.values()))

@@ -3,6 +3,7 @@
 import shutil
 import sys
 
+import onnx
 import pytest
 
 from benchmarks.planted import chain
@@ -142,3 +143,13 @@ def test_iree_is_verified_timed_at_its_threads_and_says_that_it_has_no_profile(f
     assert ort.trace_path
     assert {row.device for row in result.ranking} == {"iree-1", "iree-2", "ort"}
     assert "no decoding on iree" in result.cells[3].summary.reason
+
+
+@pytest.mark.long
+def test_iree_keeps_doubles_and_unsigned_integers(folder):
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    g (double[8] x, uint8[4] u) => (double[8] y, uint8[4] v) { y = Mul(x, x) v = Add(u, u) }"""
+    onnx.save(onnx.parser.parse_model(text), folder.path / "g.onnx")
+    devices = [{"name": "d", "runtime": "iree"}]
+    [facts] = direct.verified(folder, [folder.path / "g.onnx"], devices=devices).values()
+    assert (facts.mismatch, facts.rel_error < 1e-12) == ("", True)

@@ -27,10 +27,13 @@ from paceline.support.paths import ENVS
 
 MODULE = "model.vmfb"
 ENTRY = "main"
+# Its kernels may use only 32 kB of stack by default, and a BERT's embeddings need more.
+KERNEL_STACK_BYTES = 2 << 20
 FLAGS = {
     "iree-hal-target-device": "local",
     "iree-hal-local-target-device-backends": "llvm-cpu",
     "iree-llvmcpu-target-cpu": "host",
+    "iree-llvmcpu-stack-allocation-limit": KERNEL_STACK_BYTES,
     # Left alone, it would compute a graph's doubles in single precision.
     "iree-input-demote-f64-to-f32": False,
 }
@@ -63,7 +66,7 @@ class Iree(Runtime):
                 )
             except compiler.CompilerToolError as error:
                 print(error)
-                cause = re.search(r"(?:error:|Unknown command line) .*", str(error))
+                cause = re.search(r"error: .*|Unknown command line argument \S+", str(error))
                 raise Refusal(
                     f"IREE cannot compile it: {(cause or ['see the log'])[0][:400]}"
                 ) from None
@@ -91,7 +94,10 @@ class IreeSession(Session):
         self._signature = json.loads(Path(model).with_name(SIGNATURE).read_bytes())
         # The first driver works on the calling thread. The second has a pool, and the caller waits.
         self._driver = "local-sync" if threads == 1 else "local-task"
-        runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+        runtime.flags.parse_flags(
+            f"--task_topology_group_count={threads}",
+            f"--task_worker_stack_size={2 * KERNEL_STACK_BYTES}",
+        )
         self._config = runtime.Config(self._driver)
         compiled = runtime.VmModule.mmap(self._config.vm_instance, model)
         self._function = runtime.load_vm_module(compiled, self._config)[ENTRY]
@@ -99,12 +105,14 @@ class IreeSession(Session):
     def put(self, array: Any) -> Any:
         return self._iree.asdevicearray(self._config.device, array)
 
-    def get(self, tensor: Any) -> Any:
-        return tensor.to_host().copy()
-
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         names, outputs = self._signature["outputs"], self.prepare(feeds)()
-        return dict(zip(names, outputs if len(names) > 1 else [outputs]))
+        tensors = zip(names, outputs if len(names) > 1 else [outputs])
+        arrays = {name: tensor.to_host().copy() for name, tensor in tensors}
+        # IREE's integers have no sign, and come back as signed ones.
+        return arrays | {
+            n: arrays[n].view(f"u{arrays[n].itemsize}") for n in self._signature["unsigned"]
+        }
 
     def prepare(self, feeds: dict[str, Any]) -> Callable[[], Any]:
         return functools.partial(self._function, *(feeds[n] for n in self._signature["inputs"]))
@@ -147,7 +155,12 @@ def _import(graph: GraphInfo, target: Path) -> dict[str, list[str]]:
     onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
     with target.open("wb") as file:
         module.write_bytecode(file)
-    return {"inputs": [v.name for v in inputs], "outputs": [v.name for v in model.graph.output]}
+    types = {
+        v.name: onnx.TensorProto.DataType.Name(v.type.tensor_type.elem_type)
+        for v in model.graph.output
+    }
+    unsigned = [name for name, kind in types.items() if kind.startswith("UINT")]
+    return {"inputs": [v.name for v in inputs], "outputs": list(types), "unsigned": unsigned}
 
 
 def _as_text(value: object) -> str:

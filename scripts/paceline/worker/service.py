@@ -151,6 +151,8 @@ def serve(reply_fd: int) -> None:
             except Exception as error:
                 traceback.print_exc()
                 reply = {"error": f"{type(error).__name__}: {error}"[:LONGEST_ERROR]}
+            # The worker ends by being killed, which would lose what a runtime has printed.
+            sys.stdout.flush()
             replies.write(json.dumps(reply) + "\n")
             replies.flush()
             if name == "run_sliced":
