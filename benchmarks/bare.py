@@ -13,13 +13,13 @@ SCRIPT = Path(__file__).with_name("bare_runtime.py")
 
 class Bare:
     def __init__(self, project: Project) -> None:
-        """It takes the interpreter of the project's first environment."""
+        """Start bare ONNX Runtime with the interpreter of the project's first environment."""
         job = next(job for job in project.plan.jobs.values() if job.stage == "environment")
         self._python = interpreter(project.store.artifact(job))
         self._start()
 
     def run(self, graph: Path, feeds: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
-        """None if it cannot load or run the graph."""
+        """Return the outputs for each feed, or None if the graph does not load or run."""
         assert self._process.stdin and self._process.stdout
         pickle.dump((str(graph.absolute()), feeds), self._process.stdin)
         self._process.stdin.flush()

@@ -26,7 +26,7 @@ def timed(call: Callable[..., object], *arguments: object) -> Iterator[int]:
 
 
 def decode(run: Callable[[dict], list]) -> Iterator[int]:
-    """Only the runtime's own call of each step is timed."""
+    """Yield the time of each decode step, counting only the runtime's own call."""
     tokens, mask = feeds.pop("next_tokens"), feeds["attention_mask"]
     pasts = [name for name in feeds if name.startswith("past")]
     prefilled = [np.array(output) for output in run(feeds)]

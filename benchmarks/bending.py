@@ -16,7 +16,7 @@ from tests import plants
 
 PAIR_S = 8
 PERCENT = 10
-# Each runs before the runtime's call.
+# Each of these statements runs just before the runtime's call.
 WRAPPERS = {
     "sleep": "time.sleep({seconds})",
     "other thread": (
@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=10)
     options = parser.parse_args()
     rig.enter_work_folder()
-    # Whole calls are by far the noisier reading, so here they get half of the rounds.
+    # Whole calls are far noisier than slices, so here they get half of the rounds.
     turns.WHOLE_ROUND_EVERY = 2
     for kind in options.kinds:
         runner = turns.PairRunner(changed(options.model, kind).sides, True, 1, why_whole="")

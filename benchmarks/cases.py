@@ -32,7 +32,7 @@ class Case:
 
     @classmethod
     def of(cls, model: str, **branch: object) -> "Case":
-        """`branch` has the second branch's keys. A decoder's last cell is its decode step."""
+        """Prepare two branches, giving the second the config keys in `branch`."""
         project = rig.prepare(
             {
                 "models": [MODELS[model]],
@@ -45,6 +45,7 @@ class Case:
 
     @property
     def cell(self) -> Cell:
+        """Return the last cell, which for a decoder is its decode step."""
         return self.project.plan.cells[-1]
 
     def heat(self, **timing: float) -> rig.Trial:
@@ -56,7 +57,7 @@ class Case:
         return Case(self.project, [baseline, dataclasses.replace(branch, model=str(graph))])
 
     def slower_by(self, percent: float, kind: str = "compute") -> "Case":
-        """Short heats size the planted work, first roughly and then at a size far above noise."""
+        """Plant a slowdown. Two short heats size it: roughly, then far above the noise."""
         steps, wanted = planted.FIRST_STEPS[kind], percent / 100
         for budget_s in SIZING_BUDGETS_S:
             ratio = self.with_steps(kind, steps).heat(threshold=1e-6, budget_s=budget_s).row.ratio
@@ -66,7 +67,7 @@ class Case:
 
 
 def in_whole_calls(pairs: Sequence[Pair]) -> tuple[float, float]:
-    """The ratio over all the pairs' whole calls, and its standard error by the bootstrap."""
+    """Return the ratio over all the pairs' whole calls, and its bootstrap standard error."""
     by_pair, rng = [round_log_ratios(pair) for pair in pairs], np.random.default_rng(0)
     drawn = [
         trimmed_mean(np.concatenate([by_pair[index] for index in chosen]))

@@ -15,7 +15,7 @@ from paceline.store.artifacts import file_stamp, files_under
 from paceline.support.paths import WORKFLOW_ROOT
 
 EXAMPLE = WORKFLOW_ROOT / "config/examples/every-cpu-runtime.yaml"
-# That tool's default: fp32 on the CPU provider, after the transformer optimiser.
+# This is that benchmark's default: fp32 on the CPU provider, after the transformer optimiser.
 PEER = "ort-fp32"
 
 

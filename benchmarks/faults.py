@@ -20,7 +20,7 @@ from benchmarks import planted, rig
 from paceline.report.history import HistoryRecord
 
 RUN = (sys.executable, "-m", "paceline", "run")
-# A signal, and whether the whole process group gets it, as it does from Ctrl-C.
+# Each entry is a signal, and whether the whole process group gets it, as it does from Ctrl-C.
 KILLS = ((signal.SIGKILL, False), (signal.SIGINT, True), (signal.SIGKILL, True))
 JOBS = 15
 LONGEST_DELAY_S = 1.0
@@ -28,7 +28,7 @@ LINGERING_S = 20
 
 
 def make_project(folder: Path) -> None:
-    """A branch with eight times the baseline's work, and the same outputs."""
+    """Write a project whose branch does eight times the baseline's work, for the same outputs."""
     (folder / "config").mkdir(parents=True, exist_ok=True)
     for layers in (1, 8):
         planted.chain(folder / f"chain{layers}.onnx", layers)
@@ -41,7 +41,7 @@ def make_project(folder: Path) -> None:
 
 
 def kill_after(folder: Path, jobs: int, delay_s: float, kill: tuple[signal.Signals, bool]) -> None:
-    """Start a run, and kill it a while after so many jobs have ended."""
+    """Start a run, and kill it `delay_s` seconds after `jobs` jobs have ended."""
     with subprocess.Popen(
         RUN,
         cwd=folder,
@@ -70,7 +70,7 @@ def processes_in(folder: Path) -> list[list[str]]:
 
 
 def products(folder: Path) -> dict[Path, int]:
-    """Each finished one, with the time of its oldest file, which making it again would change."""
+    """Map each finished product to its oldest file's mtime, which a remake would change."""
     whole = (path.parent for path in folder.glob("results/**/manifest.json"))
     return {
         path: min(entry.lstat().st_mtime_ns for entry in path.iterdir())

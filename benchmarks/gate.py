@@ -1,4 +1,4 @@
-"""The product's jobs up to the verification, run in this process, and what it makes of a cell."""
+"""Run Paceline's jobs up to verification in this process, and read each cell's status."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ TIMED = ("time", "extend", "profile", "corpus", "quality")
 
 
 def verify(config: dict[str, Any]) -> Project:
-    """A job that has already worked in this folder is left as it is."""
+    """Run a config's jobs up to verification, skipping those that already succeeded here."""
     project = plan_project(validate(config), Lock(), save=True)
     for job in (job for job in project.plan.jobs.values() if job.stage not in TIMED):
         if not (artifact := project.store.artifact(job)).outcome_path.exists() or not artifact.ok:
@@ -40,7 +40,7 @@ def row_of(project: Project, cell: Cell) -> SummaryRow:
 
 
 def discard(project: Project, kept: Project | None = None) -> None:
-    """Remove its products, but for environments and those that the other project needs."""
+    """Remove a project's products, except for environments and those that `kept` needs."""
     for key, job in project.plan.jobs.items():
         if job.stage != "environment" and not (kept and key in kept.plan.jobs):
             artifact = project.store.artifact(job)
@@ -50,7 +50,7 @@ def discard(project: Project, kept: Project | None = None) -> None:
 
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
-    """Runtimes write to the descriptors themselves."""
+    """Send output to jobs.log. The descriptors are redirected too, as runtimes write to them."""
     kept = {stream: os.dup(stream) for stream in (1, 2)}
     with open("jobs.log", "a") as log, contextlib.redirect_stdout(log):
         for stream in kept:

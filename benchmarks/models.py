@@ -60,7 +60,7 @@ def main() -> None:
             with rig.cpu_hog(is_loaded):
                 trials = [shown(case.heat(**timing)) for _ in range(count)]
             if options.percent and not is_loaded:
-                # Whole calls are the definition, and no heat stops by those of a sliced pair.
+                # Whole calls define the truth, and a sliced heat's stopping rule does not use them.
                 truth, error = in_whole_calls([pair for t in trials for pair in t.pairs])
                 print(f"the truth, from all the idle heats' whole calls: {truth:.4f} ± {error:.4f}")
             if trials:

@@ -24,7 +24,7 @@ from paceline.support.arrays import load_arrays
 
 TOLERANCE = 1e-4
 TEXT = {"batch": 1, "sequence": 32}
-# By name: the model, the shape for its graph, and how many changes of each kind.
+# Each entry has the model, the shape for its graph, and the number of changes of each kind.
 MODELS: dict[str, tuple[dict[str, Any], dict[str, int], int]] = {
     "detector": (
         {"id": "facebook/detr-resnet-50", "shapes": {"height": 224, "width": 224}},
@@ -45,7 +45,7 @@ REAL_INPUTS = "real.npz"
 
 
 def distance(found: dict[str, np.ndarray], wanted: dict[str, np.ndarray]) -> float:
-    """The worst output's error, as the docs define it, with nothing left out."""
+    """Return the worst output's error, as the docs define it, but with no values left out."""
     errors = [
         np.sqrt(
             np.square(found[name] - value, dtype=float).sum() / np.square(value, dtype=float).sum()
@@ -76,7 +76,7 @@ def measure(name: str) -> None:
             mutant = onnx.load(graph)
             what = f"{change.__name__} {change(mutant.graph, rng)}"
             onnx.save(mutant, MUTANT)
-            # One that does not run is no test of the gate.
+            # A changed graph that does not run is no test of the gate.
             if (found := bare.run(MUTANT, feeds)) is None:
                 assert kind == "faults", what
                 continue
@@ -85,7 +85,7 @@ def measure(name: str) -> None:
             row = gate.row_of(project, project.plan.cells[-1])
             gate.discard(project, kept=baseline)
             is_flagged = row.status != "ok"
-            tally.update(["all"] + ["flagged"] * is_flagged)
+            tally.update(["all", "flagged"] if is_flagged else ["all"])
             for inputs, error in zip(("its inputs", "real inputs"), errors, strict=True):
                 tally[f"wrong on {inputs}"] += error > TOLERANCE
                 tally[f"missed, wrong on {inputs}"] += error > TOLERANCE and not is_flagged

@@ -32,7 +32,7 @@ def as_value(given: Any) -> Any:
 
 
 def save_inputs(feeds: dict[str, Any]) -> None:
-    """As the docs tell a user to: a sequence's items are `name/0`, `name/1` and so on."""
+    """Save inputs as the docs tell a user to, with a sequence's items as `name/0`, `name/1`..."""
     arrays = {}
     for name, value in feeds.items():
         if isinstance(value, list):
@@ -43,7 +43,7 @@ def save_inputs(feeds: dict[str, Any]) -> None:
 
 
 def dynamic_sizes(model: onnx.ModelProto, feeds: dict[str, Any]) -> dict[str, int]:
-    """The test's own, for each axis that the graph leaves open."""
+    """Return the test's own size for each axis that the graph leaves open."""
     return {
         dim.dim_param or f"{wanted.name}:{axis}": feeds[wanted.name].shape[axis]
         for wanted in model.graph.input
@@ -54,7 +54,7 @@ def dynamic_sizes(model: onnx.ModelProto, feeds: dict[str, Any]) -> dict[str, in
 
 @contextlib.contextmanager
 def one_worker() -> Iterator[None]:
-    """A fresh process for each job would take hours. It is replaced only if it dies."""
+    """Reuse one worker until it dies, because a fresh process for each job would take hours."""
     workers: list[Worker] = []
 
     def start(stack: Stack, timeout_s: float) -> contextlib.nullcontext[Worker]:
@@ -88,7 +88,7 @@ def main() -> None:
         for case in cases:
             names = [wanted.name for wanted in case.model.graph.input]
             feeds = dict(zip(names, map(as_value, case.data_sets[0][0]), strict=False))
-            # The runtime would refuse many for their stamp alone.
+            # The runtime would refuse many of these graphs for their IR version alone.
             case.model.ir_version = lowest_lossless_ir(case.model)
             onnx.save(case.model, GRAPH)
             if bare.run(GRAPH, [feeds]) is None:

@@ -26,7 +26,7 @@ from paceline.workflow.quick import engines
 
 BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 STRETCHES = 6
-# With the seconds of a stretch.
+# Each entry has a model's id, and the seconds that one stretch of timing lasts.
 MODELS = {
     "small": (None, 0.05),
     "bert": ("bert-base-cased", 0.25),
@@ -37,7 +37,7 @@ MODELS = {
 
 
 def one_pair(runner: PairRunner, side: Side, stretch_s: float) -> tuple[float, float]:
-    """The log of the ratio, and the bare loop's p50 in ns."""
+    """Time one process pair, and return the log of the ratio and the bare loop's p50 in ns."""
     command = [side.stack.python, BARE_LOOP, side.model, side.inputs]
     with subprocess.Popen(
         [*command, json.dumps(side.device), side.scenario],
@@ -90,7 +90,7 @@ def main() -> None:
     entry = {"id": model or str(planted.chain(Path("small.onnx"), 1))}
     project = rig.prepare({"models": [entry], "devices": [device]})
     sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].time))
-    # With a second side, whose turns cool the caches as they do in a real heat.
+    # A second side is added, so that its turns cool the caches as they do in a real heat.
     sides.append(dataclasses.replace(sides[0], index=1))
     runner = PairRunner(sides, together=True, warmup_limit_s=2)
     cpus = sorted(os.sched_getaffinity(0))

@@ -19,7 +19,7 @@ IDLE_RUNS = 15
 
 
 def measure(*command: str, folder: Path) -> tuple[float, float]:
-    """Seconds, and the peak bytes of the largest process among it and its descendants."""
+    """Run a command. Return its seconds, and the peak bytes of the largest process in its tree."""
     start = time.monotonic()
     with (folder / "output.log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)

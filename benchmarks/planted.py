@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 WIDTH = 256
-# A step of each kind: its operator and attributes, its first input's shape, and its second input.
+# Each kind of step has an operator, its attributes, its first input's shape and its second input.
 SIDE_WORK = {
     # Both threads multiply, within their own caches.
     "compute": ("MatMul", {}, (64, WIDTH), np.eye(WIDTH, dtype="f")),
@@ -22,7 +22,7 @@ FIRST_STEPS = {"compute": 60, "cache": 10, "serial": 40}
 
 
 def chain(path: Path, layers: float, rows: int = 128) -> Path:
-    """MatMul and Abs, with identity weights. A fraction of a layer is one narrower MatMul."""
+    """Save a chain of identity MatMul and Abs layers. A fractional layer is a narrower MatMul."""
     nodes, weights, last = [], [], "x"
     for index in range(int(layers)):
         weights.append(numpy_helper.from_array(np.eye(WIDTH, dtype="f"), f"w{index}"))
@@ -42,7 +42,7 @@ def chain(path: Path, layers: float, rows: int = 128) -> Path:
 
 
 def lrn(path: Path) -> Path:
-    """One node that ONNX Runtime 1.21 made several times slower."""
+    """Save a graph of one LRN node, which ONNX Runtime 1.21 made several times slower."""
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, 96, 55, 55]) for n in "xy")
     graph = helper.make_graph([helper.make_node("LRN", ["x"], ["y"], size=5)], "lrn", [x], [y])
     opsets = [helper.make_opsetid("", 18)]
@@ -51,7 +51,7 @@ def lrn(path: Path) -> Path:
 
 
 def with_slow_power(source: Path, path: Path, hidden_size: int, copies: int) -> Path:
-    """Raise the first output to the power 1: the same values, a few percent later each time."""
+    """Raise the first output to the power 1. Each copy adds a few percent and changes no value."""
     model = onnx.load(source)
     output = model.graph.output[0].name
     for node in model.graph.node:
@@ -66,7 +66,7 @@ def with_slow_power(source: Path, path: Path, hidden_size: int, copies: int) -> 
 
 
 def with_side_work(source: Path, folder: Path, kind: str, steps: int) -> Path:
-    """A copy of a compiled graph that also runs a chain of nodes of its own, to a new output.
+    """Copy a compiled graph, adding a separate chain of nodes that ends in a new output.
 
     A compiled graph is loaded with optimisation off, so the chain is not folded away.
     """

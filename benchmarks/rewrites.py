@@ -8,14 +8,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 Change = Callable[[onnx.GraphProto, random.Random], str]
-# Each gives an output of its first input's shape.
+# These can be replaced by Identity, because their output has the shape of their first input.
 DROPPABLE = ("Relu", "Erf", "Tanh", "Softmax", "LayerNormalization", "Sigmoid", "Add", "Mul", "Div")
 SWAPS = {"Add": "Sub", "Mul": "Add", "Div": "Mul", "Relu": "Abs", "Erf": "Tanh", "Tanh": "Sigmoid"}
 SWAPS |= {"Softmax": "LogSoftmax", "Sigmoid": "Tanh"}
 
 
 def changed_weight(graph: onnx.GraphProto, rng: random.Random) -> str:
-    """One number, one row or all of a weight, by from a thousandth to all of its size."""
+    """Add noise to one number, one row or all of a weight, at 0.001 to 1 times its spread."""
     weight = rng.choice([w for w in graph.initializer if w.data_type == w.FLOAT and w.dims])
     values, size = numpy_helper.to_array(weight).copy(), 10 ** rng.uniform(-3, 0)
     where = tuple(rng.randrange(length) for length in values.shape[: rng.choice([0, 0, 1, 9])])
@@ -60,7 +60,7 @@ def changed_attribute(graph: onnx.GraphProto, rng: random.Random) -> str:
 
 
 def permuted_output(graph: onnx.GraphProto, rng: random.Random) -> str:
-    """Along its last axis, one neighbouring pair or every element changes places."""
+    """Reorder an output's last axis, moving either one neighbouring pair or every element."""
     output = rng.choice([o for o in graph.output if _width(o) > 1] or [None])
     if output is None:
         return swapped_node(graph, rng)
@@ -74,7 +74,7 @@ def permuted_output(graph: onnx.GraphProto, rng: random.Random) -> str:
 
 
 def idle_nodes(graph: onnx.GraphProto, rng: random.Random) -> str:
-    """Nodes that undo each other, after an operator that computes in floats."""
+    """Insert nodes that undo each other, after an operator that computes in floats."""
     node = rng.choice([n for n in graph.node if n.op_type in ("MatMul", "Conv", "Gemm")])
     factor = rng.uniform(0.3, 3)
     graph.initializer.append(numpy_helper.from_array(np.array(factor, "f4"), "factor"))
@@ -94,7 +94,7 @@ def idle_nodes(graph: onnx.GraphProto, rng: random.Random) -> str:
 
 
 def rescaled_weight(graph: onnx.GraphProto, rng: random.Random) -> str:
-    """A product's weight is scaled, and its result is scaled back, so every rounding differs."""
+    """Scale a product's weight and scale its result back, so that every rounding differs."""
     weights = {w.name: w for w in graph.initializer if w.data_type == w.FLOAT}
     products = [n for n in graph.node if n.op_type in ("MatMul", "Conv", "Gemm")]
     node, factor = rng.choice([n for n in products if n.input[1] in weights]), rng.uniform(0.3, 3)
@@ -118,7 +118,7 @@ def swapped_operands(graph: onnx.GraphProto, rng: random.Random) -> str:
 
 
 def reordered_ends(graph: onnx.GraphProto, rng: random.Random) -> str:
-    """Inputs and outputs keep their names, and every node gets another."""
+    """Shuffle the inputs and outputs, which keep their names, and rename every node."""
     for ends in (graph.input, graph.output):
         shuffled = [onnx.ValueInfoProto.FromString(end.SerializeToString()) for end in ends]
         rng.shuffle(shuffled)
@@ -144,7 +144,7 @@ def _width(output: onnx.ValueInfoProto) -> int:
 
 
 def _insert(graph: onnx.GraphProto, tensor: str, steps: list[tuple[str, list[str], dict]]) -> None:
-    """The tensor keeps its name, and becomes the result of the steps."""
+    """Insert nodes after the one that makes a tensor. The last of them takes over its name."""
     index, maker = next((i, n) for i, n in enumerate(graph.node) if tensor in n.output)
     names = [*(f"{tensor} {step}" for step in range(len(steps))), tensor]
     maker.output[list(maker.output).index(tensor)] = names[0]

@@ -64,7 +64,7 @@ def versus(
 class Trial:
     row: ComparisonRow
     mean: MetricRow
-    blocks: bool  # in `paceline check`
+    blocks: bool  # This is true if `paceline check` would object to the result.
     pairs: list[Pair]
     steal: float  # the share of the CPU that the hypervisor took
 
@@ -74,7 +74,7 @@ def heat(project: Project) -> ComparisonRow:
 
 
 def trial(project: Project, sides: list[Side] | None = None, **changes: Any) -> Trial:
-    """One heat of the last cell, by the product's own code. `changes` are to its `timing`."""
+    """Run one heat of the last cell with Paceline's own code. `changes` override `timing`."""
     cell, timing = project.plan.cells[-1], project.plan.config.timing.model_copy(update=changes)
     job = cell.heats[0].time
     spec = dataclasses.replace(job.spec, comparisons=1, **changes)
@@ -97,7 +97,7 @@ def trial(project: Project, sides: list[Side] | None = None, **changes: Any) -> 
 
 @contextlib.contextmanager
 def cpu_hog(enabled: bool) -> Iterator[None]:
-    """One process that spins and sleeps by turns, for exponentially distributed times."""
+    """Run a process that spins and sleeps by turns, for exponentially distributed times."""
     hog = multiprocessing.get_context("fork").Process(target=_burst, args=(os.getpid(),))
     if enabled:
         hog.start()

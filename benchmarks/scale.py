@@ -71,7 +71,7 @@ def configure(models: int) -> dict[str, Any]:
 
 
 def real_outcomes() -> dict[str, Outcome]:
-    """One of each stage, from a small real run."""
+    """Return one outcome for each stage, taken from a small real run."""
     with contextlib.chdir(fresh("scale-seed")):
         config = configure(1)
         config["models"][0]["shapes"], config["devices"] = {"batch": 1}, config["devices"][:1]

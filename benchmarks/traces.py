@@ -14,7 +14,7 @@ EVENTS = 1_000_000
 
 
 def write_trace(path: Path) -> None:
-    """Nested operators, each with a launch and a kernel, and no event that a reader can skip."""
+    """Write nested operators, each with a launch and a kernel, so a reader can skip no event."""
     parts = [
         ("cpu_op", 0, 18, 1),
         ("cpu_op", 1, 15, 1),

@@ -26,7 +26,7 @@ def mean_and_error(side: Side, seconds: float) -> tuple[float, float]:
 
 
 def one_after_the_other(sides: list[Side], seconds: float) -> Interval:
-    """The ratio of means, with the textbook 95% interval."""
+    """Time A and then B, and return the ratio of their means with the textbook 95% interval."""
     (a, a_error), (b, b_error) = (mean_and_error(c, seconds / 2) for c in sides)
     half = 1.96 * np.hypot(a_error / a, b_error / b)
     return Interval(b / a, b / a * np.exp(-half), b / a * np.exp(half))

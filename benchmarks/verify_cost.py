@@ -22,7 +22,7 @@ OTHER = {"name": "other", "models": {"bert": {"id": "google-bert/bert-base-uncas
 
 
 def cost(artifact: Artifact[Any]) -> tuple[float, float, float]:
-    """Seconds, and the peak MB of the job's own process and of its worker."""
+    """Run a job, and return its seconds and the peak MB of its own process and of its worker."""
     hardware, start = hardware_of(artifact.job.device), time.perf_counter()
     with contextlib.redirect_stdout(None):
         outcome = runner.attempt(artifact, artifact.job.threads, True, hardware)

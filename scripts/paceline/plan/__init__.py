@@ -1,1 +1,1 @@
-"""From a config to cells, jobs, digests and paths. It runs nothing and imports nothing heavy."""
+"""Turn a config into cells, jobs, digests and paths, with no work run and no heavy imports."""

@@ -31,13 +31,13 @@ from paceline.support.errors import PacelineError
 
 NEWEST_TORCHSCRIPT_OPSET = 20
 REFERENCE_DEVICE = Device(name="reference")
-# From `setup` commands, a digest of the libraries that a worker would find after them.
+# This takes `setup` commands and returns a digest of the libraries that a worker would then find.
 Libraries = Callable[[tuple[str, ...]], str]
 Made = TypeVar("Made", bound=AnySpec)
 
 
 class Pins(Protocol):
-    """All that planning must know of the world. A method may raise PacelineError."""
+    """The planner asks this for every outside fact. Any method may raise PacelineError."""
 
     def source(self, model: Model) -> Source: ...
 
@@ -63,7 +63,7 @@ class JobBuilder:
         self._verified: set[Job[Run]] = set()
 
     def equip(self, cell: Cell, baseline_model: Model, is_on_baseline: bool = True) -> None:
-        """`is_on_baseline` is false at a shape that only the branch has."""
+        """Give a cell its jobs. `is_on_baseline` is false at a shape that the baseline lacks."""
         model, shape, branch, device = cell.model, cell.shape, cell.branch, cell.device
         first, truths = self.config.branches[0], {}
         cell.has_baselines_model = is_on_baseline and self._is_same(model, baseline_model)
@@ -92,7 +92,7 @@ class JobBuilder:
             {"compile": compiled, "inputs": inputs, **truths},
             tolerates=frozenset(truths),
             device=device,
-            # A group asks for the sum of its parallel jobs, so a compile takes in one shape only.
+            # A group requests the sum of its parallel jobs, so only one verify joins its compile.
             group="" if compiled in self._verified else compiled.group,
         )
         self._verified.add(compiled)
@@ -103,14 +103,14 @@ class JobBuilder:
             cell.quality_reference = self._corpus(baseline_model if is_alike else model)
 
     def task(self, model: Model) -> str:
-        """Empty for a ready graph."""
+        """Return the model's task, or an empty string for a ready graph."""
         if model.is_graph:
             return ""
         download = self._download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
 
     def is_known(self, model: Model) -> bool:
-        """False if its files could not be found, so that its task is only a guess."""
+        """Say whether the task is certain. It is a guess if the model's files were not found."""
         return bool(model.is_graph or model.task or not self._download(model).problem)
 
     def shape_of_file(self, model: Model) -> dict[str, int]:
@@ -140,7 +140,7 @@ class JobBuilder:
         return plugin_digest(plugins.source_of[plugin])
 
     def _add_pinned(self, stage: str, request: str, make: Callable[[], Job[Made]]) -> Job[Made]:
-        """What cannot be pinned becomes a job that fails, so that it blocks only its own cells."""
+        """Add a pinned job. If pinning fails, add a failing job that blocks only its cells."""
         if (stage, request) not in self._pinned:
             try:
                 job: Job[object] = make()
@@ -153,7 +153,7 @@ class JobBuilder:
         return cast("Job[Made]", self._pinned[stage, request])
 
     def _is_same(self, model: Model, other: Model) -> bool:
-        """Whether the two have the same answers by definition, however they are exported."""
+        """Say whether two models must give the same answers, however they are exported."""
         if self._download(model) is not self._download(other):
             return False
         if model.is_graph:
@@ -257,7 +257,7 @@ class JobBuilder:
     def _reference(
         self, model: Model, shape: dict[str, int], inputs: Job[Inputs], runner: Branch
     ) -> Job[Inputs | Run]:
-        """The job whose outputs are the truth for a model."""
+        """Return the job whose outputs count as the model's correct answers."""
         if not model.is_graph:
             return inputs
         runtime = REFERENCE_DEVICE.runtime

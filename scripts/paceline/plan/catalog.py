@@ -18,7 +18,7 @@ def catalog() -> dict[str, dict[str, Any]]:
 
 
 def members(model: Model) -> list[Model]:
-    """The models that an entry stands for. An unknown suite stays, for validation to name."""
+    """List the models that an entry stands for. An unknown suite is kept for validation."""
     suite = model.id.startswith(SUITE) and catalog()["suites"].get(model.id.removeprefix(SUITE))
     given = model.model_dump(exclude_unset=True)
     return [Model(**_with_defaults(given | {"id": name})) for name in suite or [model.id]]
@@ -34,7 +34,7 @@ def expand(config: Config) -> Config:
 
 
 def _entry(name: str) -> dict[str, Any]:
-    """A folder of that name comes first."""
+    """Look a model up by short name or id, unless a local path has that name."""
     models = catalog()["models"]
     by_id = (entry for entry in models.values() if entry["id"] == name)
     return {} if os.path.exists(name) else models.get(name) or next(by_id, {})

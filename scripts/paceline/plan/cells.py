@@ -1,4 +1,4 @@
-"""A plan's parts: cells, the heats in which they meet, and every job."""
+"""A plan's parts: cells, the heats that time them, and every job."""
 
 import functools
 from dataclasses import dataclass, field
@@ -17,32 +17,32 @@ from paceline.support.credentials import redact
 class Cell:
     model: Model
     shape: dict[str, int]
-    # The name of its scenario if it decodes text, and otherwise empty.
+    # This is the scenario's name if the cell decodes text, and empty otherwise.
     phase: str
     branch: Branch
     device: Device
-    # None for a pairing that cannot exist, and then `skipped` says why.
+    # This is None if the device or scenario cannot run the model, and `skipped` then says why.
     verify: Job[Run] | None = None
     skipped: str = ""
     quality: Job[Run] | None = None
-    # The baseline's model on the same texts.
+    # This job finds the loss of the baseline's model on the same texts.
     quality_reference: Job[Corpus] | None = None
     baseline: "Cell | None" = None
-    # The heats that it takes part in; its own figures come from the first.
+    # The cell takes part in all these heats, and its own figures come from the first.
     heats: list["PlannedHeat"] = field(default_factory=list)
-    # The export of the baseline's ready graph, whose precision sets the tolerance.
+    # If the baseline is a ready graph, the precision of this export of it sets the tolerance.
     baseline_export: Job[Export] | None = None
-    # Whether the baseline's model is its own, at a shape that the baseline has.
+    # This is true if the cell runs the baseline's model, at a shape that the baseline has too.
     has_baselines_model: bool = False
-    # The model's settings that it cannot use.
+    # Each message names a setting of the model that has no effect.
     unused: list[str] = field(default_factory=list)
     scenario: str = SINGLE
-    # Those of its options that the config gives.
+    # This holds only the options that the config changes from their defaults.
     scenario_options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def shape_label(self) -> str:
-        """It ends in the scenario, so that the four labels are enough to tell cells apart."""
+        """Label the shape, ending in the scenario so that `labels` tells all cells apart."""
         options = (f"{key}={value}" for key, value in sorted(self.scenario_options.items()))
         ending = self.phase if self.scenario == SINGLE else "_".join([self.scenario, *options])
         return shape_label(self.shape, ending)
@@ -68,13 +68,13 @@ class PlannedHeat:
 class Plan:
     config: Config
     cells: list[Cell]
-    # Each holds the devices that share hardware, for one model, shape and branch.
+    # Each ranking compares the devices that share hardware, for one model, shape and branch.
     rankings: list[PlannedHeat]
-    jobs: dict[tuple[str, str], Job[AnySpec]]  # by stage and name, each after its needs
+    jobs: dict[tuple[str, str], Job[AnySpec]]  # The key is (stage, name). Needs come first.
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all that the tables and reports show."""
+        """Digest everything that the tables and reports depend on."""
         config = redact(self.config.model_dump_json())
         plugins = self.config.loaded
         metrics = [plugin_digest(plugins.source_of[metric]) for metric in plugins.metrics.values()]

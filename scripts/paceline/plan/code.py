@@ -1,4 +1,4 @@
-"""The source that each stage runs. Snakemake does not see edits to modules."""
+"""Find the source that each stage runs, because Snakemake does not see edits to modules."""
 
 import functools
 import re
@@ -10,9 +10,9 @@ from paceline.support.paths import PACKAGE
 
 ENTRIES = {name: stage.function for name, stage in STAGES.items()}
 ENTRIES["report"] = "report.steps:compare"
-# Also in a function, or in the text of a command that starts another Python.
+# This also matches imports inside a function, or in a command that starts another Python.
 IMPORT = re.compile(r"\bfrom (paceline(?:\.[\w.]+)?) import (\([^)]*\)|[\w, ]+)")
-# What a module starts or reads by its path, which no import shows.
+# These modules start or read other files by path, which no import shows.
 BY_PATH = {
     "measure/process.py": "worker/*.py",
     "branches/installed.py": "branches/probe.py",
@@ -71,7 +71,7 @@ def _imported_by(text: str) -> list[str]:
 
 
 def _module_files(parts: list[str]) -> list[str]:
-    """Those that importing it runs: each package's above it too."""
+    """List the files that importing a module runs, including each parent's `__init__.py`."""
     stems = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
     return [
         name for stem in stems for name in (f"{stem}/__init__.py", f"{stem}.py") if _exists(name)

@@ -123,7 +123,7 @@ class Branch(Section):
     setup: Commands = Field([], description="Shell commands that set variables for its jobs.")
 
     def overrides_of(self, model: Model, model_names: Container[str]) -> list[ModelOverride]:
-        """Its family's, then its own. A key that is both a name and a family means the name."""
+        """List the family's override, then the model's. A key that is both means the model."""
         keys = [model.name] if model.family in model_names else [model.family, model.name]
         return [self.models[key] for key in keys if key in self.models]
 
@@ -148,7 +148,7 @@ class Timing(Section):
 
     @property
     def most_s(self) -> float:
-        """For one heat. Under a total, `budget_s` limits it only if the config gives it."""
+        """Return one heat's time limit. With a total, `budget_s` counts only if it was given."""
         if self.total_budget_s is None or "budget_s" in self.model_fields_set:
             return self.budget_s
         return self.total_budget_s

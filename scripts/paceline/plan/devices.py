@@ -17,7 +17,7 @@ from paceline.plan.sections import (
 from paceline.plugins import DeviceSettings, Runtime
 from paceline.support.errors import suggest
 
-# It also runs a ready graph without optimisation, to give the answers that are taken as right.
+# This runtime also gives the reference outputs of a ready graph, by running it unoptimised.
 DEFAULT_RUNTIME = "onnxruntime"
 
 
@@ -36,7 +36,7 @@ class Resources(Section):
     exclusive: Literal["node", "gpu"] = Field("node", description="What a heat has to itself.")
 
     def site(self) -> tuple[str | None, ...]:
-        """What decides the kind of node."""
+        """Return the settings that decide which kind of node a job gets."""
         return self.slurm_partition, self.constraint, self.gpu_model, self.gres, self.slurm_extra
 
 
@@ -86,7 +86,7 @@ class Device(SectionWithPlugins):
 
     @property
     def hardware(self) -> str:
-        """The kind of hardware, such as `cpu` or `cuda`."""
+        """Name the kind of hardware, such as `cpu` or `cuda`."""
         return self.plugin.hardware(self.settings())
 
     @property
@@ -95,10 +95,10 @@ class Device(SectionWithPlugins):
 
     @property
     def place(self) -> tuple[object, ...]:
-        """This is equal for devices that share hardware."""
+        """Return a key that is equal for devices that share hardware."""
         return self.hardware, self.card_index, self.resources.site()
 
     @property
     def shapes(self) -> str:
-        """Whether its target is compiled for each shape, as `Target.shapes` says."""
+        """Return `Target.shapes`, which says whether the target is compiled for each shape."""
         return self.plugin.targets[self.target].shapes

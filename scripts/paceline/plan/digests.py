@@ -12,13 +12,13 @@ from paceline.plugins.loading import PluginSource
 
 
 def digest(value: object) -> str:
-    """Of plain data and dataclasses. Fields with `compare=False` are left out."""
+    """Digest plain data and dataclasses, leaving out fields that have `compare=False`."""
     text = json.dumps(value, sort_keys=True, default=_compared_fields)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def slug(*parts: str) -> str:
-    """For the eye only: it loses information, so a digest always follows it."""
+    """Make a readable name for a path. It loses information, so a digest always follows it."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", "-".join(parts))[:80].strip("-.") or "x"
 
 

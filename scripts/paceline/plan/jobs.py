@@ -12,7 +12,7 @@ from paceline.plugins.records import DeviceSettings
 from paceline.plugins.scenario import SINGLE
 
 Spec = TypeVar("Spec", covariant=True)
-# How far past its budget a heat may go, rather than leave a large slowdown undecided.
+# A heat may overrun its budget by this much, rather than leave a large slowdown undecided.
 LONGEST_OVERRUN_S = 30.0
 
 
@@ -22,7 +22,7 @@ def incidental(default: Any) -> Any:
 
 @dataclass(frozen=True)
 class Source:
-    """A model's files, pinned."""
+    """The files of a model, pinned to one version."""
 
     kind: Literal["hub", "folder", "graph"]
     version: str  # a Hub commit, or a digest of the local files
@@ -31,7 +31,7 @@ class Source:
     size_bytes: int = incidental(0)
     trust_remote_code: bool = False
     has_random_weights: bool = False
-    task: str = incidental("")  # as its config.json suggests
+    task: str = incidental("")  # This is inferred from the model's config.json.
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,15 @@ class Environment:
     purpose: str  # a runtime, or the exporter
     platform: str
     packages: tuple[str, ...] = ()
-    local_digests: tuple[str, ...] = ()  # of local packages, or of an own interpreter's runtime
-    borrowed: tuple[str, ...] = ()  # taken from the host, being too large to install twice
+    local_digests: tuple[str, ...] = ()  # These digest local packages or the runtime of `python`.
+    borrowed: tuple[str, ...] = ()  # The host lends these, as they are too large to install twice.
     is_own: bool = False
     setup: tuple[str, ...] = ()
     python: str = incidental("")
     local_packages: tuple[str, ...] = incidental(())
-    as_written: str = incidental("")  # the branch's requirements, with their credentials
-    wheel_needs: tuple[str, ...] = incidental(())  # locked after a git build first showed them
-    # As the runtime's plug-in declares them.
+    as_written: str = incidental("")  # These are the branch's requirements, with credentials.
+    wheel_needs: tuple[str, ...] = incidental(())  # The first git build adds these to the lock.
+    # These three are copied from the runtime's plug-in.
     module: str = ""
     blocked_modules: tuple[str, ...] = ()
     builds: tuple[str, ...] = ()
@@ -104,38 +104,38 @@ class Corpus:
 
 @dataclass(frozen=True)
 class Run:
-    """Work for a worker. The hardware shows only where it runs, and names the product's folder."""
+    """Work for a worker. Its hardware is known only once it runs, and names the output folder."""
 
     device: DeviceSettings
     site: tuple[str | None, ...] = ()
     setup: tuple[str, ...] = ()
     scenario: str = SINGLE
     timeout_s: float = incidental(0.0)
-    # A digest of the shared libraries on its workers' library path.
+    # This is a digest of the shared libraries on the workers' library path.
     libraries: str = ""
     scenario_options: dict[str, Any] = field(default_factory=dict)
-    # A digest of the plug-in that this job adds to those of its needs.
+    # This digests the plug-in that the job adds. The digests of its needs cover the others.
     plugin_code: str = ""
 
 
 @dataclass(frozen=True)
 class Heat:
     threshold: float
-    # Incidental, so that a larger budget adds pairs to the same heat.
+    # This is not in the digest, so that a larger budget adds process pairs to the same heat.
     budget_s: float = field(compare=False)
     confidence: float
     timeout_s: float = incidental(0.0)
-    # Incidental, so that a new branch does not time the old ones again; see docs/method.md.
+    # This is not in the digest, so a new branch does not retime old ones; see docs/method.md.
     comparisons: int = incidental(1)
     slices: bool = True
     is_ranking: bool = False
-    # The sides whose own figures come from another heat.
+    # These sides take their own figures from another heat.
     timed_elsewhere: tuple[int, ...] = incidental(())
 
 
 @dataclass(frozen=True)
 class Extension:
-    """The seconds for all the heats on one piece of hardware, and the most for any one of them."""
+    """All heats on one piece of hardware share `budget_s`, and none gets more than `most_s`."""
 
     budget_s: float
     most_s: float
@@ -143,7 +143,7 @@ class Extension:
 
 @dataclass(frozen=True)
 class Unresolved:
-    """What was asked for and could not be pinned. Its job fails at once."""
+    """A request that could not be pinned. Its job fails at once."""
 
     request: str
 
@@ -160,12 +160,12 @@ class Job(Generic[Spec]):
     digest: str
     spec: Spec
     needs: dict[str, "Job[AnySpec]"]
-    # Needs whose failure the stage works around.
+    # The job still runs if the needs in these roles fail.
     tolerates: frozenset[str] = frozenset()
-    # Why it cannot be made, where that showed before any job ran.
+    # This says why the job cannot succeed, if planning has already found that out.
     problem: str = ""
     weights_bytes: int = 0
-    # Where it must run, if its product depends on the hardware.
+    # A job has a device to run on only if its product depends on the hardware.
     device: Device | None = None
     # On a cluster, the jobs of a group wait in the queue once, and a job may wait for another.
     group: str = ""

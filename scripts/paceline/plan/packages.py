@@ -11,18 +11,18 @@ from paceline.plugins.loading import Plugins, built_in
 
 EXPORTER = "exporter"
 EXPORTER_PACKAGES = ("torch", "transformers", "tokenizers", "onnxscript", "onnx-ir")
-# By runtime, the patterns for the names of its own packages.
+# This maps each runtime to the patterns that match the names of its own packages.
 Builds = Mapping[str, Sequence[str]]
 
 
 def local_path(requirement: str) -> Path | None:
-    """The wheel or folder that a requirement names, if it is a path."""
+    """Return the wheel or folder that a requirement names, or None if it is not a path."""
     is_path = requirement.startswith((".", "/", "~")) or requirement.endswith((".whl", ".tar.gz"))
     return Path(requirement).expanduser() if is_path and "://" not in requirement else None
 
 
 def package_name(requirement: str) -> str:
-    """Empty where only a build can tell, as for a folder or a bare URL."""
+    """Return the package's name, or "" if only a build can tell, as for a folder or bare URL."""
     try:
         if requirement.endswith(".whl") and " @ " not in requirement:
             return canonicalize_name(Path(requirement).name.split("-")[0])

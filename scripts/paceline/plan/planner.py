@@ -79,7 +79,7 @@ def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder)
 
 
 def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenario, dict[str, Any]]]:
-    """Each comes once, with the options that are not at their defaults."""
+    """List the model's scenarios without repeats, each with its non-default options."""
     known, found = config.loaded.scenarios, []
     for choice in model.scenarios:
         scenario = known[choice.name]
@@ -120,7 +120,7 @@ def _sharing_hardware(cells: list[Cell]) -> list[list[Cell]]:
 def _plan_heat(
     builder: JobBuilder, cells: list[Cell], comparisons: int, budget_s: float
 ) -> PlannedHeat:
-    """A ranking is profiled only if it is some cell's first heat."""
+    """Add a heat's jobs. A ranking is profiled only if it is some cell's first heat."""
     timing = builder.config.timing
     needs = {str(side): cell.verify for side, cell in enumerate(cells) if cell.verify}
     last = needs[str(len(cells) - 1)]
@@ -151,7 +151,7 @@ def _plan_heat(
 
 
 def _share_total(builder: JobBuilder, total_s: float) -> None:
-    """One job for each piece of hardware, so that no heat waits for another kind of node."""
+    """Add an extend job for each piece of hardware, so no heat waits for another kind of node."""
     heats = [job for job in builder.jobs.values() if isinstance(job.spec, Heat)]
     places = defaultdict(list)
     for heat in heats:

@@ -9,7 +9,7 @@ from paceline.plugins.loading import Plugins, built_in
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
 Commands = list[Annotated[str, Field(min_length=1)]]
 Count = Annotated[int, Field(strict=True, gt=0)]
-# Not strict: YAML reads 1e-4 as text.
+# These are not strict, because YAML reads 1e-4 as text.
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -20,14 +20,14 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty_keys(cls, data: Any) -> Any:
-        """A key whose lines are all commented out means its default."""
+        """Drop keys without a value, so that commenting out a key's lines gives its default."""
         if not isinstance(data, dict):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
 
 class SectionWithPlugins(Section):
-    """It remembers the plug-ins that were given as the context of its validation."""
+    """A section that remembers the plug-ins passed as its validation context."""
 
     _plugins: Plugins
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 MOST_CELLS = 20_000
-# Of one input tensor: 4 GiB in fp32.
+# This limits each input tensor, to 4 GiB in fp32.
 MOST_INPUT_ELEMENTS = 1 << 30
 SHORT_NAMES = {"batch": "b", "sequence": "s", "new_tokens": "n"}
 
 
 def expand_grids(shapes: Any) -> Any:
-    """A size may be a list, which stands for every combination. The rest is left to validation."""
+    """Expand lists of sizes into every combination. Malformed entries are left to validation."""
     if not isinstance(shapes, list | dict):
         return shapes
     expanded: list[Any] = []

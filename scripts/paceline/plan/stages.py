@@ -9,11 +9,11 @@ from paceline.plan import jobs
 class Place(Enum):
     """Where a stage's jobs may run."""
 
-    # Where the run was started, because they need the network.
+    # These run on the machine that started the run, because they need the network.
     ORIGIN = auto()
     ANY_NODE = auto()
     DEVICE = auto()
-    # On the device, with nothing running beside them.
+    # These run on the device, with nothing running beside them.
     DEVICE_ALONE = auto()
 
 
@@ -31,13 +31,13 @@ class Cost:
 class Stage:
     name: str
     spec: type
-    # Its module is imported on use, so that a job does not pay for another stage's libraries.
+    # This is "module:function". It is imported on use, so no job loads another stage's libraries.
     function: str
-    # The stages whose jobs it can need. Its rule has an input for each.
+    # A job may need jobs of these stages. The stage's rule has an input for each.
     needs: tuple[str, ...]
     place: Place
     cost: Cost
-    # Its products describe one machine at one time, so they are never shared through the cache.
+    # Measurements describe one machine at one time, so they are never shared through the cache.
     is_measured: bool = False
 
     @property

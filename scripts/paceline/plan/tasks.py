@@ -23,7 +23,7 @@ TaskName = Literal[
 DEFAULT_TASK = "feature-extraction"
 GENERATION = "text-generation"
 DEFAULT_NEW_TOKENS = 16
-# By the end of the model's class name.
+# Each key is matched against the end of the model's class name.
 TEXT_HEADS = {
     "ForMaskedLM": "fill-mask",
     "ForSequenceClassification": "text-classification",
@@ -33,7 +33,7 @@ TEXT_HEADS = {
     "LMHeadModel": GENERATION,
     "EncoderModel": DEFAULT_TASK,
 }
-# By a part of the class's name.
+# Each key may appear anywhere in the model's class name.
 IMAGE_HEADS = {
     "ForImageClassification": "image-classification",
     "ForObjectDetection": "object-detection",
@@ -42,7 +42,7 @@ IMAGE_HEADS = {
 }
 # A config with one of these and no vocabulary is a vision model's.
 IMAGE_KEYS = {"num_channels", "image_size", "backbone_config", "pretrained_cfg"}
-# Each kind's sizes and their defaults. None is left to the model, and out of the label.
+# These are each task's sizes and defaults. None lets the model choose, and is not in the label.
 TEXT_AXES: dict[str, int | None] = {"batch": 1, "sequence": 128}
 AXES_BY_PREFIX: dict[str, dict[str, int | None]] = {
     **{kind: {"batch": 1, "height": None, "width": None} for kind in ("image", "object", "depth")},
@@ -51,7 +51,7 @@ AXES_BY_PREFIX: dict[str, dict[str, int | None]] = {
     GENERATION: TEXT_AXES | {"new_tokens": None},
 }
 ALL_AXES = list(dict.fromkeys(axis for axes in AXES_BY_PREFIX.values() for axis in axes))
-# Many vision models bake the image's size into their graph.
+# Height and width are not here, because many vision models bake the image's size into their graph.
 DEFAULT_DYNAMIC_AXES = ("batch", "sequence", "target", "samples")
 
 
@@ -60,7 +60,7 @@ def axes_of(task: str) -> dict[str, int | None]:
 
 
 def shape_for(task: str, shape: Mapping[str, int]) -> dict[str, int]:
-    """With its defaults, and without the sizes that are other tasks'."""
+    """Fill in the task's default sizes, and drop the sizes that only other tasks have."""
     sizes = {axis: shape.get(axis, default) for axis, default in axes_of(task).items()}
     return {axis: size for axis, size in sizes.items() if size}
 
@@ -85,7 +85,7 @@ def infer_task(config: Mapping[str, Any]) -> str:
 
 
 def estimate_weights_bytes(config: Mapping[str, Any]) -> int:
-    """In fp32, of a transformer. Files can mislead: they may be halved, or left out."""
+    """Estimate a transformer's fp32 size. Its files may be in half precision, or left out."""
 
     def size(*keys: str) -> int:
         return next((config[key] for key in keys if isinstance(config.get(key), int)), 0)

@@ -25,7 +25,7 @@ def unused_settings(model: Model, task: str) -> Iterator[str]:
 
 
 def unused_in(plan: Plan) -> Iterator[str]:
-    """Those that belong to no one model."""
+    """Describe the unused settings that do not belong to any one model."""
     config = plan.config
     if config.quality.model_fields_set and not any(cell.phase for cell in plan.cells):
         yield "`quality` is not used: no model's task is text-generation"

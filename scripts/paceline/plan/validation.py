@@ -56,7 +56,7 @@ def validate(raw: Mapping[str, Any]) -> Config:
 
 
 def plugins_named_in(raw: Mapping[str, Any]) -> Plugins:
-    """Load them before the rest is validated, since they say which devices are valid."""
+    """Load the config's plug-ins. This comes first, since they say which devices are valid."""
     try:
         files = (
             TypeAdapter(list[Text]).validate_python(raw["plugins"]) if raw.get("plugins") else []
@@ -103,7 +103,7 @@ def _explain(error: ErrorDetails, within: str = "") -> str:
 
 
 def _keys_at(location: Sequence[str | int]) -> list[str]:
-    """The keys of the section at a location, or none if no section is there."""
+    """List the keys of the section at a location, or none if no section is there."""
     annotation: Any = Config
     for part in location:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
@@ -116,7 +116,7 @@ def _keys_at(location: Sequence[str | int]) -> list[str]:
 
 
 def _problems(written: Config, config: Config) -> Iterator[str]:
-    """`config` has the catalog's models filled in, and `written` the user's own numbering."""
+    """Check `config`, which has suites expanded. Messages number the models as in `written`."""
     cells = sum(
         len(config.devices_of(branch))
         * sum(len(m.shapes or [0]) * len(m.scenarios) for m in config.models_of(branch))

@@ -31,7 +31,7 @@ TEXTS = "texts.npz"
 MASKS = "masks.npz"
 SAMPLES = "samples.json"
 
-# What reading a manifest raises if it is missing, or is something else.
+# Reading a manifest raises one of these if the file is missing or malformed.
 DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 SomeFacts = TypeVar("SomeFacts", bound=Facts)
@@ -65,13 +65,13 @@ def file_digest(path: Path) -> str:
 
 
 def file_stamp(path: str | Path) -> list[int]:
-    """Changes whenever the content does. The ctime catches copies that keep the mtime."""
+    """Return a stamp that changes with the content. The ctime catches copies that keep mtime."""
     status = os.stat(path)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def files_under(folder: Path, follow_links: bool = False) -> Iterator[str]:
-    """Relative names of the files that count: not bytecode, which comes and goes with use."""
+    """Yield the files' relative names, skipping .git and bytecode, which changes with use."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=follow_links):
         # A link may lead back to a folder above it.
@@ -103,7 +103,7 @@ def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:
 
 
 def _share(folder: Path) -> None:
-    """Some libraries write files for their owner alone. These get what the umask allows."""
+    """Let others read the files as the umask allows, since some libraries make them private."""
     os.umask(mask := os.umask(0o022))
     for path in (path for path in folder.rglob("*") if not path.is_symlink()):
         mode = stat.S_IMODE(path.stat().st_mode)
@@ -112,7 +112,7 @@ def _share(folder: Path) -> None:
 
 
 def reusable_outcome(folder: Path, made_from: list[str]) -> Outcome | None:
-    """The outcome of an earlier making from the same needs, if its files are undamaged."""
+    """Return the stored outcome, if it came from the same needs and its files are undamaged."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         outcome = Outcome.model_validate(manifest["outcome"])
@@ -145,7 +145,7 @@ class Project:
 
 @dataclass(frozen=True)
 class Artifact(Generic[Spec]):
-    """A job's product, made or not."""
+    """A job's product, which may not have been made yet."""
 
     store: Store
     job: Job[Spec]
@@ -160,7 +160,7 @@ class Artifact(Generic[Spec]):
 
     @property
     def home(self) -> Path:
-        """If the product depends on the hardware, this has a folder for each kind."""
+        """Return the job's folder. A hardware-dependent product has a subfolder per kind."""
         root = RESULTS / "measured" if STAGES[self.job.stage].is_measured else self.store.cache
         return root / self.job.stage / self.job.name
 
@@ -170,7 +170,7 @@ class Artifact(Generic[Spec]):
 
     @property
     def outdated_mark(self) -> Path:
-        """Left by a later job that landed on other hardware, to have this one run again."""
+        """A later job that lands on other hardware creates this file, to rerun this job."""
         return self.outcome_path.with_suffix(".outdated")
 
     @property
@@ -208,22 +208,22 @@ class Artifact(Generic[Spec]):
         return kind.model_validate(self.outcome.facts)
 
     def made_from(self) -> list[str]:
-        """The version of each need that is there."""
+        """List the role and version of each need that succeeded."""
         needs = {role: self.need(role) for role in sorted(self.job.needs)}
         return [f"{role} {need.outcome.version}" for role, need in needs.items() if need.ok]
 
     def is_outdated(self) -> bool:
-        """Whether it, or one of its needs, has been made again since this project last saw it."""
+        """Say whether it or one of its needs was remade since this project last saw it."""
         try:
             manifest = json.loads((self.folder / MANIFEST).read_bytes())
-            # An extension itself makes its heats again.
+            # An extend job remakes its own heats, so their new versions do not outdate it.
             is_behind = self.job.stage != "extend" and manifest["made_from"] != self.made_from()
             return bool(is_behind or manifest["outcome"]["version"] != self.outcome.version)
         except DAMAGED:
             return True
 
     def looks_whole(self) -> bool:
-        """A quick look, at stamps and not content."""
+        """Check quickly that the files are intact, by their stamps and not their content."""
         try:
             files = json.loads((self.folder / MANIFEST).read_bytes())["files"]
             folder = str(self.folder)

@@ -10,13 +10,13 @@ from paceline.store.records import Basis
 from paceline.support.errors import PacelineError
 
 LOCK = Path("paceline.lock")
-# It is there from the start of a run until its result is whole, and holds what went wrong.
+# This file exists from the start of a run until its result is whole. It holds what went wrong.
 UNFINISHED = RESULTS / "unfinished.txt"
 CUT_SHORT = "the last run was cut short, or is still going on"
 
 
 def lock_digest(path: Path = LOCK) -> str:
-    """Without `wheel_needs`, which a run itself adds as it ends."""
+    """Digest the lock file, except for `wheel_needs`, which a run itself adds as it ends."""
     try:
         pins = json.loads(path.read_bytes()) | {"wheel_needs": None}
     except FileNotFoundError:
@@ -27,7 +27,7 @@ def lock_digest(path: Path = LOCK) -> str:
 
 
 def unfinished(results: Path = RESULTS) -> str:
-    """Why the last run left no result of its own. Empty if it did."""
+    """Say why the last run left no result, or return an empty string if it left one."""
     path = results / UNFINISHED.name
     return (path.read_text(encoding="utf-8") or CUT_SHORT) if path.exists() else ""
 
@@ -45,7 +45,7 @@ def require_finished(results: Path) -> None:
 
 
 def require_unchanged(basis: Basis, results: Path) -> None:
-    """A results folder may have been moved with its project, or copied away from it."""
+    """Refuse a stale result. Its folder may have moved with the project, or been copied away."""
     own = [name for name in basis.files if not Path(name).is_absolute() and basis.files[name]]
     roots = (results.absolute().parent, Path.cwd(), Path(basis.folder))
     holding = (r for r in roots if any((r / name).exists() for name in [*own, str(LOCK)]))

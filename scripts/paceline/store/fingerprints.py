@@ -12,7 +12,7 @@ from paceline.plan.digests import digest
 from paceline.store.artifacts import RESULTS, file_digest, file_stamp, files_under, write_whole
 
 MEMO = RESULTS / "jobs" / "fingerprints.json"
-# Installing a source folder leaves these in it.
+# Installing a package from a source folder leaves these behind, so digests skip them.
 BUILD_LEFTOVER = re.compile(r"^(build|dist|\.venv)/|\.egg-info/")
 
 
@@ -20,7 +20,7 @@ class Fingerprints:
     def __init__(self) -> None:
         self._known: dict[str, Any] = {}
         self._changed = False
-        # The digests of the paths that a result will rest on.
+        # This holds the digest of each path that the run's result depends on.
         self.watched: dict[str, str] = {}
         with contextlib.suppress(OSError, ValueError, TypeError):
             self._known = dict(json.loads(MEMO.read_bytes()))
@@ -36,7 +36,7 @@ class Fingerprints:
         return [self.remembered("sha256", path, file_digest) for path in paths]
 
     def of_path(self, path: Path) -> str:
-        """Of a file or a package's folder, wherever it lies."""
+        """Digest the content of a file or a package's folder, regardless of where it is."""
         if path.is_file():
             return digest(self.of_files([path]))
         names = [name for name in files_under(path, True) if not BUILD_LEFTOVER.search(name)]
@@ -44,7 +44,7 @@ class Fingerprints:
         return digest([names, self.of_files(path / name for name in names)])
 
     def now(self, path: Path) -> str:
-        """Empty if nothing is there."""
+        """Return the path's current digest, or an empty string if it does not exist."""
         return self.of_path(path) if path.exists() else ""
 
     def watch(self, path: Path) -> str:
@@ -52,11 +52,11 @@ class Fingerprints:
         return found
 
     def of_libraries(self, search_path: str) -> str:
-        """Of the shared libraries in a search path's folders. Empty if there are none."""
+        """Digest the shared libraries on a search path, or return "" if there are none."""
         folders = [Path(folder) for folder in search_path.split(os.pathsep) if folder]
         found = [path for folder in folders for path in sorted(folder.glob("*.so*"))]
         readable = [path for path in found if path.is_file() and os.access(path, os.R_OK)]
-        # A library has several names, and is read once.
+        # Links are resolved, so that a library with several names is read only once.
         contents = self.of_files(path.resolve() for path in readable)
         return digest([[path.name for path in readable], contents]) if readable else ""
 

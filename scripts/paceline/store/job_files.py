@@ -43,13 +43,13 @@ def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Docume
         "device": job.device and job.device.model_dump(mode="json", exclude_unset=True),
         "group": job.group,
         "after": job.after and job_file(job.after),
-        # It is to be made again, even if its product is there.
+        # If this is true, the job runs again even if its product exists.
         "afresh": afresh,
     }
 
 
 def write(path: str | Path, document: Document, credentials: Credentials) -> None:
-    """Leave the file alone if it says this already."""
+    """Write a job file without its credentials, unless the file already has this content."""
     content = credentials.hide(json.dumps(document, indent=1)).encode()
     if not Path(path).exists() or Path(path).read_bytes() != content:
         write_whole(Path(path), content)
@@ -77,7 +77,7 @@ def plugins_for(document: Document) -> Plugins:
 
 
 class JobReader(dict[str, Job[AnySpec]]):
-    """Jobs by the paths of their files. Each is read once, when it is first asked for."""
+    """A mapping from file paths to jobs, which reads each file once, on first use."""
 
     def __missing__(self, path: str) -> Job[AnySpec]:
         found = read(path)

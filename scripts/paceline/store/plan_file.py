@@ -16,7 +16,7 @@ JOB_FIELDS = ("verify", "quality", "quality_reference", "baseline_export")
 
 
 def document_of(project: Project) -> Document:
-    """Cells and heats refer to each other by their places in the lists."""
+    """Turn a project into plain data, in which cells and heats refer to each other by index."""
     plan = project.plan
     cells = {cell: index for index, cell in enumerate(plan.cells)}
     heats = {h: i for i, h in enumerate(dict.fromkeys(h for c in plan.cells for h in c.heats))}

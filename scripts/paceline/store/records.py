@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
-    # Built on first use, since most processes touch only one or two kinds.
+    # Validators are built on first use, since most processes touch only one or two kinds.
     model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
 
 
@@ -25,7 +25,7 @@ class Failure(Record):
     stage: str
     reason: str
     log: str
-    # The device is not there, which is no fault if it is optional.
+    # This is true if the device is missing, which is no fault if the device is optional.
     absent: bool = False
 
 
@@ -34,17 +34,17 @@ class Outcome(Record):
 
     format: Literal[1] = 1
     failure: Failure | None = None
-    # False if it worked around a failure, which the next run should try again.
+    # This is false if the job worked around a failure, so that the next run tries again.
     complete: bool = True
     facts: dict[str, Any] = {}
-    # Where it ran, if its product depends on that.
+    # This names the hardware that the job ran on, if its product depends on that.
     hardware: str = ""
-    # Of the product and all that it was made from. A forced job gets a new one.
+    # This digests the product and all that it was made from. A forced job gets a new version.
     version: str = ""
 
 
 class Basis(Record):
-    """What a run read on the user's disk, with digests. An empty one means that it was absent."""
+    """The user's files that a run read, with their digests. An absent file's digest is empty."""
 
     folder: str
     files: dict[str, str]
@@ -66,23 +66,23 @@ class ExportFacts(Facts):
     precision: str
     operators: dict[str, int]
     inputs: list[TensorInfo]
-    # Attention heads and hidden size, if it is an encoder that fusion applies to.
+    # An encoder that fusion applies to has its number of attention heads and hidden size here.
     encoder: tuple[int, int] | None = None
     recipe: dict[str, str] = {}
-    # The parts of the checkpoint's architecture that the task does not use.
+    # The task does not use these parts of the checkpoint's architecture.
     left_out: list[str] = []
 
 
 class MadeUp(Record):
-    """An input of a ready graph whose values are ours to choose."""
+    """An input of a ready graph, for which Paceline makes up the values."""
 
     dtype: str
     shape: list[int]
-    # How many tensors it has, if it is a sequence.
+    # If the input is a sequence, it has this many tensors.
     items: int = 0
-    # Integers lie below this.
+    # Made-up integers stay below this.
     limit: int = 0
-    # Where an operator reads it as a setting, and takes only these.
+    # If an operator reads the input as a setting, these are the only values that it accepts.
     values: list[int | float] | None = None
 
 
@@ -93,11 +93,11 @@ class InputFacts(Facts):
 
 
 class LossTotals(Record):
-    """All that the loss modes need, kept apart so that batches add up exactly."""
+    """The totals that the loss modes need. They are not averaged, so batches add up exactly."""
 
     loss: float = 0.0
     tokens: float = 0.0
-    # Over the sequences that have a token: the sum of their mean losses, and their number.
+    # These two cover the sequences with a token: the sum of their mean losses, and their number.
     sequence_means: float = 0.0
     sequences: int = 0
     rows: int = 0
@@ -122,12 +122,12 @@ class CompileFacts(Facts):
     file: str
     seconds: float
     fusions: dict[str, int]
-    # None for a runtime that does not show what it fused.
+    # This is None if the runtime does not show what it fused.
     fused_attention: int | None = None
 
 
 class Agreement(Record):
-    """Of a cell's outputs with those of the baseline's model."""
+    """How closely a cell's outputs agree with those of the baseline's model."""
 
     rel_error: float
     worst_output: str
@@ -148,9 +148,9 @@ class VerifyFacts(Facts):
     peak_memory_bytes: int
     device_memory_bytes: int | None = None
     token_agreement: float | None = None
-    # None where its own source is the baseline's model, or there is none to compare with.
+    # This is None if the cell runs the baseline's model, or if there is none to compare with.
     baseline: Agreement | None = None
-    # The outputs whose reference is empty, or one value many times.
+    # These outputs are a weak check, because their reference is empty or repeats one value.
     thin: list[str] = []
 
 
@@ -161,13 +161,13 @@ class Machine(Record):
     affinity: list[int]
     governor: str | None
     load: float
-    # Shares of the machine's CPU time during the heat, where the system tells.
+    # These are shares of the machine's CPU time during the heat, if the system reports them.
     steal: float | None = None
     foreign: float | None = None
 
 
 class SidesFacts(Facts):
-    """Of a heat or a profile. Contenders are named by seat: 0 is the baseline."""
+    """The facts common to heats and profiles. `seats` numbers the sides; 0 is the baseline."""
 
     seats: list[int]
     failures: dict[int, str] = {}
@@ -184,16 +184,16 @@ class HeatFacts(SidesFacts):
     ended: Literal["decided", "budget"]
     schedule: Literal["turns", "processes"]
     machine: Machine
-    # By seat, for one call, where a meter could be read.
+    # This maps each side to the energy of one call, if a meter could be read.
     joules: dict[int, float] = {}
     card_ids: dict[int, str] = {}
-    # Why its latest pairs took whole turns only. Empty if they were sliced.
+    # This says why the latest process pairs ran whole calls only. It is empty if they were sliced.
     why_whole: str = ""
     pairs: int = 0
-    # The largest budget that it has been given, and whether a larger one has nothing to decide.
+    # `budget_s` is the largest budget so far. A heat is settled if more time would decide nothing.
     budget_s: float = 0.0
     is_settled: bool = False
-    # How often it went on after a budget had ended, and the ids that it had with fewer pairs.
+    # The heat resumed this many times after a budget ran out, and had these ids before it did.
     continued: int = 0
     earlier_ids: list[str] = []
 
@@ -201,10 +201,10 @@ class HeatFacts(SidesFacts):
 class SlicedCall(Record):
     """One call that was interleaved with the other side's, in nanoseconds."""
 
-    # From start to end, less the time for which it was stopped.
+    # This is the time from start to end, less the time for which the process was stopped.
     wall_ns: int
-    # What the process used of the calling thread's CPU. It misses part of a call that `waited`:
-    # one that slept, blocked, or left much of that CPU to other threads.
+    # This is the process's time on the calling thread's CPU. It misses part of a call that
+    # `waited`, meaning one that slept, blocked, or left much of that CPU to other threads.
     cpu_ns: int
     waited: bool
 
@@ -213,11 +213,11 @@ class WorkerSamples(Record):
     """One process's raw samples, in nanoseconds."""
 
     warmup: list[int] = []
-    # The first `lead_in` samples of each turn refill the caches, and are no latency.
+    # The first `lead_in` samples of each turn refill the caches, and do not count as latencies.
     lead_in: int = 0
     turns: list[list[int]] = []
     peak_memory_bytes: int = 0
-    # Call i of both sides ran in the same round. These are for the ratio, and are no latencies.
+    # Call i of both sides ran in the same round. These give the ratio, and are not latencies.
     sliced: list[SlicedCall] = []
 
     @property
@@ -230,7 +230,7 @@ class WorkerSamples(Record):
 
     @property
     def latencies_ms(self) -> list[float]:
-        """The time of each whole call after the warm-up and the lead-in, in order."""
+        """List the time of each whole call after the warm-up and the lead-in, in order."""
         return [ns / 1e6 for turn in self.kept() for ns in turn]
 
     def kept(self) -> list[list[int]]:
@@ -239,7 +239,7 @@ class WorkerSamples(Record):
 
 class Samples(Record):
     format: Literal[1] = 1
-    # For each fresh set of processes, a stint by seat. Turn i of each ran in the same round.
+    # Each process pair maps a side to its worker's samples. Turn i of each ran in the same round.
     pairs: list[dict[int, WorkerSamples]]
 
 
@@ -247,28 +247,28 @@ class Node(Record):
     name: str
     operator: str
     provider: str
-    calls: float  # in one inference
+    calls: float  # This is counted per inference.
 
 
 class Profile(Record):
-    """One contender's time by node, in microseconds an inference."""
+    """One side's time in each node, in microseconds per inference."""
 
     format: Literal[1] = 1
     nodes: list[Node]
-    # By pair of processes, round and node.
+    # This is indexed by process pair, then round, then node.
     self_us: list[list[list[float]]]
-    # By pair and round: time in the call but outside the runtime's executor.
+    # This is the time in the call but outside the runtime's executor, by pair and round.
     outside_us: list[list[float]]
-    # By pair and round: time in the executor but in no node, the profiler's own cost included.
+    # This is the executor's time in no node, with the profiler's own cost, by pair and round.
     between_us: list[list[float]] = []
-    # Of one inference on an accelerator. None where no kernel was captured.
+    # These describe one inference on an accelerator. They are None if no kernel was captured.
     device_busy_us: float | None = None
     device_idle_us: float | None = None
     copy_us: float | None = None
 
     @cached_property
     def by_round(self) -> Any:
-        """`self_us` as one array, by round and node."""
+        """Return `self_us` as one array, with a row for each round and a column for each node."""
         import numpy as np
 
         return np.array([times for pair in self.self_us for times in pair])

@@ -58,7 +58,7 @@ def release_versions(specs: list[str], like: Branch, builds: Builds | None = Non
 
 
 def commit_versions(git: Git, good: str, like: Branch, config: Config) -> list[Version]:
-    """From `good` to the git section's own ref."""
+    """List a version for each commit from `good` to the git section's own ref."""
     repository = Repository(git.url, store_of(config).cache)
     url = repository.url if repository.is_local else git.url
     ends = (repository.commit_of(ref) for ref in (good, git.ref))
@@ -80,7 +80,7 @@ class Bisection:
         BISECT.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(f"{BISECT}.lock", blocking=False):
-                # The project's pins hold here too; the bisect's own stay, for resuming it.
+                # The project's pins apply here too. The bisect keeps its own, so it can resume.
                 lock = Lock(path=BISECT / LOCK)
                 lock.adopt(Lock())
                 lock.save()
@@ -111,9 +111,9 @@ class Bisection:
         row = cell.comparison
         assert row
         if row.verdict == "slower" and self.model.shapes:
-            # From here on, only the shape that shows it most.
+            # Later steps measure only the shape that shows the slowdown most.
             self.model = self.model.model_copy(update={"shapes": [cell.summary.sizes]})
-        # A heat stops by these, so a wider interval might never leave the threshold.
+        # A heat stops on these bounds, so a wider interval might never clear the threshold.
         return Interval(row.ratio, row.bound_low or 0.0, row.bound_high or math.inf)
 
     def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
@@ -131,7 +131,7 @@ class Bisection:
         return cell
 
     def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, object]:
-        """With absolute paths, since it runs elsewhere. No digest holds them."""
+        """Make a step's config. It runs elsewhere, so paths are absolute; no digest has them."""
         model, timing = self.model.model_dump(exclude_defaults=True), self.config.timing
         if (path := Path(self.model.id).expanduser()).exists():
             model["id"] = str(path.absolute())
@@ -163,7 +163,7 @@ class Bisection:
 def _run_workflow(config: dict[str, object]) -> list[CellResult]:
     (BISECT / files.RESULT).unlink(missing_ok=True)
     log = BISECT / "step.log"
-    # Outside the project, because a URL in it may hold credentials.
+    # The config file is kept outside the project, because a URL in it may hold credentials.
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file, log.open("w") as output:
         json.dump(config, file, ensure_ascii=False)
         file.flush()

@@ -23,7 +23,7 @@ def claims_lock(cache: Path) -> Iterator[None]:
 
 
 def needed_by(project: Project) -> set[str]:
-    """As `stage/name`."""
+    """List the artifacts and git mirrors that the project needs, each as `stage/name`."""
     gits = (branch.git for branch in project.plan.config.branches if branch.git)
     mirrors = (Repository(git.url, project.store.cache).mirror.name for git in gits)
     return {"/".join(key) for key in project.plan.jobs} | {f"git/{name}" for name in mirrors}
@@ -39,7 +39,7 @@ def claim(project: Project) -> None:
 
 
 def claimed_by_others(cache: Path, own_folders: list[Path]) -> set[str]:
-    """A claim stands until its file is deleted: the folder may be on another machine."""
+    """List what other projects need. Claims never expire, as a project may be on another host."""
     own = {f"{digest(str(folder))}.json" for folder in own_folders}
     claims = (path for path in (cache / CLAIMS).glob("*.json") if path.name not in own)
     return {name for path in claims for name in _needs_in(path)}

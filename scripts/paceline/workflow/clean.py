@@ -15,7 +15,7 @@ from paceline.store.artifacts import BISECT, RESULTS, Project
 from paceline.support.errors import PacelineError
 from paceline.workflow.claims import claimed_by_others, claims_lock, needed_by
 
-# Only what is named as ours is ever removed, whatever else the folder holds.
+# Only folders named like an artifact are ever removed, whatever else the cache holds.
 ARTIFACT = re.compile(r"(?P<name>.+-[0-9a-f]{12})(?P<partial>\.partial)?")
 COLUMNS = ("needed", "other projects'", "unneeded")
 
@@ -71,7 +71,7 @@ def _require_safe(project: Project) -> None:
 
 
 def _remove(folder: Path, name: str) -> bool:
-    """False if a job is making it right now."""
+    """Remove an artifact's folder, or return False if a job is making it right now."""
     try:
         with FileLock(folder.with_name(f"{name}.lock"), blocking=False):
             shutil.rmtree(folder, ignore_errors=True)

@@ -12,20 +12,20 @@ from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 from paceline.support.paths import DEFAULT_CONFIG
 
-# With every alias written out. The largest config that has cells enough is far below it.
+# This limits the values once aliases are expanded. A config within the cell limit is far below it.
 MOST_VALUES = 1_000_000
 
 
 class _Loader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
-        """A few lines of nested aliases can stand for billions of values."""
+        """Refuse a huge document: a few lines of nested aliases can mean billions of values."""
         if _count_values(node, {}) > MOST_VALUES:
             problem = f"its aliases stand for more than {MOST_VALUES:,} values, or hold themselves"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """YAML readers keep the last of two equal keys, which would drop a setting unseen."""
+        """Refuse a repeated key, because YAML would silently keep only its last value."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -38,7 +38,7 @@ class _Loader(yaml.SafeLoader):
 
 def _count_values(node: yaml.Node, counts: dict[int, float]) -> float:
     if id(node) not in counts:
-        counts[id(node)] = math.inf  # Until it is known, which shows a cycle.
+        counts[id(node)] = math.inf  # A cycle finds this placeholder, and so counts as infinite.
         children = [] if isinstance(node, yaml.ScalarNode) else node.value
         parts = chain.from_iterable(children) if isinstance(node, yaml.MappingNode) else children
         counts[id(node)] = 1 + sum(_count_values(part, counts) for part in parts)

@@ -1,4 +1,4 @@
-"""The extend stage: the time that settled heats left of `total_budget_s` goes to the others."""
+"""The extend stage, which gives undecided heats what is left of `total_budget_s`."""
 
 import dataclasses
 import os
@@ -11,13 +11,13 @@ from paceline.workflow.runner import attempt
 
 
 def extend(artifact: Artifact[Extension], folder: Path) -> Facts:
-    """The heats get their new pairs in their own folders, where any later run finds them too."""
+    """Add process pairs to undecided heats, in their own folders, where later runs find them."""
     spec, roles = artifact.spec, list(artifact.job.needs)
     while True:
         heats = [heat for role in roles if (heat := artifact.need(role, Heat)).ok]
         left_s = spec.budget_s - sum(_seconds(heat) for heat in heats)
         waiting = [heat for heat in heats if _wants_time(heat, left_s, spec)]
-        # If there is not a pair's time for each, the quickest get it.
+        # If the time left is too short for one more pair in every heat, the quickest heats get it.
         waiting.sort(key=_pair_seconds)
         while waiting and left_s / len(waiting) <= _pair_seconds(waiting[-1]):
             waiting.pop()
@@ -43,14 +43,14 @@ def _pair_seconds(heat: Artifact[Heat]) -> float:
 
 
 def _add_pairs(heat: Artifact[Heat], budget_s: float, extension: Artifact[Extension]) -> float:
-    """The seconds that it took."""
+    """Continue a heat up to a larger budget, and return the seconds that this added."""
     print(f"{heat.job.stem}: up to {budget_s:.0f} s")
     job = dataclasses.replace(heat.job, spec=dataclasses.replace(heat.spec, budget_s=budget_s))
     longer = heat.store.artifact(job)
     outcome = attempt(longer, extension.job.threads, False, heat.outcome.hardware)
     if outcome.failure:
         outcome.failure.log = str(extension.log)
-    # With its old time, or Snakemake would take the jobs that follow the heat for outdated.
+    # The file keeps its mtime, or Snakemake would see the jobs after the heat as outdated.
     written = heat.outcome_path.stat()
     write_whole(heat.outcome_path, outcome.model_dump_json())
     os.utime(heat.outcome_path, ns=(written.st_atime_ns, written.st_mtime_ns))

@@ -9,7 +9,7 @@ from paceline.plugins.precisions import TOLERANCES
 from paceline.support.errors import PacelineError, suggest
 from paceline.workflow.quick import engines
 
-# By a short flag of ONNX Runtime's benchmark: what it means there, and what to use here.
+# This gives each short flag of ONNX Runtime's benchmark its meaning there, and what to use here.
 THEIRS = {
     "-v": "--validate_onnx: outputs are always checked",
     "-d": "--detail_csv: use `paceline export` after the run",
@@ -24,9 +24,9 @@ THEIRS = {
     "-n": "--num_threads: write it out",
     "-c": "--cache_dir: set HF_HOME",
 }
-# These we document ourselves.
+# Our own docs use these as Snakemake's flags, so they are passed on without a notice.
 PLAIN = ("-n", "-c")
-# What Snakemake means by some of the same flags.
+# Snakemake gives some of the same flags these meanings.
 SNAKEMAKES = {
     "-v": "--version",
     "-d": "--directory",
@@ -40,7 +40,7 @@ SNAKEMAKES = {
 
 
 def review(parser: Any, arguments: list[str], is_quick: bool) -> None:
-    """Refuse what Snakemake lacks or would take for something else, and say what it is handed."""
+    """Refuse flags that Snakemake lacks or would misread, and say how it reads ambiguous ones."""
     for flag, value in zip(arguments, [*arguments[1:], "-"], strict=False):
         if flag not in THEIRS:
             continue

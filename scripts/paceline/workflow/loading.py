@@ -1,4 +1,4 @@
-"""From config files to a planned project."""
+"""Turn config files into a planned project."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -20,13 +20,13 @@ from paceline.workflow.pinning import Pinning
 
 
 def config_paths(files: Iterable[Path], settings: Mapping[str, Any]) -> list[Path]:
-    """The default config is read only when nothing names a model."""
+    """Choose the config files. The default is used only if no file and no model is given."""
     files = list(files)
     return files if files or "models" in settings else [DEFAULT_CONFIG]
 
 
 def load_config(files: Iterable[Path], settings: Mapping[str, Any]) -> Config:
-    """Files merge as in Snakemake."""
+    """Merge the files and settings as Snakemake does, and validate the result."""
     from snakemake.utils import update_config
 
     merged: dict[str, Any] = {}
@@ -50,7 +50,7 @@ def store_of(config: Config) -> Store:
 def plan_project(
     config: Config, lock: Lock, save: bool, config_files: Mapping[str, str] | None = None
 ) -> Project:
-    """`config_files` has the digest of each file that the config was read from."""
+    """Pin and plan a config. `config_files` maps each file that it came from to its digest."""
     store = store_of(config)
     pinning = Pinning(lock, store.cache, config.loaded)
     for file in config.plugins:

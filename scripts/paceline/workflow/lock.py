@@ -1,4 +1,4 @@
-"""paceline.lock: what each thing that can move was pinned to."""
+"""Read and write paceline.lock, which pins models, git refs and packages to exact versions."""
 
 import json
 from collections.abc import Callable
@@ -17,12 +17,12 @@ Pin = TypeVar("Pin")
 
 
 class LockFile(Record):
-    """Keyed by what was asked, not by who asked: configs in one folder can share it."""
+    """The pins, keyed by request and not by config, so configs in one folder can share them."""
 
     format: Literal[1] = 1
     models: dict[str, HubPin] = {}
     commits: dict[str, str] = {}
-    # The files in envs/ and the host's exporter, which a new Paceline may change.
+    # These are the pins of envs/ and of the host's exporter, which a new Paceline may change.
     stock: dict[str, list[str]] = {}
     packages: dict[str, list[str]] = {}
     wheel_needs: dict[str, list[str]] = {}

@@ -116,7 +116,7 @@ class Pinning:
         )
 
     def _local_package(self, path: Path) -> str:
-        """One that holds the project changes with every file that the run itself writes."""
+        """Digest a local package. If it holds the project, runs change it, so do not watch it."""
         holds_project = Path.cwd().is_relative_to(path.resolve())
         return self.fingerprints.of_path(path) if holds_project else self.fingerprints.watch(path)
 
@@ -134,7 +134,7 @@ class Pinning:
         stock = self._stock(purpose)
         if purpose == EXPORTER:
             stock = [pin for pin in stock if package_name(pin) != "torch"]
-        # A local package goes by its content, since a new build may need other packages.
+        # A local package is keyed by its content, since a new build may need other packages.
         asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
         pins = self.lock.pinned(
             self.lock.pins.packages,
@@ -155,7 +155,7 @@ class Pinning:
         return locked
 
     def _own_environment(self, python: str, declared: Environment) -> Environment:
-        # It is not resolved, because following a venv's link would leave the venv.
+        # Links are not resolved, because following a venv's link would leave the venv.
         python = os.path.abspath(shutil.which(os.path.expanduser(python)) or python)
         found = probe(python, declared.module, declared.setup)
         if not found.module_folders:
@@ -172,7 +172,7 @@ class Pinning:
 
 
 def lock_wheel_needs(project: Project) -> None:
-    """What a git branch's wheel needs is known only once it has been built and installed."""
+    """Lock the dependencies of git branches' wheels, which are known only after installing."""
     lock = Lock()
     for job in project.plan.jobs.values():
         artifact = project.store.artifact(job)

@@ -10,12 +10,12 @@ from paceline.store.artifacts import Artifact
 INTERVAL_S = 15
 TAIL_BYTES = 2000
 SHOWN_CHARACTERS = 100
-# Snakemake's account of each job, by its events' names.
+# Snakemake logs these events for each job, which would repeat our own lines.
 REPEATED_EVENTS = ("job_info", "job_started", "job_finished", "shellcmd")
 
 
 def hush(logger: logging.Logger) -> None:
-    """Our lines stand in for Snakemake's in the terminal. Its log file keeps them all."""
+    """Hide Snakemake's lines about each job from the terminal. Its log file keeps them all."""
 
     def is_news(record: logging.LogRecord) -> bool:
         event = getattr(record, "event", None)
@@ -30,11 +30,11 @@ def hush(logger: logging.Logger) -> None:
 
 
 def still_running(artifact: Artifact[AnySpec], seconds: float) -> None:
-    """With the latest line of its log: a download's bar, a build's step or a heat's count."""
+    """Report a slow job with its log's last line, such as a download's bar or a build's step."""
     with artifact.log.open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
         lines = log.read().decode(errors="replace").strip().splitlines()
-    # Not the indented source lines of Python's warnings.
+    # Indented lines are skipped, because Python's warnings quote source code that way.
     last = next((line for line in reversed(lines[1:]) if line[:1].strip()), "")
     latest = "" if "Warning" in last else "".join(filter(str.isprintable, last))[:SHOWN_CHARACTERS]
     _say("...", artifact, ": ".join(filter(None, [f"{seconds:.0f} s so far", latest])))
@@ -55,5 +55,5 @@ def ended(artifact: Artifact[AnySpec], seconds: float) -> None:
 
 
 def _say(state: str, artifact: Artifact[AnySpec], detail: str) -> None:
-    # In one write, since jobs share the terminal.
+    # The line goes out in one write, since jobs share the terminal.
     sys.stderr.write(f"{state:<6} {artifact.job.stage:<11} {artifact.job.stem}: {detail}\n")

@@ -12,7 +12,7 @@ from paceline.plugins.loading import load_plugins
 from paceline.store.artifacts import RESULTS, write_whole
 from paceline.support.errors import PacelineError
 
-# In the project, where a cluster's jobs can read it too.
+# This file is inside the project, so that a cluster's jobs can read it too.
 QUICK_CONFIG = RESULTS / "command-line.yaml"
 
 
@@ -26,7 +26,7 @@ def engines() -> dict[str, dict[str, Any]]:
 
 
 def with_quick_config(arguments: list[str], config_files: list[Path]) -> list[str]:
-    """Snakemake's arguments, with a config file in the place of our flags."""
+    """Return the arguments for Snakemake, with our flags replaced by a generated config file."""
     parser = argparse.ArgumentParser("paceline run", add_help=False, allow_abbrev=False)
     parser.add_argument("-m", "--models", nargs="+")
     parser.add_argument("-b", "--batch_sizes", "--batch-sizes", nargs="+", type=int)

@@ -11,16 +11,16 @@ from paceline.plan.stages import STAGES, Place
 from paceline.plugins.cards import GPU_HARDWARE
 
 OF_EVERY_JOB: tuple[str, ...] = ("mem_mb", "runtime")
-# Of a device's `resources`, those that reach the executor as they are.
+# These keys of a device's `resources` reach the executor unchanged.
 PASSED_ON = ("slurm_partition", "slurm_account", "gpu_model", "gres", "constraint")
 OF_A_DEVICE = (*OF_EVERY_JOB, *PASSED_ON, "cpus_per_task", "slurm_extra", "gpu", "nodes", "qos")
-# The executor refuses this flag in `slurm_extra`, and any other name for a model of card.
+# The executor refuses --qos in `slurm_extra`, and a GPU model that does not match PLAIN_MODEL.
 QOS = re.compile(r"""--qos[= ]+['"]?([^\s'"]+)['"]?""")
 PLAIN_MODEL = re.compile(r"[\w.]+", re.ASCII)
 
 
 def resource_names(config: Config) -> list[str]:
-    """Only those that some job sets, because Snakemake evaluates each for every job."""
+    """List only the resources that some job sets, as Snakemake evaluates each for every job."""
     names = {name for d in config.devices for name in PASSED_ON if getattr(d.resources, name)}
     if any(d.resources.gpu or d.hardware in GPU_HARDWARE for d in config.devices):
         names.add("gpu")
@@ -32,7 +32,7 @@ def resource_names(config: Config) -> list[str]:
 
 
 def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
-    """Memory and time grow with each attempt."""
+    """Return how much of a resource a job asks for. Memory and time grow with each attempt."""
     is_heat = STAGES[job.stage].place is Place.DEVICE_ALONE
     cost, asked = STAGES[job.stage].cost, job.device.resources if job.device else None
     heats = job.needs.values() if job.stage == "extend" else [job]
@@ -50,7 +50,7 @@ def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
 
 
 def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
-    """In the terms that Snakemake's Slurm executor accepts."""
+    """Translate a device's resources into the terms that Snakemake's Slurm executor accepts."""
     asked = device.resources
     cards = asked.gpu or (1 if device.hardware in GPU_HARDWARE and not asked.gres else None)
     qos = QOS.search(asked.slurm_extra or "")
@@ -59,7 +59,7 @@ def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
         # Snakemake cuts a rule's `threads` to the cores of the machine that submits it.
         "cpus_per_task": device.threads,
         "gpu": cards,
-        # Or the cards might lie on several nodes.
+        # Without this, Slurm might spread the cards over several nodes.
         "nodes": 1 if (cards or 0) > 1 else None,
         "qos": qos and qos[1],
     }

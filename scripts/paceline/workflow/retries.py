@@ -9,14 +9,14 @@ from paceline.store.records import HeatFacts, Outcome
 
 
 def has_failed(artifact: Artifact[AnySpec], required: Container[Job[AnySpec]]) -> bool:
-    """An absent device is no failure, unless a cell that is not optional needs the job."""
+    """Say whether a job failed. An absent device counts only if a non-optional cell needs it."""
     if failure := artifact.outcome.failure:
         return not failure.absent or artifact.job in required
     return not artifact.outcome.complete
 
 
 def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
-    """A heat that is undecided and now has a larger budget, or was left out and is now needed."""
+    """Say whether a heat is undecided and has a larger budget, or was skipped but is now needed."""
     if not isinstance(job.spec, Heat) or outcome.failure:
         return False
     heat = HeatFacts.model_validate(outcome.facts)

@@ -25,12 +25,12 @@ from paceline.support.lifetime import die_with
 from paceline.workflow import progress
 from paceline.workflow.retries import wants_more_pairs
 
-# Below this, a failure is put down to the disk, whatever the tool that met it has said.
+# With less free space than this, a failure is blamed on the disk, whatever the error says.
 FULL_DISK_BYTES = 16 << 20
 
 
 def run_job(artifact: Artifact[AnySpec], threads: int, afresh: bool) -> None:
-    """In a child process, so that even a crash becomes an outcome."""
+    """Run the job in a child process, so that even a crash is recorded as an outcome."""
     artifact.log.parent.mkdir(parents=True, exist_ok=True)
     began = time.monotonic()
     child = multiprocessing.get_context("fork").Process(
@@ -142,7 +142,7 @@ def _make(
         function = pkgutil.resolve_name(f"paceline.{stages.STAGES[artifact.job.stage].function}")
         facts: Facts = function(artifact, partial, *more)
         outcome = Outcome(complete=facts.complete, facts=facts.model_dump(mode="json"))
-        # What follows a forced job is made again, even if the product came out the same.
+        # A random version reruns the jobs after a forced one, even if its product is the same.
         outcome.version = uuid.uuid4().hex if afresh else ""
         seal(partial, outcome, made_from)
         shutil.rmtree(folder, ignore_errors=True)
