@@ -1,5 +1,6 @@
 """Plug-ins from outside the package, through the whole pipeline."""
 
+import re
 import shutil
 import sys
 
@@ -11,11 +12,23 @@ from paceline.plan.digests import plugin_digest
 from paceline.plan.planner import make_plan
 from paceline.plan.validation import validate
 from paceline.plugins.loading import PluginSource, built_in
+from paceline.report import history
 from tests import direct, graphs
 from tests.plan.test_digests import FakePins
 from tests.projects import ENOUGH, ROOT
 
 EXAMPLES = ROOT / "docs/examples"
+SCENARIO = """
+from paceline.plugins import Option, Scenario, Workload
+
+class Odd(Scenario):
+    name = "odd"
+    options = {{"url": Option("none", "Text."), "size": Option({default}, "A number.")}}
+    def start(self, session, inputs, options):
+        return Workload(session, inputs)
+    def figures(self, p50_ms, throughput, sizes):
+        return {{"p50_ms": 0}}
+"""
 METRICS = """
 from paceline.plugins import Metric
 
@@ -52,6 +65,9 @@ def test_the_example_package_installs_conforms_and_is_ranked(folder, tiny, tmp_p
     assert (cell["status"], cell["provider"], cell["threads"]) == ("ok", "numpy", "1")
     assert float(cell["rel_error"]) < 1e-5
     assert [row["device"] for row in folder.table("ranking")] == ["ort", "numpy"]
+    folder.paceline("check")
+    (site / "paceline_reference.py").write_text("# Upgraded.")
+    assert "paceline_reference.py has changed" in folder.paceline("check", status=2).err
     assert "`reference` is not supported" in folder.run(status=1).err
 
 
@@ -78,6 +94,29 @@ def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
     assert "jitter.py has changed" in folder.paceline("check", status=2).err
     assert folder.run().jobs == {"compare": 1, "report": 1}
     assert folder.table("metrics")[2]["unit"] == "other"
+
+    assert ",g paced_pause_ms=1.0," in folder.paceline("export", "--branch", "a").out
+    assert "paced_pause_ms=1.0" in re.findall(
+        r'"scenario": ?"(.*?)"', folder.read("results/report.html")
+    )
+    (folder.path / "paced.py").write_text(folder.read("paced.py") + "EDITED = True\n")
+    heat = next(folder.path.glob("results/plan/time/*paced*"))
+    assert "has changed since" in folder.paceline("job", heat, "--afresh", status=2).err
+
+
+def test_a_scenarios_options_keep_no_secret_and_split_the_history(folder):
+    graph = graphs.unary(folder.path / "g.onnx")
+    models = [{"id": graph, "scenarios": [{"name": "odd", "url": "https://me:s3cret@host/x"}]}]
+    devices = [{"name": "d", "options": {"session": {"ours": "https://me:s3cret@host/x"}}}]
+    for default in (1, 2):
+        (folder.path / f"odd{default}.py").write_text(SCENARIO.format(default=default))
+        sections = {"plugins": [f"odd{default}.py"], "devices": devices}
+        [cell] = direct.run(folder, models, ["profile"], **sections).cells
+    assert (cell.summary.status, cell.summary.p50_ms > 0) == ("ok", True)
+    assert any("`odd` failed" in warning for warning in cell.summary.warnings)
+    assert len(history.series(folder.path / "results/history", {})) == 2
+    for path in (path for path in (folder.path / "results").rglob("*") if path.is_file()):
+        assert b"s3cret" not in bytes(path) + path.read_bytes(), path
 
 
 def test_a_metric_is_judged_its_own_way_round_and_a_faulty_one_is_named(folder):
@@ -126,7 +165,14 @@ def test_a_plugins_digest_covers_every_file_in_its_folder(tmp_path):
         copy = shutil.copytree(source.path, tmp_path / str(index))
         (copy / name).write_text((copy / name).read_text() + "# Edited.\n")
         digests.add(plugin_digest(PluginSource(source.module, str(copy))))
-    assert len(digests) == 3
+    for index in (0, 1):
+        (tmp_path / "shared").mkdir(exist_ok=True)
+        (tmp_path / "shared/kernels.py").write_text(f"VERSION = {index}")
+        copy = shutil.copytree(source.path, tmp_path / f"linked{index}")
+        (copy / "lib").symlink_to(tmp_path / "shared")
+        (copy / "loop").symlink_to(copy)
+        digests.add(plugin_digest(PluginSource(source.module, str(copy))))
+    assert len(digests) == 5
 
 
 @pytest.mark.long

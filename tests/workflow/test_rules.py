@@ -105,11 +105,18 @@ def test_a_failed_jobs_log_starts_with_the_line_that_runs_it_again(folder):
     }
     folder.paceline("check", status=1)
     (folder.path / "broken").unlink()
+    (folder.path / "edited.json").write_text(folder.read(arguments[1]).replace('"all"', '"none"'))
+    assert "has changed since" in folder.paceline("job", "edited.json", status=2).err
     elsewhere = Folder(folder.path / "config", folder.cache)
     assert "made " in elsewhere.paceline("job", f"../{arguments[1]}").out
     assert "compile" not in folder.run().jobs
     assert folder.table("summary")[0]["status"] == "ok"
     assert not folder.run("-n").jobs
+
+    # Running the last jobs by hand must not make up for a run that was refused.
+    folder.run("--configfile", "none.yaml", status=2)
+    folder.paceline("job", "results/plan/compare/run.json")
+    assert "refused" in folder.paceline("job", "results/plan/check/run.json", status=2).err
 
 
 @pytest.mark.parametrize(

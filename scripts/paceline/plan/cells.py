@@ -43,7 +43,7 @@ class Cell:
     @property
     def shape_label(self) -> str:
         """Label the shape, ending in the scenario so that `labels` tells all cells apart."""
-        options = (f"{key}={value}" for key, value in sorted(self.scenario_options.items()))
+        options = (redact(f"{k}={v}") for k, v in sorted(self.scenario_options.items()))
         ending = self.phase if self.scenario == SINGLE else "_".join([self.scenario, *options])
         return shape_label(self.shape, ending)
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from paceline.plan.stages import STAGES
@@ -30,15 +31,22 @@ def files_of(stage: str) -> tuple[str, ...]:
 def code_of(source: PluginSource) -> list[str]:
     """Read a plug-in's own files, and the files of this package that they import."""
     path = Path(source.path)
-    own = [path] if path.is_file() else sorted(p for p in path.rglob("*") if _is_code(p, path))
+    own = [path] if path.is_file() else list(_files_in(path, set()))
     texts = [file.read_bytes().decode(errors="backslashreplace") for file in own]
     imported = _with_imports([name for text in texts for name in _imported_by(text)])
     return [*(str(file.relative_to(path)) for file in own), *texts, *map(text_of, imported)]
 
 
-def _is_code(file: Path, folder: Path) -> bool:
-    parts = file.relative_to(folder).parts
-    return file.is_file() and not any(p == "__pycache__" or p.startswith(".") for p in parts)
+def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follow links too, but enter no folder twice."""
+    seen.add(folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        if entry.name == "__pycache__" or entry.name.startswith("."):
+            continue
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and entry.resolve() not in seen:
+            yield from _files_in(entry, seen)
 
 
 def _with_imports(waiting: list[str]) -> tuple[str, ...]:

@@ -26,6 +26,8 @@ from paceline.support.paths import PACKAGE
 ENTRY_POINT_GROUP = "paceline.plugins"
 # Each kind, by the folder that holds its built-in plug-ins.
 KINDS: dict[str, type] = {"runtimes": Runtime, "scenarios": Scenario, "metrics": Metric}
+# A scenario's mapping has the first, and the config's sections have the others.
+RESERVED_OPTIONS = ("name", "model_config", "model_dump", "model_extra", "model_fields_set")
 Plugin = Union[Runtime, Scenario, Metric]
 
 
@@ -164,7 +166,7 @@ def _problems(plugin: Plugin, base: type, source: PluginSource) -> Iterator[str]
     if not _holds(getattr(plugin, "options", {}), Option):
         yield "`options` must map each name to an Option"
     for option in getattr(plugin, "options", {}):
-        if not re.fullmatch(r"[a-z]\w*", option) or option == "name":
+        if not re.fullmatch(r"[a-z]\w*", option) or option in RESERVED_OPTIONS:
             yield f"an option cannot be called `{option}`"
     if isinstance(plugin, Runtime):
         if plugin.module.partition(".")[0] == source.module.partition(".")[0]:

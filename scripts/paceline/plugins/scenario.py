@@ -62,7 +62,7 @@ class Scenario(ABC):
     def figures(
         self, p50_ms: float, throughput: float, sizes: Mapping[str, int]
     ) -> dict[str, float]:
-        """Return the further columns of summary.csv that it can fill."""
+        """Return values for any of the columns `ttft_ms`, `tpot_ms` and `tokens_per_s`."""
         return {}
 
 

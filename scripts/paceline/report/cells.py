@@ -22,6 +22,7 @@ from paceline.traces.blame import provider_shares
 
 # Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
 FLAGGED_FALLBACK_SHARE = 0.1
+SCENARIO_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_s")
 COARSENESS = tuple(TOLERANCES)
 
 
@@ -117,8 +118,13 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
     row.mean_ms, row.samples = float(times.mean()), len(times)
     row.throughput = row.sizes.get("batch", 1) * 1000 / row.mean_ms
     scenario = scenario_of(records.verified)
-    for column, value in scenario.figures(row.p50_ms, row.throughput, row.sizes).items():
-        setattr(row, column, value)
+    try:
+        for column, value in scenario.figures(row.p50_ms, row.throughput, row.sizes).items():
+            if column not in SCENARIO_COLUMNS:
+                raise KeyError(f"`figures` can fill only {', '.join(SCENARIO_COLUMNS)}")
+            setattr(row, column, float(value))
+    except Exception as error:
+        row.warnings.append(f"the scenario plug-in `{scenario.name}` failed: {error!r}")
     row.peak_memory_mb = max(pair[side].peak_memory_bytes for pair in samples.pairs) / 2**20
     row.energy_mj = heat.joules[side] * 1000 if side in heat.joules else None
     # On a cluster, the heat may have run on another card of the same kind than verification did.

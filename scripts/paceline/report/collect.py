@@ -1,7 +1,6 @@
 """Gather every cell's records into the run's result."""
 
 import dataclasses
-import json
 from collections import defaultdict
 from typing import Literal
 
@@ -28,7 +27,7 @@ from paceline.report.result import (
 )
 from paceline.store.artifacts import Store
 from paceline.store.records import HeatFacts, InputFacts, Profile
-from paceline.support.credentials import redact
+from paceline.support.credentials import redacted
 from paceline.traces.blame import Change, blame, operator_times
 
 NODES_KEPT = 10
@@ -57,7 +56,7 @@ def collect(plan: Plan, store: Store) -> RunResult:
     return RunResult(
         plan=plan.digest,
         paceline_version=__version__,
-        config=_redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
+        config=redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
         baseline=config.branches[0].name,
         threshold=config.timing.threshold,
         confidence=config.timing.confidence,
@@ -131,8 +130,3 @@ def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profil
         "moved": found.moved,
     }
     result.graph_differences = {kind: names for kind, names in differences_by_kind.items() if names}
-
-
-def _redacted(config: dict[str, object]) -> dict[str, object]:
-    # Put each value on its own line, so that no match runs from one value into the next.
-    return dict(json.loads(redact(json.dumps(config, indent=0))))

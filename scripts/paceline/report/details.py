@@ -58,7 +58,8 @@ def page_data(
         rank = ranked.get((row.model, row.shape, row.branch, row.device))
         figures = ((label, getattr(row, key)) for key, label in FIGURES.items())
         entry = {
-            **row.model_dump(include={"model", "shape", "branch", "device", "sizes", "phase"}),
+            **row.model_dump(include={"model", "shape", "branch", "device", "sizes"}),
+            "scenario": row.scenario_label,
             "title": row.title,
             "states": wording.states(cell),
             "ratio": wording.ratio_with_interval(cell.comparison),

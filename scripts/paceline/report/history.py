@@ -82,7 +82,8 @@ def series_key(cell: CellResult) -> str:
     """Identify a cell's series in the history. Other hardware or settings start a new one."""
     row, source = cell.summary, cell.provenance
     hardware = source.machine.hardware if source.machine else ""
-    return digest([row.model, row.shape, row.branch, row.device, hardware, source.device])
+    settings = [hardware, source.device, source.scenario_options]
+    return digest([row.model, row.shape, row.branch, row.device, *settings])
 
 
 def series(

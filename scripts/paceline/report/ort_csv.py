@@ -6,7 +6,6 @@ from typing import cast
 
 from paceline.plugins import DeviceSettings
 from paceline.plugins.loading import built_in
-from paceline.plugins.scenario import SINGLE
 from paceline.report.records import latencies_ms, percentile
 from paceline.report.result import CellResult, RunResult
 from paceline.report.tables import csv_text
@@ -54,7 +53,6 @@ def _row(cell: CellResult, results: Path) -> list[object]:
     # ONNX Runtime's benchmark gives the variance in seconds squared, times 1000.
     figures = [summary.throughput, times.mean(), times.var() / 1000]
     tails = [percentile(times, percent) for percent in (90, 95, 99)]
-    scenario = summary.phase if summary.scenario == SINGLE else summary.scenario
     return [
         own.get("engine", summary.runtime),
         summary.runtime_version,
@@ -63,7 +61,7 @@ def _row(cell: CellResult, results: Path) -> list[object]:
         summary.precision,
         own.get("optimizer", ""),
         own.get("io_binding", ""),
-        " ".join(filter(None, [summary.model, scenario])),
+        " ".join(filter(None, [summary.model, summary.scenario_label])),
         source.recipe["inputs"].count("]"),
         summary.threads,
         summary.sizes.get("batch", ""),

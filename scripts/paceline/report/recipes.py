@@ -9,14 +9,15 @@ from paceline.report.records import CellRecords
 from paceline.report.result import Provenance
 from paceline.store.artifacts import Artifact
 from paceline.store.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
-from paceline.support.credentials import redact
+from paceline.support.credentials import redact, redacted
 
 
 def provenance(records: CellRecords) -> Provenance:
     found = Provenance(
         recipe=_model_recipe(records) | _stack_recipe(records),
         digests=_digests(records.verified),
-        device=dict(records.cell.device.settings()),
+        device=redacted(dict(records.cell.device.settings())),
+        scenario_options=redacted(records.verified.spec.scenario_options),
     )
     if records.verified.ok:
         found.runtime_path = records.verified.facts(VerifyFacts).runtime_path

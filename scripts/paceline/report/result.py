@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from paceline.plan.shapes import shape_label
 from paceline.store.records import Basis, Machine, Record
 
 Status = Literal["ok", "inaccurate", "failed", "skipped"]
@@ -71,6 +72,15 @@ class SummaryRow(CellLabels):
     scenario: str = "single"
     # If the runtime has no profiler, this explains why no operators are listed.
     profile_note: str = ""
+
+    @property
+    def scenario_label(self) -> str:
+        """This is its scenario with the options, as its shape's label ends. `single` has none."""
+        return (
+            self.shape.removeprefix(shape_label(self.sizes)).lstrip("_")
+            if self.scenario != "single"
+            else self.phase
+        )
 
 
 class ComparisonRow(Record):
@@ -179,6 +189,7 @@ class Provenance(Record):
     recipe: dict[str, str] = {}
     digests: dict[str, str] = {}
     device: dict[str, Any] = {}
+    scenario_options: dict[str, Any] = {}
     runtime_path: str = ""
     heat_id: str = ""
     # The heat had these ids before pairs were added to it.

@@ -164,7 +164,7 @@ def recommendations(result: RunResult) -> list[str]:
 
 def generation(cell: CellResult) -> str:
     row = cell.summary
-    if row.tokens_per_s is None:
+    if row.tokens_per_s is None or not row.phase:
         return ""
     what = "to the first token" if row.phase == "prefill" else "a token"
     return (

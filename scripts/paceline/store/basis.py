@@ -56,7 +56,7 @@ def require_unchanged(basis: Basis, results: Path) -> None:
         changed.append(str(LOCK))
     if changed:
         how = "has changed" if (root / changed[0]).exists() else "is gone"
-        more = f", as have {len(changed) - 1} more files" if len(changed) > 1 else ""
+        more = f" (one of {len(changed)} such files)" if len(changed) > 1 else ""
         raise PacelineError(
             f"the result is stale: {changed[0]} {how} since the run{more}; run again"
         )

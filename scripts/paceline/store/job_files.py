@@ -4,16 +4,18 @@ A file holds one job, and names the files of the jobs that it needs.
 """
 
 import dataclasses
+import functools
 import json
 from pathlib import Path
 from typing import Any
 
 from paceline.plan.devices import Device
+from paceline.plan.digests import code_digest, digest, plugin_digest
 from paceline.plan.jobs import AnySpec, Job, Unresolved, UserFile
 from paceline.plan.stages import STAGES
-from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
+from paceline.plugins.loading import Plugin, Plugins, PluginSource, built_in, plugins_of
 from paceline.store.artifacts import RESULTS, Store, write_whole
-from paceline.support.credentials import Credentials
+from paceline.support.credentials import Credentials, redact
 from paceline.support.errors import PacelineError
 
 FOLDER = RESULTS / "plan"
@@ -32,7 +34,7 @@ def header(stage: str, store: Store, plugins: Plugins) -> Document:
 
 
 def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Document:
-    return header(job.stage, store, job.device.loaded if job.device else built_in()) | {
+    document = header(job.stage, store, job.device.loaded if job.device else built_in()) | {
         "name": job.name,
         "digest": job.digest,
         "spec": dataclasses.asdict(job.spec),
@@ -46,6 +48,19 @@ def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Docume
         # If this is true, the job runs again even if its product exists.
         "afresh": afresh,
     }
+    return document | {"seal": seal_of(document)}
+
+
+def seal_of(document: Document) -> str:
+    """Digest a job and the code that is to run it. If either changes, its name would be untrue."""
+    text = redact(json.dumps({k: v for k, v in document.items() if k != "seal"}, indent=0))
+    return digest([text, code_digest(document["stage"]), _workers_code(plugins_for(document))])
+
+
+@functools.cache
+def _workers_code(plugins: Plugins) -> list[str]:
+    used: list[Plugin] = [*plugins.runtimes.values(), *plugins.scenarios.values()]
+    return [plugin_digest(plugins.source_of[plugin]) for plugin in used]
 
 
 def write(path: str | Path, document: Document, credentials: Credentials) -> None:

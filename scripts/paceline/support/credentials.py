@@ -51,6 +51,11 @@ def redact(text: str) -> str:
     return _CREDENTIALS.sub(r"\g<scheme>\g<host>", text)
 
 
+def redacted(values: dict[str, object]) -> dict[str, object]:
+    # Put each value on its own line, so that no match runs from one value into the next.
+    return dict(json.loads(redact(json.dumps(values, indent=0))))
+
+
 def sites_with_credentials(text: str) -> dict[str, str]:
     """Map each `https://host` that has credentials in the text to how it was written there."""
     return {redact(match[0]): match[0] for match in _CREDENTIALS.finditer(text)}

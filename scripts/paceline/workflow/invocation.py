@@ -3,6 +3,7 @@
 Only its public settings and properties are read, and nothing of it is ever changed.
 """
 
+import os
 import shlex
 import sys
 from dataclasses import dataclass
@@ -63,7 +64,9 @@ class Invocation:
     def forced(self) -> set[str]:
         """The rules and files that --forcerun or --force names."""
         asked = self._workflow.dag_settings
-        return set(map(str, [*asked.forcerun, *(asked.targets if asked.forcetargets else [])]))
+        return set(
+            map(os.path.normpath, [*asked.forcerun, *(asked.targets if asked.forcetargets else [])])
+        )
 
 
 @dataclass(frozen=True)

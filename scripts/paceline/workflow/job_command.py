@@ -6,6 +6,7 @@ from pathlib import Path
 
 from paceline.store import job_files
 from paceline.store.artifacts import Store
+from paceline.support.errors import PacelineError
 from paceline.support.lifetime import die_with
 
 RUN_STEPS = ("compare", "report", "check")
@@ -22,10 +23,15 @@ def run_job_file(file: Path, threads: int | None, afresh: bool, is_for_a_rule: b
         # Nothing needs tidying, and Python's own handler would print a traceback for each job.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     if document["stage"] in RUN_STEPS:
-        return _run_step(document)
+        return _run_step(document, file, is_for_a_rule)
     from paceline.workflow import runner
 
     job = job_files.JobReader()[str(path)]
+    if document.get("seal") != job_files.seal_of(document):
+        raise PacelineError(
+            f"{file}, a plug-in or Paceline itself has changed since the job was planned, so its "
+            "product would be stored under the wrong name: `paceline run` plans it again"
+        )
     artifact = Store(Path(document["cache"])).artifact(job)
     threads, afresh = threads or job.threads, afresh or document["afresh"]
     if is_for_a_rule:
@@ -34,18 +40,24 @@ def run_job_file(file: Path, threads: int | None, afresh: bool, is_for_a_rule: b
     return 1 if runner.run_here(artifact, threads, afresh).failure else 0
 
 
-def _run_step(document: job_files.Document) -> int:
-    from paceline.report import steps
+def _run_step(document: job_files.Document, file: Path, is_for_a_rule: bool) -> int:
+    """Only a rule may mark the run as ended, since a later run may have been refused."""
+    from paceline.report import check, files, steps
     from paceline.store.basis import set_unfinished
     from paceline.store.plan_file import project_of
 
     if document["stage"] == "check":
-        steps.check()
-    elif document["stage"] == "report":
+        if is_for_a_rule:
+            steps.check()
+        return check.check(files.RESULT)
+    if document["stage"] == "report":
         steps.report()
-    else:
+        return 0
+    try:
         project = project_of(document)
-        steps.compare(project)
-        if all(project.store.artifact(j).outcome_path.exists() for j in project.plan.jobs.values()):
-            set_unfinished("")
+    except (LookupError, TypeError, ValueError) as error:
+        raise PacelineError(f"the job file {file} is damaged: {error!r}") from None
+    steps.compare(project)
+    if is_for_a_rule:
+        set_unfinished("")
     return 0

@@ -134,7 +134,7 @@ const alongSizes = timed.flatMap((cell) => Object.keys(cell.sizes).map((axis) =>
 chooser("scaling",
   grouped(alongSizes, ({ cell, axis }) => {
     const held = Object.entries(cell.sizes).filter(([name]) => name !== axis).map((pair) => `, ${pair.join(" ")}`);
-    return `${[cell.model, cell.phase].join(" ").trim()} on ${cell.device}: by ${axis}${held.join("")}`;
+    return `${[cell.model, cell.scenario].join(" ").trim()} on ${cell.device}: by ${axis}${held.join("")}`;
   }).filter(([, group]) => new Set(group.map(({ cell, axis }) => cell.sizes[axis])).size > 1),
   (group) => {
     const { axis } = group[0];
