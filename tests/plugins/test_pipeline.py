@@ -180,6 +180,7 @@ def test_iree_is_verified_timed_at_its_threads_and_says_that_it_has_no_profile(f
     devices = [{"name": f"iree-{n}", "runtime": "iree", "threads": n} for n in (1, 2)]
     result = direct.run(folder, [tiny("bert"), tiny("gpt2")], devices=[*devices, {"name": "ort"}])
     one, two, ort = (cell.summary for cell in result.cells[:3])
+    assert (one.reason, two.reason) == ("", "")
     assert [(c.status, c.threads, c.provider) for c in (one, two)] == [
         ("ok", 1, "local-sync"),
         ("ok", 2, "local-task"),

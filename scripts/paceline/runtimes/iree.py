@@ -7,6 +7,7 @@ import json
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ FLAGS = {
     # Left alone, it would compute a graph's doubles in single precision.
     "iree-input-demote-f64-to-f32": False,
 }
+POOL_START_S = 10
 CHANGES_PRECISION = re.compile("demote|promote")
 
 
@@ -90,7 +92,7 @@ class IreeSession(Session):
     def __init__(self, model: str, threads: int) -> None:
         from iree import runtime
 
-        self._iree = runtime
+        self._iree, self._threads = runtime, threads
         self._signature = json.loads(Path(model).with_name(SIGNATURE).read_bytes())
         # The first driver works on the calling thread. The second has a pool, and the caller waits.
         self._driver = "local-sync" if threads == 1 else "local-task"
@@ -120,16 +122,25 @@ class IreeSession(Session):
     def identity(self) -> Identity:
         from iree.runtime import version
 
-        names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
-        pool = sum(name.startswith("iree-worker") for name in names)
         return Identity(
             runtime_version=version.VERSION,
             runtime_path=os.path.dirname(self._iree.__path__[0]),
             provider=self._driver,
-            threads=1 if self._driver == "local-sync" else pool,
+            threads=1 if self._driver == "local-sync" else _pool_size(self._threads),
             precision="fp32",
             card=None,
         )
+
+
+def _pool_size(expected: int) -> int:
+    """Count its pool's threads. Each takes its name only once it has run, so wait for them."""
+    deadline = time.monotonic() + POOL_START_S
+    while True:
+        names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
+        count = sum(name.startswith("iree-worker") for name in names)
+        if count >= expected or time.monotonic() > deadline:
+            return count
+        time.sleep(0.01)
 
 
 def _import(graph: GraphInfo, target: Path) -> dict[str, list[str]]:
