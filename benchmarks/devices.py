@@ -11,7 +11,8 @@ from benchmarks import rig
 from paceline.measure.sides import sides_of
 from paceline.report import files
 from paceline.report.check import read_result
-from paceline.store.artifacts import file_stamp, files_under
+from paceline.store.artifacts import file_stamp
+from paceline.support.files import files_under
 from paceline.support.paths import WORKFLOW_ROOT
 
 EXAMPLE = WORKFLOW_ROOT / "config/examples/every-cpu-runtime.yaml"

@@ -7,7 +7,6 @@ from paceline.branches.environment import interpreter
 from paceline.measure.process import Worker
 from paceline.plan.jobs import Environment, Run
 from paceline.plugins import Scenario
-from paceline.plugins.loading import Plugins, built_in
 from paceline.store.artifacts import Artifact
 from paceline.store.records import CompileFacts
 from paceline.support.commands import variables_set_by
@@ -27,18 +26,14 @@ def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
     """Build the stack for a compile or reference job, with the scenario of `timed` if given."""
     environment = job.need("environment", Environment)
     variables = variables_set_by((*environment.spec.setup, *job.spec.setup))
-    plugins = _plugins_of(timed or job)
+    plugins = (timed or job).job.plugins
     used = (plugins.runtimes[job.spec.device["runtime"]], scenario_of(timed or job))
     sources = list(dict.fromkeys(plugins.source_of[plugin] for plugin in used))
     return Stack(interpreter(environment), variables | {PLUGINS_VARIABLE: json.dumps(sources)})
 
 
 def scenario_of(job: Artifact[Run]) -> Scenario:
-    return _plugins_of(job).scenarios[job.spec.scenario]
-
-
-def _plugins_of(job: Artifact[Run]) -> Plugins:
-    return job.job.device.loaded if job.job.device else built_in()
+    return job.job.plugins.scenarios[job.spec.scenario]
 
 
 def compiled_file(compiled: Artifact[Run]) -> str:

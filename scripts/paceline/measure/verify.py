@@ -11,10 +11,11 @@ from paceline.measure.references import fed_inputs, run_unoptimised, thin_output
 from paceline.measure.stack import compiled_file, scenario_of, stack_of
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run
-from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp, files_under
+from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp
 from paceline.store.records import Agreement, VerifyFacts
 from paceline.support.arrays import load_arrays
 from paceline.support.errors import PacelineError
+from paceline.support.files import files_under
 
 OUTPUTS = "outputs.npz"
 

@@ -2,11 +2,11 @@
 
 import functools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from paceline.plan.stages import STAGES
 from paceline.plugins.loading import PluginSource
+from paceline.support.files import files_under
 from paceline.support.paths import PACKAGE
 
 ENTRIES = {name: stage.function for name, stage in STAGES.items()}
@@ -31,22 +31,11 @@ def files_of(stage: str) -> tuple[str, ...]:
 def code_of(source: PluginSource) -> list[str]:
     """Read a plug-in's own files, and the files of this package that they import."""
     path = Path(source.path)
-    own = [path] if path.is_file() else list(_files_in(path, set()))
+    inside = (path / name for name in files_under(path, follow_links=True, hidden=False))
+    own = [file for file in (path, *inside) if file.is_file()]
     texts = [file.read_bytes().decode(errors="backslashreplace") for file in own]
     imported = _with_imports([name for text in texts for name in _imported_by(text)])
     return [*(str(file.relative_to(path)) for file in own), *texts, *map(text_of, imported)]
-
-
-def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Follow links too, but enter no folder twice."""
-    seen.add(folder.resolve())
-    for entry in sorted(folder.iterdir()):
-        if entry.name == "__pycache__" or entry.name.startswith("."):
-            continue
-        if entry.is_file():
-            yield entry
-        elif entry.is_dir() and entry.resolve() not in seen:
-            yield from _files_in(entry, seen)
 
 
 def _with_imports(waiting: list[str]) -> tuple[str, ...]:

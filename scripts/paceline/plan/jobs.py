@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from paceline.plan.devices import Device
+from paceline.plugins.loading import Plugins, built_in
 from paceline.plugins.records import DeviceSettings
 from paceline.plugins.scenario import SINGLE
 
@@ -174,6 +175,11 @@ class Job(Generic[Spec]):
     @property
     def threads(self) -> int:
         return self.device.threads if self.device else 1
+
+    @property
+    def plugins(self) -> Plugins:
+        """A job with no device uses only built-in plug-ins."""
+        return self.device.loaded if self.device else built_in()
 
     @property
     def stem(self) -> str:

@@ -57,6 +57,11 @@ class Plugins:
                     raise _broken(source, f"{other} already has the name `{plugin.name}`")
                 known[plugin.name], self.source_of[plugin] = plugin, source
 
+    @property
+    def added(self) -> list[PluginSource]:
+        """List the sources that are not built in."""
+        return [source for source in self.sources if source not in built_in().sources]
+
     def __deepcopy__(self, _: object) -> Plugins:
         return self
 

@@ -6,6 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from paceline.plugins.options import Option
@@ -161,3 +162,19 @@ class Runtime(ABC):
     def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:
         """Return its own values for the columns of `paceline export`."""
         return {}
+
+
+class RuntimeWithAdapter(Runtime):
+    """A runtime whose `compile` and `load` are in a module that imports the runtime at its top."""
+
+    @abstractmethod
+    def adapter(self) -> ModuleType:
+        """Import that module with an import statement, which the digests can follow."""
+
+    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
+        return self.adapter().compile(device, graph, folder)
+
+    def load(
+        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
+    ) -> Session:
+        return self.adapter().load(device, model, inputs, trace_folder)

@@ -9,7 +9,6 @@ import json
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +19,7 @@ from paceline.plan.digests import digest
 from paceline.plan.jobs import AnySpec, Job, Spec, Unresolved
 from paceline.plan.stages import STAGES
 from paceline.store.records import Basis, Facts, Failure, Outcome
+from paceline.support.files import files_under
 
 RESULTS = Path("results")
 BISECT = RESULTS / "bisect"
@@ -68,20 +68,6 @@ def file_stamp(path: str | Path) -> list[int]:
     """Return a stamp that changes with the content. The ctime catches copies that keep mtime."""
     status = os.stat(path)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def files_under(folder: Path, follow_links: bool = False) -> Iterator[str]:
-    """Yield the files' relative names, skipping .git and bytecode, which changes with use."""
-    seen = set()
-    for parent, folders, files in os.walk(folder, followlinks=follow_links):
-        # A link may lead back to a folder above it.
-        if follow_links and (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real if follow_links else parent)
-        folders[:] = sorted(name for name in folders if name not in ("__pycache__", ".git"))
-        prefix = os.path.relpath(parent, folder)
-        yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(files))
 
 
 def seal(folder: Path, outcome: Outcome, made_from: list[str]) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from paceline.plan.digests import digest
-from paceline.store.artifacts import RESULTS, file_digest, file_stamp, files_under, write_whole
+from paceline.store.artifacts import RESULTS, file_digest, file_stamp, write_whole
+from paceline.support.files import files_under
 
 MEMO = RESULTS / "jobs" / "fingerprints.json"
 # Installing a package from a source folder leaves these behind, so digests skip them.

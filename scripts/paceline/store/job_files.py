@@ -29,12 +29,11 @@ def job_file(job: Job[object]) -> str:
 
 def header(stage: str, store: Store, plugins: Plugins) -> Document:
     """Start a job's document with what every job must know."""
-    added = [source for source in plugins.sources if source not in built_in().sources]
-    return {"format": FORMAT, "stage": stage, "cache": str(store.cache), "plugins": added}
+    return {"format": FORMAT, "stage": stage, "cache": str(store.cache), "plugins": plugins.added}
 
 
 def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Document:
-    document = header(job.stage, store, job.device.loaded if job.device else built_in()) | {
+    document = header(job.stage, store, job.plugins) | {
         "name": job.name,
         "digest": job.digest,
         "spec": dataclasses.asdict(job.spec),

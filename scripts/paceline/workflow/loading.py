@@ -8,7 +8,7 @@ from typing import Any
 from paceline.plan.config import Config
 from paceline.plan.planner import make_plan
 from paceline.plan.validation import plugins_named_in, validate
-from paceline.plugins.loading import Plugins, built_in
+from paceline.plugins.loading import Plugins
 from paceline.store.artifacts import RESULTS, Project, Store
 from paceline.store.basis import lock_digest
 from paceline.store.records import Basis
@@ -54,8 +54,8 @@ def plan_project(
     store = store_of(config)
     pinning = Pinning(lock, store.cache, config.loaded)
     named = [Path(file).expanduser() for file in config.plugins]
-    known = {*(s.path for s in built_in().sources), *(str(path.resolve()) for path in named)}
-    for path in [*named, *(Path(s.path) for s in config.loaded.sources if s.path not in known)]:
+    known = {str(path.resolve()) for path in named}
+    for path in [*named, *(Path(s.path) for s in config.loaded.added if s.path not in known)]:
         pinning.fingerprints.watch(path)
     plan = make_plan(config, pinning, pinning.libraries)
     if save:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Option, Runtime, Session, Target
+from paceline.plugins import DeviceSettings, Option, Target
 from paceline.plugins.options import DEVICE_ID
+from paceline.plugins.runtime import RuntimeWithAdapter
 from paceline.runtimes.onnxruntime.session_keys import session_problems, unknown_keys
 from paceline.support.paths import ENVS
 
@@ -18,7 +18,7 @@ NVIDIA_BUILD = "onnxruntime-gpu[cuda,cudnn]"
 FIRST_FOR_NUMPY_2 = (1, 19)
 
 
-class OnnxRuntime(Runtime):
+class OnnxRuntime(RuntimeWithAdapter):
     name = module = "onnxruntime"
     packages = ENVS / "onnxruntime.txt"
     builds = ["onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"]
@@ -50,17 +50,10 @@ class OnnxRuntime(Runtime):
     ready_graph_options = {"fusion": False}
     decodes = has_profiler = True
 
-    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
-        from paceline.runtimes.onnxruntime.adapter import compile
+    def adapter(self) -> ModuleType:
+        from paceline.runtimes.onnxruntime import adapter
 
-        return compile(device, graph, folder)
-
-    def load(
-        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
-    ) -> Session:
-        from paceline.runtimes.onnxruntime.adapter import load
-
-        return load(device, model, inputs, trace_folder)
+        return adapter
 
     def seed(self) -> None:
         import onnxruntime

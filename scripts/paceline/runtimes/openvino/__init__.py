@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Option, Runtime, Session, Target
+from paceline.plugins import DeviceSettings, Option, Target
+from paceline.plugins.runtime import RuntimeWithAdapter
 from paceline.support.paths import ENVS
 
 # For each of these precisions, the CPU needs one of the features.
@@ -16,7 +16,7 @@ FEATURES = {
 }
 
 
-class OpenVino(Runtime):
+class OpenVino(RuntimeWithAdapter):
     name = module = "openvino"
     packages = ENVS / "openvino.txt"
     builds = ["openvino(-nightly)?"]
@@ -36,17 +36,10 @@ class OpenVino(Runtime):
     }
     decodes = has_profiler = counts_device_time = True
 
-    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
-        from paceline.runtimes.openvino.adapter import compile
+    def adapter(self) -> ModuleType:
+        from paceline.runtimes.openvino import adapter
 
-        return compile(device, graph, folder)
-
-    def load(
-        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
-    ) -> Session:
-        from paceline.runtimes.openvino.adapter import load
-
-        return load(device, model, inputs, trace_folder)
+        return adapter
 
     def hardware(self, device: DeviceSettings) -> str:
         return "cpu" if device["options"]["device"] == "CPU" else device["options"]["device"]

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from paceline.plugins import (
-    Absent,
-    Compiled,
-    DeviceSettings,
-    GraphInfo,
-    Option,
-    Runtime,
-    Session,
-    Target,
-)
+from paceline.plugins import Absent, DeviceSettings, Option, Target
 from paceline.plugins.options import DEVICE_ID
+from paceline.plugins.runtime import RuntimeWithAdapter
 from paceline.support.paths import ENVS
 
 
-class Paddle(Runtime):
+class Paddle(RuntimeWithAdapter):
     name = module = "paddle"
     packages = ENVS / "paddle.txt"
     builds = [r"paddlepaddle(-\w+)?"]
@@ -33,17 +25,10 @@ class Paddle(Runtime):
     options = {"onednn": Option(True, "Use oneDNN's kernels on the CPU."), "device_id": DEVICE_ID}
     has_profiler = True
 
-    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
-        from paceline.runtimes.paddle.adapter import compile
+    def adapter(self) -> ModuleType:
+        from paceline.runtimes.paddle import adapter
 
-        return compile(device, graph, folder)
-
-    def load(
-        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
-    ) -> Session:
-        from paceline.runtimes.paddle.adapter import load
-
-        return load(device, model, inputs, trace_folder)
+        return adapter
 
     def find_card(self, target: str) -> str:
         if not any(Path("/dev").glob("xpu*")):

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Collection
-from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Option, Runtime, Session, Target
+from paceline.plugins import DeviceSettings, Option, Target
 from paceline.plugins.options import DEVICE_ID
+from paceline.plugins.runtime import RuntimeWithAdapter
 from paceline.support.paths import ENVS
 
 PROGRAM = "a `torch.export` program, or Inductor's package"
 
 
-class Torch(Runtime):
+class Torch(RuntimeWithAdapter):
     name = module = "torch"
     packages = ENVS / "torch.txt"
     builds = ["torch"]
@@ -31,17 +31,10 @@ class Torch(Runtime):
     aliases = {"torch2": {"mode": "inductor"}}
     decodes = has_profiler = True
 
-    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
-        from paceline.runtimes.torch.adapter import compile
+    def adapter(self) -> ModuleType:
+        from paceline.runtimes.torch import adapter
 
-        return compile(device, graph, folder)
-
-    def load(
-        self, device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
-    ) -> Session:
-        from paceline.runtimes.torch.adapter import load
-
-        return load(device, model, inputs, trace_folder)
+        return adapter
 
     def find_card(self, target: str) -> str:
         from paceline.plugins import cards

@@ -1,0 +1,21 @@
+"""Walk a folder whose content goes into a digest."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def files_under(folder: Path, follow_links: bool = False, hidden: bool = True) -> Iterator[str]:
+    """Yield the files' relative names, skipping .git and bytecode, which changes with use."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=follow_links):
+        # A link may lead back to a folder above it.
+        if follow_links and (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real if follow_links else parent)
+        folders[:] = sorted(name for name in folders if name not in ("__pycache__", ".git"))
+        if not hidden:
+            folders[:], files = ([n for n in names if n[0] != "."] for names in (folders, files))
+        prefix = os.path.relpath(parent, folder)
+        yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(files))
