@@ -18,6 +18,7 @@ from unittest import mock
 from paceline.analysis.statistics import Pair
 from paceline.measure import heat as stage
 from paceline.measure.sides import Side, sides_of
+from paceline.plan.cells import Cell
 from paceline.plan.validation import validate
 from paceline.report.check import objections_to
 from paceline.report.comparisons import compare
@@ -67,17 +68,26 @@ class Trial:
     blocks: bool  # This is true if `paceline check` would object to the result.
     pairs: list[Pair]
     steal: float  # the share of the CPU that the hypervisor took
+    metrics: dict[str, MetricRow]
+    # This includes the cold starts.
+    seconds: float
 
 
 def heat(project: Project) -> ComparisonRow:
     return trial(project).row
 
 
-def trial(project: Project, sides: list[Side] | None = None, **changes: Any) -> Trial:
-    """Run one heat of the last cell with Paceline's own code. `changes` override `timing`."""
-    cell, timing = project.plan.cells[-1], project.plan.config.timing.model_copy(update=changes)
-    job = cell.heats[0].time
-    spec = dataclasses.replace(job.spec, comparisons=1, **changes)
+def trial(
+    project: Project,
+    sides: list[Side] | None = None,
+    cell: Cell | None = None,
+    comparisons: int = 1,
+    **changes: Any,
+) -> Trial:
+    """Run one heat, by default the last cell's, with our own code. `changes` override `timing`."""
+    cell, timing = cell or project.plan.cells[-1], project.plan.config.timing
+    job, timing = cell.heats[0].time, timing.model_copy(update=changes)
+    spec = dataclasses.replace(job.spec, comparisons=comparisons, **changes)
     artifact = project.store.artifact(dataclasses.replace(job, spec=spec))
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -86,13 +96,16 @@ def trial(project: Project, sides: list[Side] | None = None, **changes: Any) -> 
     ):
         facts = stage.time_sides(artifact, Path(folder))
         samples = Samples.model_validate_json(Path(folder, SAMPLES).read_bytes())
-    if facts.failures:
-        sys.exit(f"a side failed: {facts.failures}")
-    row, metrics = compare(cell.labels | {"baseline": "a"}, samples, facts, timing, comparisons=1)
+    if failures := facts.failures | facts.cold_starts.failures:
+        sys.exit(f"a side failed: {failures}")
+    labels = cell.labels | {"baseline": "a"}
+    row, metrics = compare(labels, samples, facts, timing, comparisons, spec.gates)
     summary = SummaryRow(**cell.labels, status="ok")
     result = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     blocks = bool(objections_to(result, strict=False, threshold=timing.threshold))
-    return Trial(row, metrics[1], blocks, samples.pairs, facts.machine.steal or 0)
+    named, seconds = {m.metric: m for m in metrics}, facts.seconds + facts.cold_starts.seconds
+    steal = facts.machine.steal or 0
+    return Trial(row, named["mean_latency"], blocks, samples.pairs, steal, named, seconds)
 
 
 @contextlib.contextmanager

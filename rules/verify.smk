@@ -47,6 +47,7 @@ rule verify:
         compiled=graph.made_by("compile"),
         inputs=graph.made_by("inputs"),
         reference=graph.made_by("reference"),
+        scenario_packages=graph.made_by("environment"),
         job=graph.job_file,
     output:
         outcome="results/jobs/verify/{job}.json",

@@ -14,6 +14,9 @@ from paceline.support.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
 
 ConfigFiles = Annotated[list[Path] | None, typer.Option(help="Default: config/config.yaml.")]
 ResultsFolder = Annotated[Path, typer.Option(help="The results folder.")]
+AllMetrics = Annotated[
+    bool, typer.Option("--all-metrics", help="Also show metrics that neither gate nor got worse.")
+]
 
 app = typer.Typer(
     help="Did this branch make my models slower or wrong, and which operator did it?",
@@ -63,12 +66,13 @@ def check(
     results: ResultsFolder = Path("results"),
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file too.")] = None,
+    all_metrics: AllMetrics = False,
 ) -> None:
-    """Exit 1 if a cell is slower, inaccurate, failed or not compared; 2 if the result is stale."""
+    """Exit 1 if a cell is worse, inaccurate, failed or not compared; 2 if the result is stale."""
     from paceline.report import check as gate
     from paceline.report import files
 
-    raise typer.Exit(gate.check(results / files.RESULT.name, strict, junit))
+    raise typer.Exit(gate.check(results / files.RESULT.name, strict, junit, all_metrics))
 
 
 @app.command()
@@ -126,6 +130,7 @@ def history(
     branch: str | None = None,
     device: str | None = None,
     results: ResultsFolder = Path("results"),
+    all_metrics: AllMetrics = False,
 ) -> None:
     """Show cells over time, one series for each kind of hardware."""
     from paceline.report import files
@@ -137,7 +142,7 @@ def history(
     if not (found := series(folder, labels)):
         of_what = " of such a cell" if labels else ""
         raise PacelineError(f"{folder} holds no measurement{of_what}")
-    print(*map(describe, found), sep="\n")
+    print(*(describe(cells, all_metrics) for cells in found), sep="\n")
 
 
 @app.command()

@@ -5,10 +5,10 @@ MEAN_MARGIN = 0.05
 GROSS_RATIOS = (1.5, 2.0)
 
 
-def could_hide(high: float) -> str:
+def could_hide(high: float, what: str = "slowdown") -> str:
     if high > 1000:
-        return "could hide any slowdown"
-    return f"could hide a slowdown of {max(high - 1, 0):.1%}"
+        return f"could hide any {what}"
+    return f"could hide a {what} of {max(high - 1, 0):.1%}"
 
 
 def gross_ratio(threshold: float) -> float:

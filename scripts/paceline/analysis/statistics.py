@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 from typing import Literal
 
@@ -22,7 +23,7 @@ STOP_HEADROOM = 4
 WARM_LEAD_IN = 1.05
 PAIR_TRIM = 0.2
 FEWEST_PAIRS_TO_TRIM = 8
-SAMPLES_FOR_P99 = 200
+GROWTH_STRETCHES = 3
 FEWEST_PAIRS_TO_ADVISE = 5
 MOST_PAIRS_TO_ADVISE = 5000
 
@@ -42,9 +43,20 @@ class Interval:
             return "same"
         return "inconclusive"
 
+    def inverted(self) -> "Interval":
+        return Interval(1 / self.ratio, 1 / self.high, 1 / self.low if self.low else math.inf)
+
     def is_clear(self, threshold: float) -> bool:
         """Return True if neither threshold is inside it, so more samples would not matter."""
         return not any(self.low <= edge <= self.high for edge in (1 - threshold, 1 + threshold))
+
+
+@dataclass(frozen=True)
+class Finding:
+    interval: Interval
+    # The equivalence test's bounds hold for this comparison alone, so they are narrower.
+    bounds: Interval
+    verdict: Verdict
 
 
 def between(pair: Pair, baseline: int, branch: int) -> Pair:
@@ -55,6 +67,9 @@ def between(pair: Pair, baseline: int, branch: int) -> Pair:
 def round_log_ratios(pair: Pair) -> np.ndarray:
     """Return log(branch / baseline) of each turn's median, or of each call if lead-ins are warm."""
     baseline, branch = (np.array(pair[index].turns, dtype=float) for index in (0, 1))
+    if pair[0].spans:
+        # The calls of such a turn differ, and a median would miss a client that waits through it.
+        return np.log(branch.mean(axis=1) / baseline.mean(axis=1))
     if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
         return np.log(branch / baseline).ravel()
     baseline, branch = (np.array([median(turn) for turn in pair[index].kept()]) for index in (0, 1))
@@ -119,17 +134,22 @@ def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float)
     return None
 
 
-def tail_log_ratios(pairs: Sequence[Pair]) -> list[float]:
-    """Return log ratios of p99, each from a block of whole pairs with just enough samples."""
-    log_ratios = []
-    block: tuple[list[int], list[int]] = ([], [])
-    for pair in pairs:
-        for index in (0, 1):
-            block[index].extend(sample for turn in pair[index].kept() for sample in turn)
-        if min(map(len, block)) >= SAMPLES_FOR_P99:
-            log_ratios.append(math.log(np.quantile(block[1], 0.99) / np.quantile(block[0], 0.99)))
-            block = ([], [])
-    return log_ratios
+def growth_per_call(points: Sequence[Sequence[int]]) -> float:
+    """Return the bytes that each call adds, by whichever counter shows more, or NaN if unknown.
+
+    It is the middle one of the slopes over three stretches, so one step up counts for nothing.
+    """
+    if len(points) <= GROWTH_STRETCHES:
+        return math.nan
+    first, last = points[0][0], points[-1][0]
+    ends = [0]
+    for part in range(1, GROWTH_STRETCHES):
+        due = first + part * (last - first) / GROWTH_STRETCHES
+        free = range(ends[-1] + 1, len(points) - GROWTH_STRETCHES + part)
+        ends.append(min((abs(points[index][0] - due), index) for index in free)[1])
+    stretches = list(pairwise(points[index] for index in [*ends, -1]))
+    counters = (counter for counter in (1, 2) if points[0][counter])
+    return max(median((b[c] - a[c]) / (b[0] - a[0]) for a, b in stretches) for c in counters)
 
 
 def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:

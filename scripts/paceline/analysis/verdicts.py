@@ -1,20 +1,27 @@
 """The verdicts that a heat's pairs support. They stop the heat, and the report prints them."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from paceline.analysis import slices, statistics
 from paceline.analysis.averages import trimmed_mean
 from paceline.analysis.margins import MEAN_MARGIN, gross_ratio
-from paceline.analysis.statistics import Interval, Pair, Verdict
+from paceline.analysis.readings import Reading, read_pairs
+from paceline.analysis.statistics import Finding, Interval, Pair
+from paceline.analysis.tails import Tails
+from paceline.plugins.metric import ALWAYS_GATED, Metric
 from paceline.store.records import WorkerSamples
 
-# The two gated metrics split a comparison's chance of error in these shares.
+# The two metrics that always gate split a comparison's chance of error in these shares.
 LATENCY_SHARE, MEAN_SHARE = 2 / 3, 1 / 3
+# If other metrics gate too, they take this share of it first, and split that evenly.
+OTHER_GATES_SHARE = 1 / 2
+# Reading the clock takes about this long, so a smaller change in a call's time is noise.
+CALL_FLOOR_NS = 100
 # The analyses split it too: all interim ones, the end of the first budget, and all later ends.
 EARLY_SHARE, FIRST_END_SHARE, LATER_ENDS_SHARE = 0.25, 0.5, 0.25
 # A stall that hits one call in twenty shows up within 60 calls with 95% probability. If it hits
@@ -39,6 +46,8 @@ class Analysis:
     is_final: bool
     # This counts the budgets that had ended before this one.
     continued: int = 0
+    # This maps each metric of the config's `gates` to its threshold.
+    gates: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def alpha(self) -> float:
@@ -57,42 +66,48 @@ class Analysis:
     def interval_alpha(self, metric_share: float) -> float:
         return self.alpha * metric_share / self.comparisons
 
+    def share_of(self, metric: str) -> float:
+        """Return a metric's share of the chance of error. One that cannot block is on its own."""
+        others = sum(name not in ALWAYS_GATED for name in self.gates)
+        if metric in ALWAYS_GATED:
+            share = (LATENCY_SHARE, MEAN_SHARE)[ALWAYS_GATED.index(metric)]
+            return share * (1 - OTHER_GATES_SHARE if others else 1)
+        return OTHER_GATES_SHARE / others if metric in self.gates else 1.0
+
     def judge(
-        self, interval_at: Callable[[float], Interval], share: float, may_be_same: bool = True
-    ) -> "Finding":
-        found, bounds = interval_at(self.interval_alpha(share)), interval_at(self.same_alpha)
-        verdict = found.verdict(self.threshold)
+        self,
+        interval_at: Callable[[float], Interval],
+        metric: str,
+        threshold: float,
+        may_be_same: bool = True,
+    ) -> Finding:
+        found = interval_at(self.interval_alpha(self.share_of(metric)))
+        verdict, bounds = found.verdict(threshold), interval_at(self.same_alpha)
         if verdict not in ("slower", "faster"):
-            is_same = may_be_same and bounds.verdict(self.threshold) == "same"
+            is_same = may_be_same and bounds.verdict(threshold) == "same"
             verdict = "same" if is_same else "inconclusive"
         return Finding(found, bounds, verdict)
-
-
-@dataclass(frozen=True)
-class Finding:
-    interval: Interval
-    # The equivalence test's bounds hold for this comparison alone, so they are narrower.
-    bounds: Interval
-    verdict: Verdict
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One metric's result for a comparison. `slower` here means the branch's value is higher."""
-
-    # The baseline's value comes first, then the branch's.
-    values: Sequence[float]
-    finding: Finding
-    gates: bool = False
-    # This says why the branch was not shown to be harmless.
-    doubt: str = ""
-    blocks: bool = False
 
 
 @dataclass(frozen=True)
 class Evidence:
     pairs: Sequence[Pair]
     analysis: Analysis
+    # A call handles this many items: its batch.
+    items: float = 1.0
+
+    @cached_property
+    def noise_floor(self) -> float:
+        """Return the smallest change in a call's time that means anything, as a fraction."""
+        return CALL_FLOOR_NS / max(CALL_FLOOR_NS, min(self.pairs[0][0].turns[0]))
+
+    @property
+    def threshold(self) -> float:
+        return max(self.analysis.threshold, self.noise_floor)
+
+    @property
+    def mean_threshold(self) -> float:
+        return max(self.analysis.gates.get("mean_latency", self.threshold), self.noise_floor)
 
     @cached_property
     def is_sliced(self) -> bool:
@@ -109,22 +124,22 @@ class Evidence:
 
     @cached_property
     def latency(self) -> Finding:
-        return self.analysis.judge(self._latency_interval, LATENCY_SHARE)
+        return self.analysis.judge(self._latency_interval, "latency", self.threshold)
 
     @cached_property
     def mean(self) -> Finding:
-        return self.analysis.judge(self._mean_interval, MEAN_SHARE, self.would_show_stalls)
+        return self.analysis.judge(
+            self._mean_interval, "mean_latency", self.mean_threshold, self.would_show_stalls
+        )
 
-    def read(self, value_of: Callable[[WorkerSamples], float]) -> Reading:
+    @cached_property
+    def tails(self) -> Tails:
+        return Tails(self.pairs)
+
+    def read(self, metric: Metric) -> Reading:
         """Judge any metric, by the ratio of the two sides' values in each pair."""
-        values = np.array([[float(value_of(pair[side])) for side in (0, 1)] for pair in self.pairs])
-        medians = np.median(values, axis=0).tolist()
-        if not (np.isfinite(values) & (values > 0)).all():
-            unknown = Interval(math.nan, 0.0, math.inf)
-            doubt = "has no ratio, since some of its values are not positive numbers"
-            return Reading(medians, Finding(unknown, unknown, "inconclusive"), doubt=doubt)
-        log_ratios = np.log(values[:, 1] / values[:, 0]).tolist()
-        return Reading(medians, self.analysis.judge(partial(statistics.interval, log_ratios), 1))
+        values = [[float(metric.value(pair[side])) for side in (0, 1)] for pair in self.pairs]
+        return read_pairs(metric, self.analysis, values)
 
     def pooled(self, side: int) -> WorkerSamples:
         """Return one side's whole calls from all the pairs, as if one worker had made them."""
@@ -135,6 +150,15 @@ class Evidence:
     def mean_ns(self) -> list[float]:
         """Return the mean time of a call, for the baseline and then the branch."""
         return list(self._totals.sum(axis=0) / sum(self._calls))
+
+    @property
+    def calls_per_s(self) -> list[float]:
+        """Return the rate at which the baseline and then the branch completed calls."""
+        return list(1e9 * sum(self._calls) / self._spans.sum(axis=0))
+
+    def rate_interval(self, alpha: float) -> Interval:
+        found = statistics.ratio_of_totals(self._spans, alpha)
+        return (slices.widened(found) if self.is_sliced else found).inverted()
 
     @property
     def would_show_stalls(self) -> bool:
@@ -155,12 +179,12 @@ class Evidence:
     def latency_is_clear(self) -> bool:
         """Return True if latency is decided, and too far from the thresholds to change."""
         found = self.latency
-        return found.verdict != "inconclusive" and found.bounds.is_clear(self.analysis.threshold)
+        return found.verdict != "inconclusive" and found.bounds.is_clear(self.threshold)
 
     @property
     def mean_is_bounded(self) -> bool:
         """Return True if the mean is shown to be no worse, to within its own margin."""
-        bounds, threshold = self.mean.bounds, self.analysis.threshold
+        bounds, threshold = self.mean.bounds, self.mean_threshold
         is_low = bounds.ratio < 1 + threshold and bounds.high < 1 + max(threshold, MEAN_MARGIN)
         return is_low and self.would_show_stalls
 
@@ -169,9 +193,7 @@ class Evidence:
         """Return True if the heat may stop early."""
         if self.latency_is_clear and (self.latency.verdict == "slower" or self.mean_is_bounded):
             return True
-        is_worse = self.mean.verdict == "slower" and self.mean.bounds.is_clear(
-            self.analysis.threshold
-        )
+        is_worse = self.mean.verdict == "slower" and self.mean.bounds.is_clear(self.mean_threshold)
         return is_worse and self.latency.verdict != "inconclusive"
 
     @property
@@ -193,7 +215,7 @@ class Evidence:
     def seems_to_stall(self, ratio: float = STALLING_RATIO, alpha: float = STALLING_ALPHA) -> bool:
         """Return True if the mean seems up. One stall, maybe the machine's, is not enough."""
         found = self._mean_interval(alpha)
-        is_up = found.low > 1 and found.ratio > max(ratio, 1 + self.analysis.threshold)
+        is_up = found.low > 1 and found.ratio > max(ratio, 1 + self.mean_threshold)
         return is_up and not self.is_settled
 
     def _latency_interval(self, alpha: float) -> Interval:
@@ -211,6 +233,13 @@ class Evidence:
             sum(map(len, pair[1].turns)) + (len(pair[1].sliced) if self.is_sliced else 0)
             for pair in self.pairs
         ]
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        """Return the ns in which the calls were made as [pair, side]. Clients' calls overlap."""
+        if not self.pairs[0][0].spans:
+            return self._totals
+        return np.array([[sum(pair[side].spans) for side in (0, 1)] for pair in self.pairs], float)
 
     @cached_property
     def _totals(self) -> np.ndarray:

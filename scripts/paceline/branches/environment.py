@@ -84,8 +84,11 @@ def _install_wheel_over(
 
 def _lend_host_packages(venv: Path) -> None:
     """Add the host's packages by a .pth file. They come last on the path, so the venv's win."""
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(venv)}))
-    (packages / "host.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+    (packages_in(venv) / "host.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+
+
+def packages_in(venv: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", {"base": str(venv.absolute())}))
 
 
 def _python_in(venv: Path) -> str:

@@ -36,6 +36,11 @@ def stock_pins(purpose: str, runtime: Runtime | None = None) -> list[str]:
     return [*pins, "numpy"] if runtime and "numpy" not in map(package_name, pins) else pins
 
 
+def resolve_alone(requirements: list[str]) -> list[str]:
+    """Resolve requirements that share their environment with no runtime."""
+    return list(map(redact, _compile(requirements, [])))
+
+
 def host_pins() -> tuple[str, ...]:
     """Pin the host's export packages without local tags: `+cpu` and CUDA builds export alike."""
     return tuple(

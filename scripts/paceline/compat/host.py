@@ -1,12 +1,16 @@
 """Released constants and functions of the host, derived from today's stages and plug-ins."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from packaging.version import Version
 
+from paceline.analysis.statistics import Pair
 from paceline.compat.worker import OPTIONS
+from paceline.metrics.latency import P99Latency
 from paceline.plan import code, stages
 from paceline.plan.config import Timing
 from paceline.plan.options import Settings
@@ -37,6 +41,7 @@ STAGE_CODE = {stage: code.files_of(stage) for stage in code.ENTRIES}
 WORKER, TASKS, HEAT = STAGE_CODE["compile"], STAGE_CODE["corpus"], STAGE_CODE["time"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+SAMPLES_FOR_P99, TAIL_THRESHOLD = 200, P99Latency.threshold
 ENGINES = engines()
 PHASES = Single.for_decoders
 ORT, OPENVINO_FEATURES = OPTIONS[OnnxRuntime.name], FEATURES
@@ -50,3 +55,16 @@ def comparison_row(
     labels: dict[str, str], samples: Samples, heat: HeatFacts, timing: Timing, comparisons: int
 ) -> ComparisonRow:
     return compare(labels, samples, heat, timing, comparisons)[0]
+
+
+def tail_log_ratios(pairs: Sequence[Pair]) -> list[float]:
+    """Return log ratios of p99, each from a block of whole pairs with just enough samples."""
+    log_ratios = []
+    block: tuple[list[int], list[int]] = ([], [])
+    for pair in pairs:
+        for index in (0, 1):
+            block[index].extend(sample for turn in pair[index].kept() for sample in turn)
+        if min(map(len, block)) >= SAMPLES_FOR_P99:
+            log_ratios.append(math.log(np.quantile(block[1], 0.99) / np.quantile(block[0], 0.99)))
+            block = ([], [])
+    return log_ratios

@@ -25,7 +25,7 @@ MOVED = {
 }
 # For a module that has lost names, the modules that have them now.
 LEFT_FOR: dict[str, tuple[str, ...]] = {
-    "analysis.statistics": (),
+    "analysis.statistics": ("compat.host",),
     "analysis.verdicts": (),
     "measure.energy": (),
     "measure.heat": ("measure.stopping",),

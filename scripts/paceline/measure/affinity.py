@@ -28,23 +28,30 @@ def choose_cpus(count: int, rng: random.Random) -> list[int]:
     return sorted(cpus, key=rank.__getitem__)[:count]
 
 
-def pin_threads(pid: int, cpus: list[int]) -> None:
+def pin_threads(pid: int, cpus: list[int], is_caller: bool = True) -> None:
     """Give the calling thread the first CPU, and each of the busiest other threads its own.
 
     Threads that wake together are often put on one CPU, and a short turn is over before the
-    scheduler spreads them.
+    scheduler spreads them. If the main thread is not the caller, the first CPU goes to another.
     """
     if sys.platform != "linux":
         return
     helpers = [task for task in Path(f"/proc/{pid}/task").glob("*") if task.name != str(pid)]
     helpers.sort(key=_cpu_time, reverse=True)
     places = {pid: cpus} | {int(task.name): cpus for task in helpers}
-    if len(cpus) > 1 and len(helpers) >= len(cpus) - 1:
-        workers = [pid, *(int(task.name) for task in helpers)]
+    workers = [*([pid] if is_caller else []), *(int(task.name) for task in helpers)]
+    if len(workers) >= len(cpus) > 1:
         places |= {thread: [cpu] for thread, cpu in zip(workers, cpus, strict=False)}
     for thread, allowed in places.items():
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(thread, allowed)
+
+
+def confine(pid: int, cpus: list[int]) -> None:
+    """Keep a process's threads, and those that they start, on these CPUs."""
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(task.name), cpus)
 
 
 def _cpu_time(task: Path) -> int:

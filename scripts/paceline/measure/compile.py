@@ -34,6 +34,8 @@ def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
     with stack_of(artifact).start(spec.timeout_s) as worker:
         compiled = worker.compile(spec.device, graph, str(folder.absolute()))
     facts = CompileFacts.model_validate({**compiled, "fusions": {}})
+    if facts.shipped == graph["path"]:
+        facts.ships_source, facts.shipped = True, ""
     if "optimised_graph" in compiled:
         facts.fusions = _fusions(folder / compiled["optimised_graph"])
         facts.fused_attention = sum(n for name, n in facts.fusions.items() if "Attention" in name)

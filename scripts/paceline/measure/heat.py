@@ -1,22 +1,30 @@
 """The time stage: fresh pairs of processes, until the verdict is clear or the budget is spent."""
 
+import functools
+import shutil
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+from paceline.measure.cold_starts import Starts, compare_starts, start_each, start_once
 from paceline.measure.energy import joules_by_side
 from paceline.measure.hardware import hardware_of
 from paceline.measure.machine import CpuUse, describe_machine
-from paceline.measure.sides import fit_together, sides_of
-from paceline.measure.stopping import TimedPairs, run_heat
+from paceline.measure.sides import Side, fit_together, sides_of
+from paceline.measure.stopping import PAIR_SHARE, TimedPairs, run_heat
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import Heat
-from paceline.store.artifacts import SAMPLES, Artifact
+from paceline.plugins import Metric
+from paceline.plugins.loading import built_in
+from paceline.plugins.metric import ALWAYS_GATED
+from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, Artifact
 from paceline.store.records import HeatFacts, Samples
 
 # A side's first warm-up may take this share of the budget, or this long if that is more.
 WARMUP_SHARE = 0.08
 LEAST_WARMUP_LIMIT_S = 0.2
+# A scenario's turn may take a pair's share of the budget, or this long if that is more.
+LEAST_TURN_LIMIT_S = 0.25
 
 
 def time_sides(
@@ -25,34 +33,39 @@ def time_sides(
     """Run a heat. `earlier` holds the facts and folder of a stored heat to add pairs to."""
     spec, device, sides = artifact.spec, artifact.job.device, sides_of(artifact)
     assert device
-    warmup_limit_s = max(WARMUP_SHARE * spec.budget_s, LEAST_WARMUP_LIMIT_S)
-    runner = PairRunner(sides, fit_together(sides), warmup_limit_s)
-    if device.hardware != "cpu":
-        runner.why_whole = "a card works on while its process is stopped"
-    elif spec.is_ranking:
-        runner.why_whole = "it ranks devices"
-    else:
-        runner.why_whole = "" if spec.slices else "`timing.slices` is off"
-    before, stored = None, None
+    gates = [artifact.job.plugins.metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
+    runner = _runner(artifact, sides, gates, folder)
+    before, stored, samples = None, None, Samples(pairs=[])
     if earlier and earlier[0].pairs:
-        before = earlier[0]
-        pairs = Samples.model_validate_json((earlier[1] / SAMPLES).read_bytes()).pairs
-        stored = TimedPairs(pairs, before.seconds, before.ended, before.continued)
-        print(f"adding to {len(pairs)} stored pairs")
-        if before.why_whole:
-            runner.why_whole = before.why_whole
+        before, samples = (
+            earlier[0],
+            Samples.model_validate_json((earlier[1] / SAMPLES).read_bytes()),
+        )
+        stored = TimedPairs(
+            samples.pairs, before.seconds, before.ended, before.continued, before.is_settled
+        )
+        print(f"adding to {len(samples.pairs)} stored pairs")
+        runner.why_whole = before.why_whole or runner.why_whole
+        if (earlier[1] / SCENARIO_LOGS).exists():
+            shutil.copytree(earlier[1] / SCENARIO_LOGS, folder / SCENARIO_LOGS)
     started, machine, use = datetime.now(UTC), describe_machine(), CpuUse()
-    timed = run_heat(runner, spec, stored)
-    if before and stored and timed.pairs == stored.pairs:
-        (folder / SAMPLES).write_text(Samples(pairs=timed.pairs).model_dump_json())
+    of_pairs = [metric for metric in gates if not metric.from_cold_starts]
+    timed = stored if stored and stored.is_settled else run_heat(runner, spec, stored, of_pairs)
+    print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, ended by: {timed.ended}")
+    old_starts = (
+        (samples.cold_starts, before.cold_starts) if before and before.cold_starts else None
+    )
+    starts, start_facts = _cold_starts(runner, spec, gates, old_starts)
+    print(f"{len(starts)} cold starts a side in {start_facts.seconds:.1f} s")
+    (folder / SAMPLES).write_text(Samples(pairs=timed.pairs, cold_starts=starts).model_dump_json())
+    if before and (timed.pairs, starts) == (samples.pairs, samples.cold_starts):
         return before.model_copy(update={"budget_s": spec.budget_s})
     machine = machine.model_copy(update=use.shares() | {"hardware": hardware_of(device)})
-    (folder / SAMPLES).write_text(Samples(pairs=timed.pairs).model_dump_json())
-    print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, ended by: {timed.ended}")
-    for index, reason in runner.failures.items():
+    for index, reason in (start_facts.failures | runner.failures).items():
         print(f"side {index} failed: {reason}")
     joules = before.joules if before else {}
-    if timed.pairs and not before:
+    # The meters are read over lone calls, which say nothing of a scenario that issues its own.
+    if timed.pairs and not before and not sides[0].issuer:
         joules = joules_by_side(runner.sides, device)
     return HeatFacts(
         id=uuid.uuid4().hex,
@@ -62,7 +75,7 @@ def time_sides(
         schedule="turns" if runner.together else "processes",
         machine=machine,
         joules=joules,
-        card_ids=runner.card_ids,
+        card_ids=(before.card_ids if before else {}) | runner.card_ids,
         seats=runner.indices,
         failures=runner.failures,
         warnings=list(dict.fromkeys([*(before.warnings if before else []), *_warnings(runner)])),
@@ -72,11 +85,50 @@ def time_sides(
         pairs=len(timed.pairs),
         continued=timed.continued,
         earlier_ids=[*before.earlier_ids, before.id] if before else [],
+        cold_starts=start_facts,
+    )
+
+
+def _runner(
+    artifact: Artifact[Heat], sides: list[Side], gates: list[Metric], folder: Path
+) -> PairRunner:
+    spec, device = artifact.spec, artifact.job.device
+    assert device
+    why_whole = ""
+    if device.hardware != "cpu":
+        why_whole = "a card works on while its process is stopped"
+    elif spec.is_ranking:
+        why_whole = "it ranks devices"
+    elif not spec.slices:
+        why_whole = "`timing.slices` is off"
+    elif whole := [metric.name for metric in gates if metric.needs_whole_calls]:
+        why_whole = f"the gate on `{whole[0]}` needs whole calls"
+    return PairRunner(
+        sides,
+        fit_together(sides),
+        max(WARMUP_SHARE * spec.budget_s, LEAST_WARMUP_LIMIT_S),
+        why_whole=why_whole,
+        logs=folder.absolute() / SCENARIO_LOGS,
+        longest_turn_s=max(PAIR_SHARE * spec.budget_s, LEAST_TURN_LIMIT_S),
+    )
+
+
+def _cold_starts(
+    runner: PairRunner, spec: Heat, gates: list[Metric], stored: Starts | None
+) -> Starts:
+    if spec.is_ranking or len(runner.sides) < 2:
+        return stored or start_once(
+            [s for s in runner.sides if s.index not in spec.timed_elsewhere]
+        )
+    every = {metric.name: metric for metric in [*built_in(("metrics",)).metrics.values(), *gates]}
+    metrics = [metric for metric in every.values() if metric.from_cold_starts]
+    return compare_starts(
+        functools.partial(start_each, runner.sides, runner.rng), spec, metrics, stored
     )
 
 
 def _warnings(runner: PairRunner) -> list[str]:
-    warnings = []
+    warnings = list(runner.warnings)
     if not runner.together:
         warnings.append(
             "they do not fit in memory together, or the card takes one process at a time, so "

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from paceline import worker
-from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity
+from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Turn
 from paceline.plugins.scenario import SINGLE
 from paceline.store.records import SlicedCall
 from paceline.support.commands import worker_variables
@@ -100,12 +100,26 @@ class Worker(Calls):
         self,
         device: DeviceSettings,
         model: str,
-        inputs: str,
+        inputs: str | list[str],
         trace_folder: str | None,
         scenario: str = SINGLE,
         options: dict[str, Any] | None = None,
     ) -> Identity:
         return self._call("load", device, model, inputs, trace_folder, scenario, options)
+
+    def preload(self, device: DeviceSettings) -> None:
+        self._call("preload", device)
+
+    def load_shipped(
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: list[str],
+        is_fixed: bool,
+        scenario: str,
+        options: dict[str, Any],
+    ) -> int:
+        return self._call("load_shipped", device, model, inputs, is_fixed, scenario, options)
 
     def save_outputs(self, path: str) -> None:
         self._call("save_outputs", path)
@@ -115,6 +129,12 @@ class Worker(Calls):
 
     def run(self, count: int) -> list[int]:
         return self._call("run", count)
+
+    def take_turn(self, count: int, seed: int, logs: str) -> Turn:
+        return self._call("take_turn", count, seed, logs)
+
+    def held_memory(self) -> list[int]:
+        return self._call("held_memory")
 
     def prepare_slices(self) -> str:
         """Set up slicing. Return why this worker's calls cannot be sliced, or "" if they can."""

@@ -1,6 +1,8 @@
 """The reference stage: inputs on which a ready graph works, and its unoptimised answers to them."""
 
+import dataclasses
 import enum
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from paceline.measure.process import WorkerError, WorkerHung
 from paceline.measure.stack import stack_of
 from paceline.models.made_up import Style, made_up, narrowed, styles_for
 from paceline.plan.builder import REFERENCE_DEVICE
-from paceline.plan.jobs import Run
+from paceline.plan.jobs import Run, role_at
 from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
 from paceline.store.records import Facts, InputFacts
 from paceline.support.arrays import load_arrays, save_arrays
@@ -21,6 +23,7 @@ from paceline.support.errors import PacelineError
 GIVE_INPUTS = "give the model an `input_file`"
 # This few values prove little: a saturated score, such as a reranker's, hardly moves with a fault.
 FEW_VALUES = 3
+SHAPE_ROLES = ("inputs", "reference", "baseline")
 
 
 class Fault(enum.IntEnum):
@@ -37,6 +40,15 @@ class Fault(enum.IntEnum):
 def reference(artifact: Artifact[Run], folder: Path) -> Facts:
     """Run a ready graph unoptimised. It has no PyTorch model, so that run is the truth."""
     return Facts(warnings=run_unoptimised(artifact, artifact, folder))
+
+
+def at_each_shape(verified: Artifact[Run]) -> list[Artifact[Run]]:
+    """View a cell's verification as one for each of its shapes, with that shape's needs."""
+    needs, views = verified.job.needs, []
+    for index in itertools.takewhile(lambda i: role_at("inputs", i) in needs, itertools.count()):
+        own = {r: needs[role_at(r, index)] for r in SHAPE_ROLES if role_at(r, index) in needs}
+        views.append(verified.store.artifact(dataclasses.replace(verified.job, needs=needs | own)))
+    return views
 
 
 def fed_inputs(verified: Artifact[Run]) -> Path:

@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from paceline.measure.affinity import pin_threads
+from paceline.measure.affinity import confine, pin_threads
 from paceline.measure.machine import free_memory
 from paceline.measure.process import Worker, WorkerError
-from paceline.measure.references import fed_inputs
+from paceline.measure.references import at_each_shape, fed_inputs
+from paceline.measure.shipped import Shipped, shipped_by
 from paceline.measure.stack import Stack, compiled_file, scenario_of, stack_of
 from paceline.plan.jobs import Heat, Run
+from paceline.plugins import Scenario
 from paceline.plugins.records import DeviceSettings, Identity
 from paceline.plugins.scenario import SINGLE
 from paceline.store.artifacts import Artifact
@@ -38,18 +40,44 @@ class Side:
     scenario_options: dict[str, Any] = field(default_factory=dict, kw_only=True)
     # Its scenario runs this many inferences before the first call.
     setup_calls: int = field(default=0, kw_only=True)
-    # The work repeats after this many calls. It is above 1 for decoding, whose steps differ.
+    # The work repeats after this many calls. It is above 1 for decoding and mixed shapes.
     period: int = field(default=1, kw_only=True)
+
+    # If the scenario mixes shapes, these are the inputs of all but the first.
+    more_inputs: tuple[str, ...] = field(default=(), kw_only=True)
+    # This is the scenario, if it issues its turns itself.
+    issuer: Scenario | None = field(default=None, kw_only=True)
+    # Its clients keep this many cores busy, if that is more than the device's threads.
+    least_cores: int = field(default=1, kw_only=True)
+    shipped: Shipped | None = field(default=None, kw_only=True)
+
+    @property
+    def cores(self) -> int:
+        return max(self.least_cores, self.device["threads"])
+
+    @property
+    def clients(self) -> int:
+        return self.issuer.clients(self.scenario_options) if self.issuer else 1
+
+    @property
+    def every_input(self) -> list[str]:
+        return [self.inputs, *self.more_inputs]
 
     def start(self) -> Worker:
         return self.stack.start(self.timeout_s)
 
     def load(self, worker: Worker, trace_folder: str | None = None) -> Identity:
         scenario = self.scenario, self.scenario_options
-        return worker.load(self.device, self.model, self.inputs, trace_folder, *scenario)
+        return worker.load(self.device, self.model, self.every_input, trace_folder, *scenario)
 
     def pin(self, worker: Worker, cpus: list[int]) -> None:
         pin_threads(worker.pid, cpus[: self.device["threads"]])
+
+    def confine(self, worker: Worker, cpus: list[int]) -> None:
+        confine(worker.pid, cpus[: self.cores])
+
+    def pin_clients(self, worker: Worker, cpus: list[int]) -> None:
+        pin_threads(worker.pid, cpus[: self.cores], is_caller=False)
 
     @contextmanager
     def at_fault(self) -> Iterator[None]:
@@ -66,18 +94,23 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
         if (verified := heat.need(index, Run)).ok:
             compiled, inputs = verified.need("compile", Run), verified.need("inputs")
             scenario = scenario_of(verified)
+            first, *more = (str(fed_inputs(shape)) for shape in at_each_shape(verified))
             side = Side(
                 index=int(index),
                 stack=stack_of(compiled, verified),
                 device=verified.spec.device,
                 model=compiled_file(compiled),
-                inputs=str(fed_inputs(verified)),
+                inputs=first,
                 peak_memory_bytes=verified.facts(VerifyFacts).peak_memory_bytes,
                 timeout_s=heat.spec.timeout_s,
                 scenario=scenario.name,
                 scenario_options=verified.spec.scenario_options,
                 setup_calls=scenario.setup_calls,
-                period=scenario.period(inputs.facts(InputFacts).decode_steps),
+                period=scenario.period(inputs.facts(InputFacts).decode_steps) * (1 + len(more)),
+                more_inputs=tuple(more),
+                issuer=scenario if scenario.issues_turns else None,
+                least_cores=verified.job.threads,
+                shipped=shipped_by(compiled),
             )
             sides.append(side)
     return sides

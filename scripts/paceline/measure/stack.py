@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass, field
 
-from paceline.branches.environment import interpreter
+from paceline.branches.environment import VENV, interpreter, packages_in
 from paceline.measure.process import Worker
 from paceline.plan.jobs import Environment, Run
 from paceline.plugins import Scenario
 from paceline.store.artifacts import Artifact
 from paceline.store.records import CompileFacts
 from paceline.support.commands import variables_set_by
-from paceline.worker.protocol import PLUGINS_VARIABLE
+from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
     plugins = (timed or job).job.plugins
     used = (plugins.runtimes[job.spec.device["runtime"]], scenario_of(timed or job))
     sources = list(dict.fromkeys(plugins.source_of[plugin] for plugin in used))
+    if timed and "packages" in timed.job.needs:
+        folder = packages_in(timed.need("packages").folder / VENV)
+        variables = variables | {PACKAGES_VARIABLE: str(folder)}
     return Stack(interpreter(environment), variables | {PLUGINS_VARIABLE: json.dumps(sources)})
 
 

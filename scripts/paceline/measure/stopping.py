@@ -3,15 +3,19 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from paceline.analysis import slices
 from paceline.analysis.margins import MEAN_MARGIN
+from paceline.analysis.readings import Reading, are_decided
 from paceline.analysis.statistics import INTERIM_PAIRS, STOP_HEADROOM, Pair, between
 from paceline.analysis.verdicts import LONG_PROCESS_CALLS, Analysis, Evidence
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
+from paceline.plugins import Metric
+from paceline.support.errors import PacelineError
 
 SOLO_PROCESSES = 5
 # One pair gets this share of the budget. A pair that is slow to start gets up to the larger
@@ -25,6 +29,8 @@ SAMPLING_PER_SETUP = (0.3, 1.5)
 # Where the noise is in the calls and not in the processes, pairs grow by up to this factor.
 AMPLE_FACTOR = 2
 LONG_PAIR_SHARE = 1 / 5
+# A gate that needs long-lived workers needs this many rounds too, as a slope has three stretches.
+GATED_ROUNDS = 3
 # Past its budget, a heat goes on to each of these numbers of pairs, to rule out a gross slowdown.
 OVERRUN_PAIRS = (3, 5, 8, 12)
 # It also goes on if the mean seems to be up, judged at this two-sided alpha.
@@ -43,7 +49,22 @@ class TimedPairs:
 
 
 def analysis_of(spec: Heat, is_final: bool, continued: int = 0) -> Analysis:
-    return Analysis(spec.threshold, spec.confidence, spec.comparisons, is_final, continued)
+    return Analysis(
+        spec.threshold, spec.confidence, spec.comparisons, is_final, continued, spec.gates
+    )
+
+
+def interim_analysis(spec: Heat) -> Analysis:
+    """Return the analysis that may stop a heat early. It leaves the run room to grow."""
+    larger = dataclasses.replace(spec, comparisons=spec.comparisons * STOP_HEADROOM)
+    return analysis_of(larger, is_final=False)
+
+
+def gate_reading(metric: Metric, evidence: Evidence) -> Reading:
+    try:
+        return metric.compare(evidence)
+    except Exception as error:
+        raise PacelineError(f"the metric `{metric.name}` gates, but failed: {error!r}") from error
 
 
 def full_pair_seconds(pairs: list[Pair], heat_s: float) -> float:
@@ -53,14 +74,22 @@ def full_pair_seconds(pairs: list[Pair], heat_s: float) -> float:
     return setup_s + max(sampled_s / len(pairs), USUAL_SAMPLING_S, SAMPLING_PER_SETUP[1] * setup_s)
 
 
-def run_heat(runner: PairRunner, spec: Heat, stored: TimedPairs | None = None) -> TimedPairs:
-    """Run at least one pair, or go on from `stored`, whose time counts as already spent."""
-    return _Heat(runner, spec, stored or TimedPairs([], 0.0, "budget")).run()
+def run_heat(
+    runner: PairRunner, spec: Heat, stored: TimedPairs | None = None, gates: Sequence[Metric] = ()
+) -> TimedPairs:
+    """Run at least one pair, or go on from `stored`, whose time counts as already spent.
+
+    `gates` are the metrics that it must decide, beside the two that always gate.
+    """
+    return _Heat(runner, spec, stored or TimedPairs([], 0.0, "budget"), gates).run()
 
 
 class _Heat:
-    def __init__(self, runner: PairRunner, spec: Heat, stored: TimedPairs) -> None:
-        self.runner, self.spec, self.stored = runner, spec, stored
+    def __init__(
+        self, runner: PairRunner, spec: Heat, stored: TimedPairs, gates: Sequence[Metric]
+    ) -> None:
+        self.runner, self.spec, self.stored, self.gates = runner, spec, stored, gates
+        self.least_calls = max((metric.least_calls for metric in gates), default=0)
         self.pairs = stored.pairs
         self.began = runner.clock() - stored.seconds
         self.limit_s = spec.budget_s
@@ -117,6 +146,8 @@ class _Heat:
             "ample": sampled_s < room_s and (sampled_s < AMPLE_FACTOR * usual_s or lacks_calls),
             "long": sampled_s < min(room_s, usual_s) or lacks_calls,
         }[self.length]
+        if self.runner.calls < self.least_calls or (self.least_calls and rounds < GATED_ROUNDS):
+            is_wanted = is_wanted or sampled_s < LONG_PAIR_SHARE * self.limit_s
         return (is_wanted or sampled_s < least) and self.seconds + 1.5 * round_s < self.limit_s
 
     def _pair_seconds(self, cost_s: float, spent_s: float) -> float:
@@ -143,15 +174,28 @@ class _Heat:
             return len(self.pairs) >= SOLO_PROCESSES
         if len(self.pairs) not in INTERIM_PAIRS:
             return False
-        larger = dataclasses.replace(self.spec, comparisons=self.spec.comparisons * STOP_HEADROOM)
-        found = self._evidence(analysis_of(larger, is_final=False))
-        return all(e.latency_is_clear if self.spec.is_ranking else e.is_clear for e in found)
+        found = self._evidence(interim_analysis(self.spec))
+        if self.spec.is_ranking:
+            return all(evidence.latency_is_clear for evidence in found)
+        return all(self._is_decided(evidence, evidence.is_clear) for evidence in found)
+
+    def _is_decided(self, evidence: Evidence, has_decided_times: bool) -> bool:
+        """Say whether the gates are decided. A gate that blocks excuses a mean that is not."""
+        if not self.gates or (evidence.latency.verdict == "inconclusive" and not has_decided_times):
+            return has_decided_times
+        readings, is_final = self._readings(evidence), evidence.analysis.is_final
+        is_worse = any(r.is_worse and (is_final or r.is_clear) for r in readings)
+        is_slower = "slower" in (evidence.latency.verdict, evidence.mean.verdict)
+        return (has_decided_times or is_worse) and are_decided(readings, is_slower, is_final)
+
+    def _readings(self, evidence: Evidence) -> list[Reading]:
+        return [gate_reading(metric, evidence) for metric in self.gates]
 
     def _is_settled(self) -> bool:
         found = self._evidence(analysis_of(self.spec, True, self.ends))
         if self.spec.is_ranking:
             return all(evidence.latency.verdict != "inconclusive" for evidence in found)
-        return all(evidence.is_settled for evidence in found)
+        return all(self._is_decided(evidence, evidence.is_settled) for evidence in found)
 
     def _plan_next_pair(self) -> None:
         if not self._is_comparison():
@@ -199,6 +243,9 @@ class _Heat:
             self.most_pairs = next(count for count in OVERRUN_PAIRS if count > len(self.pairs))
         elif found.seems_to_stall(1 + MEAN_MARGIN, OVERRUN_ALPHA):
             self.most_pairs, self.planned, self.length = math.inf, "long", "long"
+        elif any(reading.looks_gross for reading in self._readings(found)):
+            # An interim analysis may never clear a noisy metric, so judge it at twice the pairs.
+            self.most_pairs = max(2 * len(self.pairs), OVERRUN_PAIRS[0])
         else:
             return False
         self.ends += self._was_judged()

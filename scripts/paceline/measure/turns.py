@@ -8,11 +8,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from paceline.measure import warmup
 from paceline.measure.affinity import choose_cpus
-from paceline.measure.process import Worker
+from paceline.measure.running import Running
 from paceline.measure.sides import Side, SideError
+from paceline.plugins import Pace
 from paceline.store.records import WorkerSamples
 
 # The first process is watched for this long at least, in case it speeds up late.
@@ -30,6 +32,8 @@ SLICE_NS = 12_000_000
 SLICED_FROM_NS = 30e6
 # Latencies come from whole calls, so one round in this many is not sliced, starting with the first.
 WHOLE_ROUND_EVERY = 8
+# So often, an untimed call shifts the turns. A periodic stall could else stay in the lead-ins.
+SHIFT_CHANCE = 1 / 8
 # A second process gets "busy or unavailable" from a card in exclusive-process mode.
 OUT_OF_MEMORY = re.compile(
     "out of memory|failed to allocate|ALLOC_FAILED|busy or unavailable", re.IGNORECASE
@@ -37,22 +41,6 @@ OUT_OF_MEMORY = re.compile(
 
 # It decides on another round, from the start-up seconds, the rounds done and their seconds.
 GoOn = Callable[[float, int, float], bool]
-
-
-@dataclass
-class _Running:
-    """One side's worker, which is paused whenever it is not that side's turn."""
-
-    side: Side
-    worker: Worker
-    samples: WorkerSamples = field(default_factory=WorkerSamples)
-
-    def run(self, count: int) -> list[int]:
-        with self.side.at_fault():
-            self.worker.resume()
-            times = self.worker.run(count)
-            self.worker.pause()
-        return times
 
 
 @dataclass
@@ -75,6 +63,12 @@ class PairRunner:
     why_whole: str = field(default="slices were not asked for", kw_only=True)
     # Every side of the latest pair has made at least this many timed calls so far.
     calls: int = field(default=0, init=False)
+    # A heat that keeps logs also reads memory, and lets a scenario issue turns up to this long.
+    logs: Path | None = field(default=None, kw_only=True)
+    longest_turn_s: float = field(default=1.0, kw_only=True)
+    warnings: list[str] = field(default_factory=list, init=False)
+    _seed: int = field(default=0, init=False)
+    _issued: int = field(default=0, init=False)
 
     @property
     def fewest_rounds(self) -> int:
@@ -97,11 +91,13 @@ class PairRunner:
                     continue
                 self.failures[error.index] = str(error)
                 self.sides = [side for side in self.sides if side.index != error.index]
+                self._issued = 0
         return {}
 
     def _pair(self, go_on: GoOn) -> dict[int, WorkerSamples]:
         order = self.rng.sample(self.sides, len(self.sides))
-        cpus = choose_cpus(max(side.device["threads"] for side in order), self.rng)
+        cpus = choose_cpus(max(side.cores for side in order), self.rng)
+        self._seed = self.rng.getrandbits(32) if self.logs else 0
         if self.together:
             return self._run_workers(order, cpus, go_on)
         self.why_whole = "the sides cannot be loaded together"
@@ -123,40 +119,57 @@ class PairRunner:
             workers = []
             for side in sides:
                 with side.at_fault():
-                    workers.append(_Running(side, stack.enter_context(side.start())))
+                    workers.append(Running(side, stack.enter_context(side.start())))
             list(pool.map(self._load, workers))
             for running in workers:
                 self._warm_up(running, cpus)
             self._line_up(workers)
-            counts = {running.side.index: self._size_turns(running) for running in workers}
+            size = self._size_issued if self._issues_turns else self._size_turns
+            counts = {running.side.index: size(running, cpus) for running in workers}
             self.why_whole = self.why_whole or self._prepare_slices(workers, counts)
             ready, rounds, self.calls = self.clock(), 0, 0
             while rounds < self.fewest_rounds or go_on(ready - began, rounds, self.clock() - ready):
-                order = self.rng.sample(workers, len(workers))
-                if self.why_whole or rounds % WHOLE_ROUND_EVERY == 0:
-                    for running in order:
-                        running.samples.turns.append(running.run(counts[running.side.index]))
-                    self.calls += min(counts.values())
-                else:
-                    _interleave(order)
-                    self.calls += 1
+                for running in workers if self.logs else []:
+                    running.note_memory()
+                self._round(self.rng.sample(workers, len(workers)), counts, rounds)
                 rounds += 1
             for running in workers:
                 self._finish(running)
         return {running.side.index: running.samples for running in workers}
 
-    def _load(self, running: _Running) -> None:
+    @property
+    def _issues_turns(self) -> bool:
+        return bool(self.logs and self.sides[0].issuer)
+
+    def _round(self, order: list[Running], counts: dict[int, int], index: int) -> None:
+        if not self.why_whole and index % WHOLE_ROUND_EVERY:
+            _interleave(order)
+            self.calls += 1
+            return
+        shifts = self.logs and self.rng.random() < SHIFT_CHANCE
+        for running in order:
+            if self.logs and self._issues_turns:
+                warning = running.issue_turn(self._issued, self._seed + index, self.logs)
+                self.warnings += [warning] if warning and warning not in self.warnings else []
+                continue
+            if shifts and any(each.samples.lead_in for each in order):
+                running.calls += len(running.run(1))
+            running.take_turn(counts[running.side.index])
+        self.calls += min(counts.values())
+
+    def _load(self, running: Running) -> None:
         side = running.side
         with side.at_fault():
             if card := side.load(running.worker, self.trace_folder)["card"]:
                 self.card_ids[side.index] = card["id"]
             running.worker.pause()
 
-    def _warm_up(self, running: _Running, cpus: list[int]) -> None:
+    def _warm_up(self, running: Running, cpus: list[int]) -> None:
         index, times = running.side.index, running.samples.warmup
         times += running.run(1)
         # Pin after the first run, because some runtimes only start their threads in it.
-        running.side.pin(running.worker, cpus)
+        has_clients = self._issues_turns and running.side.clients > 1
+        (running.side.confine if has_clients else running.side.pin)(running.worker, cpus)
         if index in self._warmup_runs:
             # Slow calls stop once up to speed: noise may have drawn out the first warm-up.
             is_dear = self._run_ns[index] >= SLICED_FROM_NS
@@ -178,7 +191,7 @@ class PairRunner:
         least = min(len(times), int(LATER_WARMUP_NS / run_ns) + 1)
         self._warmup_runs[index] = max(warmup.warmup_length(times), least)
 
-    def _line_up(self, workers: list[_Running]) -> None:
+    def _line_up(self, workers: list[Running]) -> None:
         """Run decoders through every step's shapes, then bring all to the same random step."""
         if (period := workers[0].side.period) > 1:
             step = self.rng.randrange(period)
@@ -187,7 +200,24 @@ class PairRunner:
                 ahead += (step - len(running.samples.warmup) - ahead) % period
                 running.samples.warmup += running.run(ahead)
 
-    def _size_turns(self, running: _Running) -> int:
+    def _size_issued(self, running: Running, cpus: list[int]) -> int:
+        """Size the turns that a scenario issues. All sides get the same, to meet the same load."""
+        side = running.side
+        assert side.issuer and self.logs
+        if not self._issued:
+            call_s = max(self._run_ns.get(index, 0) for index in self.indices) / 1e9
+            pace = Pace(call_s, len(side.every_input), self.longest_turn_s)
+            self._issued = side.issuer.turn_calls(side.scenario_options, pace)
+        running.worker.timeout_s = 2 * (side.timeout_s + self.longest_turn_s)
+        if side.clients > 1:
+            # The clients' threads start in their first turn, and each then gets a core.
+            with running.awake() as worker:
+                turn = worker.take_turn(side.clients, self._seed, str(self.logs / "warm-up"))
+            running.samples.warmup += turn["latencies"]
+            side.pin_clients(running.worker, cpus)
+        return self._issued
+
+    def _size_turns(self, running: Running, cpus: list[int]) -> int:
         own_ns = self._run_ns[running.side.index]
         lead_in, kept = warmup.turn_size(
             max(min(self._run_ns.values()), own_ns / SAME_TURNS_WITHIN)
@@ -200,22 +230,24 @@ class PairRunner:
         running.worker.timeout_s = min(running.side.timeout_s, patience_s)
         return lead_in + kept
 
-    def _prepare_slices(self, workers: list[_Running], counts: dict[int, int]) -> str:
+    def _prepare_slices(self, workers: list[Running], counts: dict[int, int]) -> str:
         """Set up slicing. Return why this pair cannot be sliced, or "" if it can."""
         if len(workers) < 2:
             return "it has one side"
+        if self._issues_turns:
+            return "the scenario issues the calls"
         if min(self._run_ns.values()) < SLICED_FROM_NS or len(set(counts.values())) > 1:
             return "the calls are short"
         for running in workers:
-            with running.side.at_fault():
-                running.worker.resume()
-                obstacle = running.worker.prepare_slices()
-                running.worker.pause()
+            with running.awake() as worker:
+                obstacle = worker.prepare_slices()
             if obstacle:
                 return obstacle
         return ""
 
-    def _finish(self, running: _Running) -> None:
+    def _finish(self, running: Running) -> None:
+        if self.logs:
+            running.note_memory(is_last=True)
         with running.side.at_fault():
             running.worker.timeout_s = running.side.timeout_s
             running.worker.resume()
@@ -224,7 +256,7 @@ class PairRunner:
                 self.traces[running.side.index] = running.worker.end_trace()
 
 
-def _interleave(workers: list[_Running]) -> None:
+def _interleave(workers: list[Running]) -> None:
     """Run one call per side in alternating slices, so that both meet the same machine noise."""
     with ExitStack() as stack:
         unfinished = deque(
@@ -236,5 +268,6 @@ def _interleave(workers: list[_Running]) -> None:
                 call = next(steps)
             if call:
                 running.samples.sliced.append(call)
+                running.calls += 1
             else:
                 unfinished.append((running, steps))

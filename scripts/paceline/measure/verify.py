@@ -1,13 +1,15 @@
 """The verify stage: check a cell's outputs against its own source and the baseline's model."""
 
 import dataclasses
+import itertools
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paceline.analysis.accuracy import accuracy, token_agreement
-from paceline.measure.references import fed_inputs, run_unoptimised, thin_outputs
+from paceline.measure.references import at_each_shape, fed_inputs, run_unoptimised, thin_outputs
 from paceline.measure.stack import compiled_file, scenario_of, stack_of
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run
@@ -17,27 +19,46 @@ from paceline.support.arrays import load_arrays
 from paceline.support.errors import PacelineError
 from paceline.support.files import files_under
 
-OUTPUTS = "outputs.npz"
+OUTPUTS, OUTPUTS_AGAIN = "outputs.npz", "outputs-again.npz"
 
 
 def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
-    spec, compiled, inputs = artifact.spec, artifact.need("compile", Run), fed_inputs(artifact)
-    expected, warnings = _expected(artifact, folder)
-    products = _stamps(compiled.folder)
-    scenario, model = scenario_of(artifact), compiled_file(compiled)
+    spec, compiled, shapes = artifact.spec, artifact.need("compile", Run), at_each_shape(artifact)
+    folders = [folder, *(folder / f"shape-{index}" for index in range(1, len(shapes)))]
+    for own in folders[1:]:
+        own.mkdir()
+    truths = list(map(_expected, shapes, folders))
+    products, inputs = _stamps(compiled.folder), [str(fed_inputs(shape)) for shape in shapes]
+    # A second pass finds a runtime that goes wrong when a shape comes back.
+    names = [OUTPUTS, OUTPUTS_AGAIN] if shapes[1:] else [OUTPUTS]
     with stack_of(compiled, artifact).start(spec.timeout_s) as worker:
         worker.seed(spec.device)
         identity = worker.load(
-            spec.device, model, str(inputs), None, spec.scenario, spec.scenario_options
+            spec.device, compiled_file(compiled), inputs, None, spec.scenario, spec.scenario_options
         )
-        worker.save_outputs(str(folder / OUTPUTS))
+        for name, own in itertools.product(names, folders):
+            worker.save_outputs(str(own / name))
         peak, on_device = worker.peak_memory(), worker.device_memory()
     for setting in ("threads", "precision"):
         if (took := dict(identity)[setting]) != (asked := dict(spec.device)[setting]):
             raise PacelineError(f"the runtime took {setting} {took}, not {asked}")
     if _stamps(compiled.folder) != products:
         raise PacelineError("the runtime compiled the model again, so its cache does not serve")
-    outputs, fed = load_arrays(folder / OUTPUTS), load_arrays(inputs)
+    known = dict(identity) | {"peak_memory_bytes": peak, "device_memory_bytes": on_device}
+    return _worst(
+        [
+            _checked(shape, own / name, expected, known | {"warnings": warnings})
+            for shape, own, (expected, warnings) in zip(shapes, folders, truths, strict=True)
+            for name in names
+        ]
+    )
+
+
+def _checked(
+    artifact: Artifact[Run], saved: Path, expected: Path, known: dict[str, Any]
+) -> VerifyFacts:
+    scenario = scenario_of(artifact)
+    outputs, fed = load_arrays(saved), load_arrays(fed_inputs(artifact))
     wanted = scenario.expected(load_arrays(expected))
     if not wanted:
         raise PacelineError(f"the scenario `{scenario.name}` leaves no output to check")
@@ -45,12 +66,9 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
     mask = None if scenario.decodes or "decoder_input_ids" in fed else fed.get("attention_mask")
     facts = VerifyFacts(
         **dataclasses.asdict(accuracy(outputs, wanted, mask)),
-        **dict(identity),
-        peak_memory_bytes=peak,
-        device_memory_bytes=on_device,
+        **known,
         token_agreement=token_agreement(outputs, wanted) if scenario.decodes else None,
         thin=thin_outputs(wanted),
-        warnings=warnings,
     )
     if "baseline" in artifact.job.needs and (baseline := artifact.need("baseline")).ok:
         wanted = scenario.expected(load_arrays(baseline.folder / EXPECTED))
@@ -59,9 +77,21 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
             had_other_inputs=_differ(fed, load_arrays(baseline.folder / INPUTS)),
         )
     elif "baseline" in artifact.job.needs:
-        warnings = ["the baseline's model cannot run, so it was not compared with that"]
-        facts.warnings += warnings
+        facts.warnings += ["the baseline's model cannot run, so it was not compared with that"]
     return facts
+
+
+def _worst(checks: list[VerifyFacts]) -> VerifyFacts:
+    def badness(found: VerifyFacts | Agreement) -> float:
+        return math.inf if math.isnan(found.rel_error) else found.rel_error
+
+    agreements = [facts.baseline for facts in checks if facts.baseline]
+    together = {
+        "baseline": max(agreements, key=badness, default=None),
+        "thin": list(dict.fromkeys(name for facts in checks for name in facts.thin)),
+        "warnings": list(dict.fromkeys(text for facts in checks for text in facts.warnings)),
+    }
+    return max(checks, key=badness).model_copy(update=together)
 
 
 def _expected(artifact: Artifact[Run], folder: Path) -> tuple[Path, list[str]]:

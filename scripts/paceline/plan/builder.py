@@ -20,11 +20,13 @@ from paceline.plan.jobs import (
     Source,
     Unresolved,
     UserFile,
+    role_at,
 )
 from paceline.plan.options import options_section
 from paceline.plan.packages import EXPORTER, builds_of, package_name, requirements_for, runtime_of
 from paceline.plan.shapes import shape_label
 from paceline.plan.tasks import DEFAULT_DYNAMIC_AXES, DEFAULT_TASK, GENERATION, axes_of
+from paceline.plugins import Scenario
 from paceline.plugins.loading import Plugin
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
@@ -42,6 +44,8 @@ class Pins(Protocol):
     def source(self, model: Model) -> Source: ...
 
     def environment(self, branch: Branch, purpose: str) -> Environment: ...
+
+    def scenario_packages(self, scenario: Scenario) -> Environment: ...
 
     def build(self, branch: Branch) -> Build: ...
 
@@ -64,34 +68,33 @@ class JobBuilder:
 
     def equip(self, cell: Cell, baseline_model: Model, is_on_baseline: bool = True) -> None:
         """Give a cell its jobs. `is_on_baseline` is false at a shape that the baseline lacks."""
-        model, shape, branch, device = cell.model, cell.shape, cell.branch, cell.device
-        first, truths = self.config.branches[0], {}
+        model, device, first = cell.model, cell.device, self.config.branches[0]
         cell.has_baselines_model = is_on_baseline and self._is_same(model, baseline_model)
-        if is_on_baseline and not cell.has_baselines_model:
-            theirs = self._inputs(baseline_model, shape, first)
-            truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
-        inputs = self._inputs(model, shape, branch, like=truths.get("baseline"))
-        # Only the branch's runtime is sure to open a graph that the branch brings.
-        runner = first if self._is_same(model, baseline_model) else branch
-        truths["reference"] = self._reference(model, shape, inputs, runner)
+        fed: dict[str, Job[AnySpec]] = {
+            role_at(role, index): job
+            for index, shape in enumerate(cell.shapes)
+            for role, job in self._fed(cell, shape, baseline_model, is_on_baseline).items()
+        }
         if baseline_model.is_graph:
             cell.baseline_export = self._export(baseline_model, {}, first, REFERENCE_DEVICE)
-        compiled = self._compile(cell, inputs)
+        compiled = self._compile(cell, cast("Job[Inputs]", fed["inputs"]))
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
         scenario = self.config.loaded.scenarios[cell.scenario]
         options = options_section(scenario).model_validate(cell.scenario_options).model_dump()
+        packages = {"packages": self._packages_of(scenario)} if scenario.packages else {}
         cell.verify = self.add(
             "verify",
-            [compiled.stem.removesuffix(shape_label(shape)), cell.shape_label],
+            [compiled.stem.removesuffix(shape_label(cell.shape)), cell.shape_label],
             dataclasses.replace(
                 spec,
                 scenario=scenario.name,
                 scenario_options=options,
-                plugin_code=self._code_of(scenario),
+                plugin_code=self.code_of(scenario),
             ),
-            {"compile": compiled, "inputs": inputs, **truths},
-            tolerates=frozenset(truths),
+            {"compile": compiled, **fed, **packages},
+            tolerates=frozenset(role for role in fed if not role.startswith("inputs")),
             device=device,
+            cores=device.cores_for(scenario.clients(options)),
             # A group requests the sum of its parallel jobs, so only one verify joins its compile.
             group="" if compiled in self._verified else compiled.group,
         )
@@ -112,6 +115,13 @@ class JobBuilder:
     def is_known(self, model: Model) -> bool:
         """Say whether the task is certain. It is a guess if the model's files were not found."""
         return bool(model.is_graph or model.task or not self._download(model).problem)
+
+    def has_one_export(self, model: Model, shapes: list[dict[str, int]], device: Device) -> bool:
+        """Say whether the same exported model serves all these shapes."""
+        if model.is_graph:
+            return True
+        first, *others = (self._export_spec(model, shape, device, True) for shape in shapes)
+        return all(other == first for other in others)
 
     def shape_of_file(self, model: Model) -> dict[str, int]:
         has_arrays = model.input_file and model.input_file.lower().endswith(".npz")
@@ -135,9 +145,33 @@ class JobBuilder:
             self.jobs[stage, name] = Job(stage, name, key, spec, dict(needs), **details)
         return cast("Job[Made]", self.jobs[stage, name])
 
-    def _code_of(self, plugin: Plugin) -> str:
+    def code_of(self, plugin: Plugin) -> str:
         plugins = self.config.loaded
         return plugin_digest(plugins.source_of[plugin])
+
+    def _fed(
+        self, cell: Cell, shape: dict[str, int], baseline_model: Model, is_on_baseline: bool
+    ) -> dict[str, Job[AnySpec]]:
+        """Return the jobs that give one shape's inputs and the answers to check against."""
+        model, first = cell.model, self.config.branches[0]
+        truths: dict[str, Job[AnySpec]] = {}
+        if is_on_baseline and not cell.has_baselines_model:
+            theirs = self._inputs(baseline_model, shape, first)
+            truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
+        inputs = self._inputs(model, shape, cell.branch, like=truths.get("baseline"))
+        # Only the branch's runtime is sure to open a graph that the branch brings.
+        runner = first if self._is_same(model, baseline_model) else cell.branch
+        truths["reference"] = self._reference(model, shape, inputs, runner)
+        return {"inputs": inputs, **truths}
+
+    def _packages_of(self, scenario: Scenario) -> Job[Environment]:
+        """A scenario's packages are kept apart, so a branch has one environment for all cells."""
+
+        def make() -> Job[Environment]:
+            spec = self.pins.scenario_packages(scenario)
+            return self.add("environment", [scenario.name], spec, {})
+
+        return self._add_pinned("environment", f"the scenario {scenario.name}", make)
 
     def _add_pinned(self, stage: str, request: str, make: Callable[[], Job[Made]]) -> Job[Made]:
         """Add a pinned job. If pinning fails, add a failing job that blocks only its cells."""
@@ -192,21 +226,28 @@ class JobBuilder:
         return self._add_pinned("build", repr([branch.git, branch.setup]), make)
 
     def _export(
-        self, model: Model, shape: dict[str, int], branch: Branch, device: Device
+        self,
+        model: Model,
+        shape: dict[str, int],
+        branch: Branch,
+        device: Device,
+        is_mixed: bool = False,
     ) -> Job[Export]:
         needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
         if model.is_graph:
             return self.add("export", [short_name(model.id)], Export(model.opset), needs)
-        spec = self._export_spec(model, shape, device)
+        spec = self._export_spec(model, shape, device, is_mixed)
         if set(requirements_for(EXPORTER, branch.pip, self._builds)) - set(spec.packages):
             needs["exporter"] = self.environment(branch, EXPORTER)
         kind = f"opset{spec.opset}" if spec.opset else "program"
         return self.add("export", [short_name(model.id), kind], spec, needs)
 
-    def _export_spec(self, model: Model, shape: dict[str, int], device: Device) -> Export:
+    def _export_spec(
+        self, model: Model, shape: dict[str, int], device: Device, is_mixed: bool
+    ) -> Export:
         task, is_program = self.task(model), device.plugin.model_format == "pt2"
         dynamic = model.dynamic_axes
-        if task == GENERATION or (dynamic is None and not is_program):
+        if task == GENERATION or (dynamic is None and (is_mixed or not is_program)):
             dynamic = list(DEFAULT_DYNAMIC_AXES)
         axes = [axis for axis in axes_of(task) if axis != "new_tokens"]
         spec = Export(
@@ -269,14 +310,14 @@ class JobBuilder:
             "environment": self.environment(runner, runtime),
         }
         timeout_s, libraries = self.config.timing.timeout_s, self.libraries(tuple(runner.setup))
-        code = self._code_of(self.config.loaded.runtimes[runtime])
+        code = self.code_of(self.config.loaded.runtimes[runtime])
         settings = REFERENCE_DEVICE.settings()
         spec = Run(settings, timeout_s=timeout_s, libraries=libraries, plugin_code=code)
         return self.add("reference", [short_name(model.id), shape_label(shape)], spec, needs)
 
     def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
         device, timeout_s = cell.device, self.config.timing.compile_timeout_s
-        export = self._export(cell.model, cell.shape, cell.branch, device)
+        export = self._export(cell.model, cell.shapes[0], cell.branch, device, bool(cell.mixed))
         environment = self.environment(cell.branch, device.runtime)
         needs: dict[str, Job[AnySpec]] = {"export": export, "environment": environment}
         settings, setup = device.settings(cell.model.is_graph), tuple(device.setup)
@@ -286,7 +327,8 @@ class JobBuilder:
             if option.choices and settings["options"][name] != option.default
         ]
         words = [export.stem, environment.stem, *choices, device.target, device.precision]
-        if device.shapes == "fixed" or (device.shapes == "fixed if possible" and not cell.phase):
+        varies = cell.phase or cell.mixed
+        if device.shapes == "fixed" or (device.shapes == "fixed if possible" and not varies):
             needs["inputs"] = inputs
             words.append(shape_label(cell.shape))
         spec = Run(
@@ -295,6 +337,6 @@ class JobBuilder:
             setup,
             timeout_s=timeout_s,
             libraries=self.libraries((*cell.branch.setup, *setup)),
-            plugin_code=self._code_of(self.config.loaded.runtimes[device.runtime]),
+            plugin_code=self.code_of(self.config.loaded.runtimes[device.runtime]),
         )
         return self.add("compile", words, spec, needs, device=device, group="prepare")

@@ -8,7 +8,7 @@ from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.digests import code_digest, digest, plugin_digest
 from paceline.plan.jobs import AnySpec, Corpus, Export, Heat, Job, Run
-from paceline.plan.shapes import shape_label
+from paceline.plan.shapes import mixed_label, shape_label
 from paceline.plugins.scenario import SINGLE
 from paceline.support.credentials import redact
 
@@ -39,13 +39,26 @@ class Cell:
     scenario: str = SINGLE
     # This holds only the options that the config changes from their defaults.
     scenario_options: dict[str, Any] = field(default_factory=dict)
+    # If the scenario mixes shapes, they are here, and `shape` is empty.
+    mixed: list[dict[str, int]] = field(default_factory=list)
+
+    @property
+    def shapes(self) -> list[dict[str, int]]:
+        return self.mixed or [self.shape]
+
+    @property
+    def batch(self) -> float:
+        """Return the items that a call handles, on average."""
+        return sum(shape.get("batch", 1) for shape in self.shapes) / len(self.shapes)
 
     @property
     def shape_label(self) -> str:
         """Label the shape, ending in the scenario so that `labels` tells all cells apart."""
         options = (redact(f"{k}={v}") for k, v in sorted(self.scenario_options.items()))
         ending = self.phase if self.scenario == SINGLE else "_".join([self.scenario, *options])
-        return shape_label(self.shape, ending)
+        return (
+            f"{mixed_label(self.mixed)}_{ending}" if self.mixed else shape_label(self.shape, ending)
+        )
 
     @property
     def labels(self) -> dict[str, str]:

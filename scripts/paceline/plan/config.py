@@ -173,11 +173,20 @@ class Config(SectionWithPlugins):
     )
     devices: list[Device] = Field(cast(Any, [{"name": "cpu"}]), min_length=1, validate_default=True)
     timing: Timing = Timing()
+    gates: dict[Text, Positive] = Field(
+        {}, description="The metrics that block a merge, each with its threshold as a fraction."
+    )
     quality: Quality = Field(Quality(), description="The loss of language models.")
     cache: Text | None = Field(
         None, description="A folder for artifacts. Default: $PACELINE_CACHE, else results/cache."
     )
     plugins: list[Text] = Field([], description="Files or folders that define plug-ins.")
+
+    @property
+    def compared_timing(self) -> Timing:
+        """Return `timing` as comparisons use it, where a gate on `latency` sets the threshold."""
+        threshold = self.gates.get("latency", self.timing.threshold)
+        return self.timing.model_copy(update={"threshold": threshold})
 
     def models_of(self, branch: Branch) -> list[Model]:
         names = {model.name for model in self.models}

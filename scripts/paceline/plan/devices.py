@@ -89,6 +89,12 @@ class Device(SectionWithPlugins):
         """Name the kind of hardware, such as `cpu` or `cuda`."""
         return self.plugin.hardware(self.settings())
 
+    def cores_for(self, clients: int) -> int | None:
+        """Return the cores that so many callers need, or None if they cannot share a model."""
+        if clients == 1:
+            return self.threads
+        return self.plugin.cores_for_clients(self.settings(), clients)
+
     @property
     def card_index(self) -> int:
         return int(vars(self.options).get("device_id", 0))

@@ -17,6 +17,11 @@ Spec = TypeVar("Spec", covariant=True)
 LONGEST_OVERRUN_S = 30.0
 
 
+def role_at(role: str, shape: int) -> str:
+    """Name a need of a cell that mixes shapes. The first shape's needs have the plain names."""
+    return f"{role} {shape}" if shape else role
+
+
 def incidental(default: Any) -> Any:
     return field(default=default, compare=False)
 
@@ -54,7 +59,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Environment:
-    purpose: str  # a runtime, or the exporter
+    purpose: str  # a runtime, a scenario, or the exporter
     platform: str
     packages: tuple[str, ...] = ()
     local_digests: tuple[str, ...] = ()  # These digest local packages or the runtime of `python`.
@@ -132,6 +137,9 @@ class Heat:
     is_ranking: bool = False
     # These sides take their own figures from another heat.
     timed_elsewhere: tuple[int, ...] = incidental(())
+    # These are the config's gates, and a digest of their metrics, which decide when the heat stops.
+    gates: dict[str, float] = field(default_factory=dict)
+    plugin_code: str = ""
 
 
 @dataclass(frozen=True)
@@ -171,10 +179,12 @@ class Job(Generic[Spec]):
     # On a cluster, the jobs of a group wait in the queue once, and a job may wait for another.
     group: str = ""
     after: "Job[AnySpec] | None" = None
+    # Its scenario's clients keep this many cores busy, which may be more than the device's threads.
+    cores: int = 1
 
     @property
     def threads(self) -> int:
-        return self.device.threads if self.device else 1
+        return max(self.cores, self.device.threads) if self.device else 1
 
     @property
     def plugins(self) -> Plugins:

@@ -21,10 +21,13 @@ class Options(Section):
 @functools.cache
 def options_section(plugin: Runtime | Scenario) -> type[Options]:
     fields: dict[str, Any] = {
-        name: (_type_of(option), Field(option.default, description=option.description))
-        for name, option in plugin.options.items()
+        name: (_type_of(option), _field_of(option)) for name, option in plugin.options.items()
     }
     return create_model(f"{type(plugin).__name__}Options", __base__=Options, **fields)
+
+
+def _field_of(option: Option) -> Any:
+    return Field(... if option.is_required else option.default, description=option.description)
 
 
 def _type_of(option: Option) -> Any:

@@ -9,6 +9,7 @@ from paceline.plan.builder import JobBuilder, Libraries, Pins
 from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
+from paceline.plan.digests import digest
 from paceline.plan.jobs import Extension, Heat
 from paceline.plan.options import options_section
 from paceline.plan.shapes import shape_label
@@ -43,14 +44,15 @@ def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
     models = {branch.name: config.models_of(branch) for branch in config.branches}
     for index, baseline_model in enumerate(models[first.name]):
         baselines: dict[tuple[str, str], Cell] = {}
-        shapes = set()
+        shapes: set[str] = set()
         for branch in config.branches:
             for cell in _cells_of(models[branch.name][index], branch, config, builder):
                 key = (cell.shape_label, cell.device.name)
+                labels = set(map(shape_label, cell.shapes))
                 if branch is first:
-                    shapes.add(shape_label(cell.shape))
+                    shapes |= labels
                 if not cell.skipped:
-                    builder.equip(cell, baseline_model, shape_label(cell.shape) in shapes)
+                    builder.equip(cell, baseline_model, labels <= shapes)
                     cell.baseline = baselines.get(key)
                     if branch is first:
                         baselines[key] = cell
@@ -62,20 +64,23 @@ def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder)
     unused = list(unused_settings(model, task)) if builder.is_known(model) else []
     if not model.is_graph and builder.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
-    for shape in shapes:
-        for scenario, options in _scenarios_of(model, task, config):
-            for device in config.devices_of(branch):
-                yield Cell(
-                    model,
-                    shape,
-                    scenario.name if scenario.decodes and task == GENERATION else "",
-                    branch,
-                    device,
-                    skipped=_mismatch(task, scenario, device),
-                    unused=unused,
-                    scenario=scenario.name,
-                    scenario_options=options,
-                )
+    scenarios = _scenarios_of(model, task, config)
+    each = [(shape, s, o) for shape in shapes for s, o in scenarios if not s.mixes_shapes]
+    for shape, scenario, options in [*each, *(({}, s, o) for s, o in scenarios if s.mixes_shapes)]:
+        for device in config.devices_of(branch):
+            cell = Cell(
+                model,
+                shape,
+                scenario.name if scenario.decodes and task == GENERATION else "",
+                branch,
+                device,
+                unused=unused,
+                scenario=scenario.name,
+                scenario_options=options,
+                mixed=shapes if scenario.mixes_shapes else [],
+            )
+            cell.skipped = _mismatch(task, scenario, device) or _obstacle(cell, scenario, builder)
+            yield cell
 
 
 def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenario, dict[str, Any]]]:
@@ -105,6 +110,22 @@ def _mismatch(task: str, scenario: Scenario, device: Device) -> str:
     return ""
 
 
+def _obstacle(cell: Cell, scenario: Scenario, builder: JobBuilder) -> str:
+    """Say why the device cannot do the scenario with this model, or nothing if it can."""
+    device, options = cell.device, options_section(scenario).model_validate(cell.scenario_options)
+    if device.cores_for(scenario.clients(options.model_dump())) is None:
+        return f"on this device, {device.runtime} cannot serve several clients from one model"
+    if not cell.mixed:
+        return ""
+    if device.shapes == "fixed":
+        return f"{device.runtime} on {device.target} is compiled for one shape, so cannot mix them"
+    if len(cell.mixed) < 2:
+        return "the model has only one shape, so there is nothing to mix"
+    if not builder.has_one_export(cell.model, cell.mixed, device):
+        return "its shapes differ in a size that is fixed in the export: add that to `dynamic_axes`"
+    return ""
+
+
 def _sharing_hardware(cells: list[Cell]) -> list[list[Cell]]:
     groups = defaultdict(list)
     for cell in cells:
@@ -121,10 +142,12 @@ def _plan_heat(
     builder: JobBuilder, cells: list[Cell], comparisons: int, budget_s: float
 ) -> PlannedHeat:
     """Add a heat's jobs. A ranking is profiled only if it is some cell's first heat."""
-    timing = builder.config.timing
+    config = builder.config
     needs = {str(side): cell.verify for side, cell in enumerate(cells) if cell.verify}
     last = needs[str(len(cells) - 1)]
     is_ranking = cells[0].device is not cells[-1].device
+    is_comparison = len(cells) == 2 and not is_ranking
+    timing, gates = (config.compared_timing, config.gates) if is_comparison else (config.timing, {})
     heat = Heat(
         timing.threshold,
         budget_s,
@@ -134,11 +157,16 @@ def _plan_heat(
         slices=timing.slices or is_ranking,
         is_ranking=is_ranking,
         timed_elsewhere=tuple(s for s, cell in enumerate(cells) if is_ranking and cell.heats),
+        gates=dict(gates),
+        plugin_code=digest(
+            [builder.code_of(config.loaded.metrics[name]) for name in sorted(gates)]
+        ),
     )
     details = {
         "tolerates": frozenset(needs),
         "group": "heat",
         "device": max((cell.device for cell in cells), key=lambda device: device.threads),
+        "cores": max(verify.threads for verify in needs.values()),
     }
     words = [last.needs["inputs"].stem, "ranking"] if is_ranking else [last.stem]
     time, profile = builder.add("time", words, heat, needs, **details), None
@@ -161,6 +189,5 @@ def _share_total(builder: JobBuilder, total_s: float) -> None:
         needs = {heat.name: heat for heat, _ in group}
         spec = Extension(total_s * len(group) / len(heats), builder.config.timing.most_s)
         device = max((device for _, device in group), key=lambda device: device.threads)
-        builder.add(
-            "extend", [device.hardware], spec, needs, tolerates=frozenset(needs), device=device
-        )
+        details = {"device": device, "cores": max(heat.threads for heat in needs.values())}
+        builder.add("extend", [device.hardware], spec, needs, tolerates=frozenset(needs), **details)

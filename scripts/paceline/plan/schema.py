@@ -15,6 +15,7 @@ def schema_text(plugins: Plugins | None = None) -> str:
     sections = schema["$defs"]
     sections["Device"]["properties"]["runtime"]["enum"] = list(plugins.runtimes)
     sections["Device"]["allOf"] = list(map(_devices_of, plugins.runtimes.values()))
+    schema["properties"]["gates"]["propertyNames"] = {"enum": list(plugins.metrics)}
     mappings = map(_mapping_of, plugins.scenarios.values())
     sections["ScenarioChoice"] = {"anyOf": [{"enum": list(plugins.scenarios)}, *mappings]}
     return json.dumps(schema, indent=2, ensure_ascii=False)
@@ -43,7 +44,8 @@ def _devices_of(runtime: Runtime) -> dict[str, Any]:
 
 
 def _mapping_of(scenario: Scenario) -> dict[str, Any]:
-    mapping: dict[str, Any] = _options_of(scenario) | {"required": ["name"]}
+    mapping = _options_of(scenario)
+    mapping["required"] = ["name", *mapping.get("required", [])]
     mapping["properties"]["name"] = {"const": scenario.name}
     return mapping
 

@@ -81,7 +81,7 @@ _ALL = [
     ),
     Stage(
         "verify", jobs.Run, "measure.verify:verify",
-        needs=("compile", "inputs", "reference"),
+        needs=("compile", "inputs", "reference", "environment"),
         place=Place.DEVICE, cost=Cost(1500, 3, 5, 5), is_measured=True,
     ),
     Stage(

@@ -8,6 +8,7 @@ from paceline.plan.devices import Device
 from paceline.plan.tasks import GENERATION, axes_of
 
 EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
+LIKE_A_PERCENTAGE = 2
 
 
 def unused_settings(model: Model, task: str) -> Iterator[str]:
@@ -29,6 +30,14 @@ def unused_in(plan: Plan) -> Iterator[str]:
     config = plan.config
     if config.quality.model_fields_set and not any(cell.phase for cell in plan.cells):
         yield "`quality` is not used: no model's task is text-generation"
+    if config.gates and not any(cell.baseline for cell in plan.cells):
+        yield "`gates` is not used: nothing is compared with a baseline"
+    for name, threshold in config.gates.items():
+        if threshold >= LIKE_A_PERCENTAGE:
+            yield (
+                f"the gate `{name}: {threshold:g}` lets it grow {1 + threshold:g} times as large; "
+                f"for {threshold:g}%, write {threshold / 100:g}"
+            )
     for device in config.devices:
         yield from (f"device `{device.name}`: {text}" for text in _of_device(device))
 

@@ -23,6 +23,7 @@ from paceline.plan.shapes import MOST_CELLS, shape_label, size_problem
 from paceline.plan.tasks import ALL_AXES, TEXT_AXES
 from paceline.plugins import Runtime, Scenario
 from paceline.plugins.loading import Plugins, load_plugins
+from paceline.plugins.metric import ALWAYS_GATED
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError, suggest
 
@@ -89,17 +90,25 @@ def _explain(error: ErrorDetails, within: str = "") -> str:
             fix = "must be a list of names; for a file of your own inputs, use `input_file`"
         case "list_type":
             fix = "must be a list: put it in [brackets], or start each entry with `- `"
+        case "dict_type" if key == ".gates":
+            fix = "must map each metric to its threshold, as in {peak_memory: 0.05}"
         case "model_type" | "dict_type":
             fix = f"must be a mapping of `key: value`, not {shown}"
             if keys := _keys_at(location):
                 fix += f"; its keys are: {', '.join(keys)}"
         case "string_pattern_mismatch":
             fix = "must be one line of text"
-        case "less_than" | "float_parsing" if location[-1] in ("threshold", "confidence"):
+        case "greater_than_equal":
+            fix = f"{shown} is too small; the nearest valid value is {error['ctx']['ge']:g}"
+        case "less_than" | "float_parsing" if _is_a_fraction(location):
             fix = f"must be a fraction, such as 0.02 for 2%, not {shown}"
         case _:
             fix = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {shown}"
     return f"{key.lstrip('.') or 'config'}: {fix}"
+
+
+def _is_a_fraction(location: Sequence[str | int]) -> bool:
+    return location[-1] in ("threshold", "confidence") or location[0] == "gates"
 
 
 def _keys_at(location: Sequence[str | int]) -> list[str]:
@@ -138,8 +147,18 @@ def _problems(written: Config, config: Config) -> Iterator[str]:
         yield from _branch_problems(config, branch, f"branches[{index}]")
     for index, device in enumerate(config.devices):
         yield from _device_problems(device, f"devices[{index}]")
+    yield from _gate_problems(config)
     if config.quality.data:
         yield from _file_problems(config.quality.data, "quality.data", (".jsonl", ".csv"))
+
+
+def _gate_problems(config: Config) -> Iterator[str]:
+    metrics = config.loaded.metrics
+    for name, threshold in config.gates.items():
+        if name not in metrics:
+            yield f"gates.{name}: there is no such metric; {suggest(name, metrics)}"
+        elif threshold >= 1 and (name in ALWAYS_GATED or not metrics[name].higher_is_worse):
+            yield f"gates.{name}: must be a fraction, such as 0.02 for 2%, not {threshold:g}"
 
 
 def _model_problems(model: Model, key: str) -> Iterator[str]:
@@ -189,6 +208,8 @@ def _scenario_problems(model: Model, plugins: Plugins, key: str) -> Iterator[str
             hint = suggest(choice.name, plugins.scenarios)
             yield f"{key}: `{choice.name}` is not supported; {hint}"
             continue
+        if scenario.mixes_shapes and any(len(m.shapes or []) < 2 for m in catalog.members(model)):
+            yield f"{key}: `{choice.name}` needs the model to have two or more `shapes`"
         yield from _unknown_options(scenario, choice.options, f"{key}[{index}]")
         try:
             options_section(scenario).model_validate(choice.options)

@@ -13,9 +13,10 @@ from paceline.plugins.records import (
     GraphInfo,
     Identity,
     Refusal,
+    Turn,
 )
 from paceline.plugins.runtime import Runtime, Session, Target
-from paceline.plugins.scenario import Scenario, Workload
+from paceline.plugins.scenario import Pace, Scenario, Workload
 
 __all__ = [
     "Absent",
@@ -26,10 +27,12 @@ __all__ = [
     "Identity",
     "Metric",
     "Option",
+    "Pace",
     "Refusal",
     "Runtime",
     "Scenario",
     "Session",
     "Target",
+    "Turn",
     "Workload",
 ]

@@ -173,6 +173,9 @@ def _problems(plugin: Plugin, base: type, source: PluginSource) -> Iterator[str]
     for option in getattr(plugin, "options", {}):
         if not re.fullmatch(r"[a-z]\w*", option) or option in RESERVED_OPTIONS:
             yield f"an option cannot be called `{option}`"
+    packages = plugin.packages if isinstance(plugin, Scenario) else ()
+    if packages and (isinstance(packages, str) or not getattr(plugin, "module", "")):
+        yield "`packages` must be a list, and needs a `module` that they provide"
     if isinstance(plugin, Runtime):
         if plugin.module.partition(".")[0] == source.module.partition(".")[0]:
             yield "it lies inside its own runtime, so workers would time the host's copy of that"

@@ -6,19 +6,31 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paceline.analysis.verdicts import Evidence, Reading
+    from paceline.analysis.readings import Reading
+    from paceline.analysis.verdicts import Evidence
     from paceline.store.records import WorkerSamples
+
+ALWAYS_GATED = ("latency", "mean_latency")
 
 
 class Metric(ABC):
     """A metric needs `name`, `unit` and `value`. It gets a row in metrics.csv for each comparison.
 
-    It is derived from stored samples as the report is made, so a new one needs no new heat.
+    It is derived from stored samples as the report is made, so it needs no new heat until it gates.
     """
 
     name: str
     unit: str
     higher_is_worse: bool = True
+    # Unless it gates, a change counts from this fraction, or from the run's `threshold` if larger.
+    threshold: float = 0.0
+    # A difference below this, in its own unit, is noise, whatever its ratio is.
+    floor: float = 0.0
+    # It reads the samples of cold starts, and not those of the heat's process pairs.
+    from_cold_starts: bool = False
+    # While it gates, each worker makes this many calls if the budget allows, and none is sliced.
+    least_calls: int = 0
+    needs_whole_calls: bool = False
 
     @abstractmethod
     def value(self, samples: WorkerSamples) -> float:
@@ -26,4 +38,4 @@ class Metric(ABC):
 
     def compare(self, evidence: Evidence) -> Reading:
         """Judge the branch against the baseline, from the ratio of their values in each pair."""
-        return evidence.read(self.value)
+        return evidence.read(self)

@@ -17,6 +17,8 @@ class Option(NamedTuple):
     least: float | None = None
     # For a dict: whether its values must all be text.
     holds_text: bool = False
+    # For a scenario: the config must give it, so that the default only sets the type.
+    is_required: bool = False
 
 
 # A runtime for cards lists this as `device_id`, which is how Paceline tells cards apart.

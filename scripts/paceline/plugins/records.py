@@ -62,11 +62,24 @@ class _CompileDetails(TypedDict, total=False):
     optimised_graph: str
     # It tried to fuse attention, so an encoder with no fused attention deserves a warning.
     fuses_attention: bool
+    # What a user would ship, if not `file`: the graph's own path, or a file in a subfolder.
+    shipped: str
 
 
 class Compiled(_CompileDetails):
     # The name of the file in the folder that `load` will be given.
     file: str
+
+
+class Turn(TypedDict):
+    """The samples of a turn that a scenario issued itself, in nanoseconds."""
+
+    latencies: list[int]
+    # The calls were completed at a rate of their number over this time.
+    span_ns: int
+    # It also made this many calls that it did not time, such as one to refill the caches.
+    untimed: int
+    warning: str
 
 
 class Card(TypedDict):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -74,6 +75,10 @@ class Session(ABC):
         """Like `prepare`, but for a single call whose outputs are needed."""
         return functools.partial(self.run, feeds)
 
+    def client(self) -> Session:
+        """Return a session on the same loaded model, for this thread to use beside others."""
+        return self
+
     def end_trace(self) -> str:
         """Stop the profiler, and return the path of a trace that `paceline trace` can read."""
         raise Refusal("the runtime declares `has_profiler`, but its session has no `end_trace`")
@@ -130,6 +135,23 @@ class Runtime(ABC):
     ) -> Session:
         """Open the compiled file without changing it. A trace folder turns the profiler on."""
 
+    def load_shipped(
+        self, device: DeviceSettings, model: str, inputs: dict[str, np.ndarray], is_fixed: bool
+    ) -> Session:
+        """Open the file that a user would ship, as they would. `load_time` is this call's time.
+
+        `is_fixed` says that the cell was compiled for the shape of these inputs alone.
+        """
+        return self.load(device, model, inputs, None)
+
+    def preload(self) -> None:
+        """Import the runtime, so that a cold start times the model's load and not the import."""
+        importlib.import_module(self.module)
+
+    def cores_for_clients(self, device: DeviceSettings, clients: int) -> int | None:
+        """Return the cores that so many threads keep busy, or None if they cannot share a model."""
+        return None
+
     def seed(self) -> None:  # noqa: B027
         """Make the random operators of the models that are loaded later draw the same numbers."""
 
@@ -170,6 +192,9 @@ class RuntimeWithAdapter(Runtime):
     @abstractmethod
     def adapter(self) -> ModuleType:
         """Import that module with an import statement, which the digests can follow."""
+
+    def preload(self) -> None:
+        self.adapter()
 
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
         return self.adapter().compile(device, graph, folder)

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from paceline.plugins.options import Option
-from paceline.plugins.records import NEXT_TOKENS
+from paceline.plugins.records import NEXT_TOKENS, Refusal, Turn
 from paceline.plugins.runtime import Session
 
 # The scenario of a model that names none.
 SINGLE = "single"
 Arrays = dict[str, Any]
+
+
+class Pace(NamedTuple):
+    """What is known of a heat when its turns are sized."""
+
+    # This is the time of a lone call, on the slowest side.
+    call_s: float
+    shapes: int
+    # A longer turn would leave the budget too few rounds.
+    most_s: float
 
 
 class Workload:
@@ -34,6 +45,13 @@ class Workload:
         """Return the answers that are compared with the reference."""
         return {name: self.session.get(t) for name, t in self.session.run(self.feeds).items()}
 
+    def turn(self, count: int, seed: int, logs: Path) -> Turn:
+        """Issue and time `count` calls, and return only when all have ended.
+
+        Both sides get the same seed in a round. Whatever is written in `logs` is kept.
+        """
+        raise Refusal("the scenario declares `issues_turns`, but its workload has no `turn`")
+
 
 class Scenario(ABC):
     """A scenario needs `name` and `start`. Both the host and the workers import its file."""
@@ -46,10 +64,31 @@ class Scenario(ABC):
     for_decoders: tuple[str, ...] = ()
     # How many inferences `start` itself runs. They are left out of profiles.
     setup_calls: int = 0
+    # Its workload has `turn`. Lone calls then serve only for the warm-up and the profile.
+    issues_turns: bool = False
+    # It has one cell for all of a model's shapes, whose workload comes from `start_mixed`.
+    mixes_shapes: bool = False
+    # Its workers can import these requirements. `module` is one that they provide.
+    packages: Sequence[str] = ()
+    module: str = ""
 
     @abstractmethod
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
         """Set the calls up. It runs in a worker, just after the model has been loaded."""
+
+    def start_mixed(
+        self, session: Session, inputs: Sequence[Arrays], options: Mapping[str, Any]
+    ) -> Workload:
+        """Like `start`, with each shape's inputs. Each call of `outputs` takes the next shape."""
+        return self.start(session, inputs[0], options)
+
+    def clients(self, options: Mapping[str, Any]) -> int:
+        """Return the number of threads that call the model at once."""
+        return 1
+
+    def turn_calls(self, options: Mapping[str, Any], pace: Pace) -> int:
+        """Return the number of calls in a turn, if it `issues_turns`."""
+        return 1
 
     def expected(self, reference: Arrays) -> Arrays:
         """Choose the reference's outputs that the workload must give."""

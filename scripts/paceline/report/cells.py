@@ -8,7 +8,7 @@ from paceline.plugins.precisions import TOLERANCES
 from paceline.report.correctness import judge, tolerance_of
 from paceline.report.records import CellRecords, latencies_ms, percentile
 from paceline.report.result import NOT_CAPTURED, SummaryRow
-from paceline.store.artifacts import MODEL, SAMPLES, trace_file
+from paceline.store.artifacts import MODEL, SAMPLES, SCENARIO_LOGS, trace_file
 from paceline.store.records import (
     CompileFacts,
     ExportFacts,
@@ -23,6 +23,7 @@ from paceline.traces.blame import provider_shares
 # Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
 FLAGGED_FALLBACK_SHARE = 0.1
 SCENARIO_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_s")
+TRUTHS = ("reference", "baseline")
 COARSENESS = tuple(TOLERANCES)
 
 
@@ -58,11 +59,8 @@ def verified_row(records: CellRecords) -> SummaryRow:
         _add_verified(row, records.verified.facts(VerifyFacts))
         judge(row, records.verified.facts(VerifyFacts), records)
     row.warnings += cell.unused
-    truths = [
-        records.verified.need(role)
-        for role in ("reference", "baseline")
-        if role in records.verified.job.needs
-    ]
+    roles = (role for role in records.verified.job.needs if role.startswith(TRUTHS))
+    truths = list(map(records.verified.need, roles))
     for artifact in (records.exported, *truths, records.compiled, records.verified):
         if artifact.ok:
             row.warnings += artifact.facts(Facts).warnings
@@ -116,7 +114,8 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
     row.p50_ms = float(np.median(times))
     row.p90_ms, row.p99_ms = percentile(times, 90), percentile(times, 99)
     row.mean_ms, row.samples = float(times.mean()), len(times)
-    row.throughput = row.sizes.get("batch", 1) * 1000 / row.mean_ms
+    busy_ms = sum(sum(pair[side].spans) for pair in samples.pairs) / 1e6 or times.sum()
+    row.throughput = float(records.cell.batch * 1000 * len(times) / busy_ms)
     scenario = scenario_of(records.verified)
     try:
         for column, value in scenario.figures(row.p50_ms, row.throughput, row.sizes).items():
@@ -125,7 +124,12 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
             setattr(row, column, float(value))
     except Exception as error:
         row.warnings.append(f"the scenario plug-in `{scenario.name}` failed: {error!r}")
-    row.peak_memory_mb = max(pair[side].peak_memory_bytes for pair in samples.pairs) / 2**20
+    if peaks := [pair[side].peak_memory_bytes for pair in samples.cold_starts if side in pair]:
+        row.peak_memory_mb = float(np.median(peaks)) / 2**20
+    if heat.cold_starts and (cause := heat.cold_starts.failures.get(side)):
+        row.warnings.append(f"no cold start, as the file that a user would ship failed: {cause}")
+    if (records.heat.folder / SCENARIO_LOGS).exists():
+        row.scenario_logs_path = str(records.heat.folder / SCENARIO_LOGS)
     row.energy_mj = heat.joules[side] * 1000 if side in heat.joules else None
     # On a cluster, the heat may have run on another card of the same kind than verification did.
     row.card_id = heat.card_ids.get(side, row.card_id)

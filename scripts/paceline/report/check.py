@@ -36,6 +36,8 @@ def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dic
         return found
     if worse := wording.worse_mean(cell):
         found["worse mean"] = worse
+    for gate in (gate for gate in wording.blocking_gates(cell) if gate.verdict == "worse"):
+        found[f"worse {gate.metric}"] = wording.change(gate)
     could_be_gross = row.ci_high >= gross_ratio(threshold)
     if row.verdict == "slower" or (row.verdict == "inconclusive" and (strict or could_be_gross)):
         details = [wording.ratio_with_interval(row), row.top_operator, row.note]
@@ -69,6 +71,11 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
         summary, blocks = cell.summary, objections_to(cell, strict, result.threshold)
         name = f"{summary.shape} on {summary.device}, {summary.branch}"
         case = ElementTree.SubElement(suite, "testcase", classname=summary.model, name=name)
+        if shown := wording.further_metrics(cell):
+            properties = ElementTree.SubElement(case, "properties")
+            for row in shown:
+                text = f"{row.verdict}, {wording.change(row)}"
+                ElementTree.SubElement(properties, "property", name=row.metric, value=text)
         if blocks:
             tag = "error" if "failed" in blocks else "failure"
             message = "; ".join(f"{state}: {detail}" for state, detail in blocks.items())
@@ -86,7 +93,20 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
     return NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
 
 
-def check(path: Path, strict: bool = False, junit: Path | None = None) -> int:
+def metric_lines(result: RunResult, every: bool) -> list[str]:
+    """List the metrics that got worse but do not gate, or on request all of them."""
+    return [
+        f"{'' if every else 'not gated: '}{cell.summary.title}: {row.metric} {row.verdict}, "
+        f"{wording.change(row)}"
+        for cell in wording.worst_first(result)
+        for row in cell.metrics
+        if every or (row.verdict == "worse" and not row.gates)
+    ]
+
+
+def check(
+    path: Path, strict: bool = False, junit: Path | None = None, all_metrics: bool = False
+) -> int:
     """Print what blocks the merge, and return the exit status."""
     # An earlier check's file must not be taken for this one's.
     if junit and junit.is_file():
@@ -98,7 +118,7 @@ def check(path: Path, strict: bool = False, junit: Path | None = None) -> int:
     lines = objections(result, strict)
     if junit:
         write_whole(junit, junit_xml(result, strict))
-    remarks = [] if strict else uncompared(result)
+    remarks = [*metric_lines(result, all_metrics), *([] if strict else uncompared(result))]
     if not result.basis:
         remarks.append("note: this result does not record its files, so it may be stale")
     print(wording.not_shown(result), *lines, *remarks, wording.headline(result), sep="\n")

@@ -5,13 +5,12 @@ from collections import defaultdict
 from typing import Literal
 
 from paceline import __version__
-from paceline.analysis.verdicts import Evidence
 from paceline.plan.cells import Cell, Plan
 from paceline.plan.unused import unused_in
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.report.cells import skipped_row, summary_row
-from paceline.report.comparisons import evidence_of, latency_row, metric_row, noise_warnings
+from paceline.report.comparisons import Compared, noise_warnings
 from paceline.report.counterparts import add_uncompared
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
@@ -58,7 +57,7 @@ def collect(plan: Plan, store: Store) -> RunResult:
         paceline_version=__version__,
         config=redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
         baseline=config.branches[0].name,
-        threshold=config.timing.threshold,
+        threshold=config.compared_timing.threshold,
         confidence=config.timing.confidence,
         warnings=[*drift_warnings(config), *unused_in(plan)],
         cells=list(results.values()),
@@ -88,28 +87,30 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
         result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
     if cell.baseline and len(heat.seats) == 2:
         labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
-        timing, comparisons = plan.config.timing, records.planned.time.spec.comparisons
-        evidence = evidence_of(records.samples, heat, timing, comparisons)
-        row = result.comparison = latency_row(labels, evidence, heat, timing)
+        timing, spec = plan.config.compared_timing, records.planned.time.spec
+        compared = Compared(
+            labels, records.samples, heat, timing, spec.comparisons, spec.gates, cell.batch
+        )
         for metric in plan.config.loaded.metrics.values():
-            _add_metric(result, labels, metric, evidence)
+            _add_metric(result, metric, compared)
+        row = result.comparison = compared.row(result.metrics)
         if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
             _add_blame(result, cell, baseline, profile)
         elif row.verdict in ("slower", "faster") and result.summary.profile_note:
             row.top_operator = f"({NOT_CAPTURED})"
 
 
-def _add_metric(
-    result: CellResult, labels: dict[str, str], metric: Metric, evidence: Evidence
-) -> None:
+def _add_metric(result: CellResult, metric: Metric, compared: Compared) -> None:
     """Add a metric's row. A plug-in's error becomes a warning, so the run keeps its report."""
     try:
-        result.metrics.append(metric_row(labels, metric, evidence))
+        result.metrics.append(compared.metric_row(metric))
     except Exception as error:
         if metric.name in built_in().metrics:
             raise
         cause = f"{type(error).__name__}: {error}"
         result.summary.warnings.append(f"the metric plug-in `{metric.name}` failed: {cause}")
+        if metric.name in compared.gates:
+            result.summary.status, result.summary.reason = "failed", result.summary.warnings.pop()
 
 
 def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:

@@ -1,49 +1,121 @@
 """One cell against its baseline, from the samples of their heat."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from paceline.analysis import slices, statistics
 from paceline.analysis.margins import gross_ratio
-from paceline.analysis.verdicts import LATENCY_SHARE, Analysis, Evidence
+from paceline.analysis.readings import Reading, unmeasured
+from paceline.analysis.verdicts import Analysis, Evidence
 from paceline.measure.stopping import full_pair_seconds
+from paceline.metrics.cold_start import PeakMemory
 from paceline.plan.config import Timing
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.report.result import ComparisonRow, MetricRow
-from paceline.store.records import HeatFacts, Samples
+from paceline.store.records import ColdStartFacts, HeatFacts, Samples
 
-# Tails and memory move more than medians do, so they need a larger change to count.
-TAIL_THRESHOLD = 0.10
-MEMORY_THRESHOLD = 0.05
+MEMORY_THRESHOLD = PeakMemory.threshold
+CALLS_FOR_P99_COLUMN = 600
 NOISY_STEAL = 0.05
 NOISY_FOREIGN = 0.15
 NOISY_SCATTER = 0.10
 
 
 def compare(
-    labels: dict[str, str], samples: Samples, heat: HeatFacts, timing: Timing, comparisons: int
+    labels: dict[str, str],
+    samples: Samples,
+    heat: HeatFacts,
+    timing: Timing,
+    comparisons: int,
+    gates: Mapping[str, float] | None = None,
 ) -> tuple[ComparisonRow, list[MetricRow]]:
     """Return the comparison's row, and the rows of the built-in metrics."""
-    evidence = evidence_of(samples, heat, timing, comparisons)
-    rows = [metric_row(labels, metric, evidence) for metric in built_in().metrics.values()]
-    return latency_row(labels, evidence, heat, timing), rows
+    compared = Compared(labels, samples, heat, timing, comparisons, gates or {})
+    rows = list(map(compared.metric_row, built_in().metrics.values()))
+    return compared.row(rows), rows
 
 
-def evidence_of(samples: Samples, heat: HeatFacts, timing: Timing, comparisons: int) -> Evidence:
-    is_final = heat.ended == "budget"
-    analysis = Analysis(timing.threshold, timing.confidence, comparisons, is_final, heat.continued)
-    return Evidence(samples.pairs, analysis)
+@dataclasses.dataclass(frozen=True)
+class Compared:
+    labels: dict[str, str]
+    samples: Samples
+    heat: HeatFacts
+    timing: Timing
+    comparisons: int
+    gates: Mapping[str, float]
+    items: float = 1.0
+
+    @functools.cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.samples.pairs, self._analysis(self.heat), self.items)
+
+    def row(self, metrics: list[MetricRow]) -> ComparisonRow:
+        row = latency_row(self.labels, self.evidence, self.heat, self.timing)
+        known = {metric.metric: metric for metric in metrics if not math.isnan(metric.ratio)}
+        if (tail := known.get("p99_latency")) and self.evidence.tails.calls >= CALLS_FOR_P99_COLUMN:
+            row.p99_ratio, row.p99_verdict = tail.ratio, _in_words(tail, "slower", "faster")
+        if peak := known.get("peak_memory"):
+            row.memory_ratio, row.memory_verdict = peak.ratio, _in_words(peak, "larger", "smaller")
+        elif not self.heat.cold_starts and len(self.samples.pairs) >= statistics.INTERIM_PAIRS[0]:
+            row.memory_ratio, row.memory_verdict = self._workers_memory()
+        return row
+
+    def metric_row(self, metric: Metric) -> MetricRow:
+        reading = self._reading(metric)
+        found, verdict = reading.finding.interval, reading.finding.verdict
+        higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
+        return MetricRow(
+            **self.labels,
+            metric=metric.name,
+            unit=metric.unit,
+            baseline_value=reading.values[0],
+            branch_value=reading.values[1],
+            ratio=found.ratio,
+            ci_low=found.low,
+            ci_high=found.high,
+            verdict={"slower": higher, "faster": lower}.get(verdict, verdict),
+            gates=reading.gates,
+            doubt=reading.doubt,
+            blocks=reading.blocks,
+            threshold=reading.threshold,
+        )
+
+    def _reading(self, metric: Metric) -> Reading:
+        if not metric.from_cold_starts:
+            return metric.compare(self.evidence)
+        starts = self.heat.cold_starts or ColdStartFacts()
+        if self.samples.cold_starts:
+            return metric.compare(Evidence(self.samples.cold_starts, self._analysis(starts)))
+        whose = "".join(f"the {('baseline', 'branch')[side]}'s" for side in starts.failures)
+        cause = f"was not measured, as {whose} cold start failed" if whose else "was not measured"
+        return unmeasured(metric, self._analysis(starts), cause)
+
+    def _analysis(self, facts: HeatFacts | ColdStartFacts) -> Analysis:
+        timing, is_final = self.timing, facts.ended == "budget"
+        settings = timing.threshold, timing.confidence, self.comparisons
+        return Analysis(*settings, is_final, facts.continued, self.gates)
+
+    def _workers_memory(self) -> tuple[float, str]:
+        """Compare the timed workers' peaks, for samples that were stored without cold starts."""
+        log_ratios = statistics.memory_log_ratios(self.samples.pairs)
+        found = statistics.interval(log_ratios, self.evidence.analysis.interval_alpha(1))
+        verdict = found.verdict(max(self.timing.threshold, MEMORY_THRESHOLD))
+        return found.ratio, {"slower": "larger", "faster": "smaller"}.get(verdict, verdict)
+
+
+def _in_words(row: MetricRow, worse: str, better: str) -> str:
+    return {"worse": worse, "better": better}.get(row.verdict, row.verdict)
 
 
 def latency_row(
     labels: dict[str, str], evidence: Evidence, heat: HeatFacts, timing: Timing
 ) -> ComparisonRow:
-    pairs, analysis = evidence.pairs, evidence.analysis
-    found, alpha = evidence.latency.interval, analysis.interval_alpha(1)
+    pairs, found = evidence.pairs, evidence.latency.interval
     row = ComparisonRow(
         **labels,
         ratio=found.ratio,
@@ -61,13 +133,6 @@ def latency_row(
         row.method = "slices"
     else:
         row.method_reason = heat.why_whole or slices.objection(pairs)
-    row.p99_ratio, row.p99_verdict = _side_verdict(
-        statistics.tail_log_ratios(pairs), alpha, max(timing.threshold, TAIL_THRESHOLD)
-    )
-    row.memory_ratio, verdict = _side_verdict(
-        statistics.memory_log_ratios(pairs), alpha, max(timing.threshold, MEMORY_THRESHOLD)
-    )
-    row.memory_verdict = {"slower": "larger", "faster": "smaller"}.get(verdict, verdict)
     if row.verdict == "inconclusive" and evidence.mean.verdict != "slower":
         row.budget_needed_s, row.note = _advice(evidence, heat, timing)
     if evidence.could_be_gross:
@@ -75,26 +140,6 @@ def latency_row(
         blocks = f"it blocks, since it could be {gross:.2g} times as slow"
         row.note = "; ".join(filter(None, [blocks, row.note]))
     return row
-
-
-def metric_row(labels: dict[str, str], metric: Metric, evidence: Evidence) -> MetricRow:
-    reading = metric.compare(evidence)
-    found, verdict = reading.finding.interval, reading.finding.verdict
-    higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
-    return MetricRow(
-        **labels,
-        metric=metric.name,
-        unit=metric.unit,
-        baseline_value=reading.values[0],
-        branch_value=reading.values[1],
-        ratio=found.ratio,
-        ci_low=found.low,
-        ci_high=found.high,
-        verdict={"slower": higher, "faster": lower}.get(verdict, verdict),
-        gates=reading.gates,
-        doubt=reading.doubt,
-        blocks=reading.blocks,
-    )
 
 
 def noise_warnings(samples: Samples, heat: HeatFacts) -> list[str]:
@@ -124,22 +169,14 @@ def _scatter(pairs: list[statistics.Pair]) -> float:
     return statistics.scatter(np.concatenate([slices.sliced_log_ratios(pair) for pair in pairs]))
 
 
-def _side_verdict(
-    log_ratios: Sequence[float], alpha: float, threshold: float
-) -> tuple[float | None, str]:
-    if len(log_ratios) < statistics.INTERIM_PAIRS[0]:
-        return None, ""
-    found = statistics.interval(log_ratios, alpha)
-    return found.ratio, found.verdict(threshold)
-
-
 def _advice(evidence: Evidence, heat: HeatFacts, timing: Timing) -> tuple[int | None, str]:
     if heat.is_settled or heat.ended == "decided":
         return math.ceil(timing.budget_s), "it was timed for a far smaller run: use --remeasure"
     analysis = dataclasses.replace(evidence.analysis, continued=heat.continued + 1)
     # An estimate inside the threshold is heading for `same`, which has its own alpha.
+    share = analysis.share_of("latency")
     is_inside = abs(evidence.latency.interval.ratio - 1) < timing.threshold
-    alpha = analysis.same_alpha if is_inside else analysis.interval_alpha(LATENCY_SHARE)
+    alpha = analysis.same_alpha if is_inside else analysis.interval_alpha(share)
     needed = statistics.pairs_to_settle(evidence.log_ratios, timing.threshold, alpha)
     if needed is None:
         return None, "no practical budget would settle it: the change is too near `threshold`"

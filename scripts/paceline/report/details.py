@@ -9,14 +9,18 @@ import numpy as np
 
 from paceline.report import files, history, wording
 from paceline.report.records import latencies_ms
-from paceline.report.result import CellResult, RunResult
+from paceline.report.result import CellResult, MetricRow, RunResult
+from paceline.scenarios.concurrent import Concurrent
+from paceline.scenarios.server import Server
 from paceline.store.records import Samples
 
 POINTS_OVER_TIME = 90
+MEMORY_POINTS = 20
 QUANTILES = np.linspace(0, 1, 41).clip(0, 0.99)
 SHOWN_OPERATORS = 12
 SHOWN_RUNS = 30
 HISTORY_BYTES = 150 << 20
+LOADED_SCENARIOS = (Concurrent.name, Server.name)
 # The page shows these summary columns, under these labels.
 FIGURES = {
     "p50_ms": "p50 ms",
@@ -60,6 +64,7 @@ def page_data(
         entry = {
             **row.model_dump(include={"model", "shape", "branch", "device", "sizes"}),
             "scenario": row.scenario_label,
+            "isLoaded": row.scenario in LOADED_SCENARIOS,
             "title": row.title,
             "states": wording.states(cell),
             "ratio": wording.ratio_with_interval(cell.comparison),
@@ -70,6 +75,7 @@ def page_data(
             "figures": [(label, value) for label, value in figures if value not in (None, "")],
             "notes": wording.notes(cell),
             "sides": _sides(cell, result.baseline),
+            "metrics": list(map(_metric, cell.metrics)),
             "operators": [
                 [o.operator, o.calls, o.self_ms] for o in cell.operators[:SHOWN_OPERATORS]
             ],
@@ -82,6 +88,7 @@ def page_data(
                 "trace": link(row.trace_path),
                 "samples": link(row.samples_path),
                 "log": link(row.log),
+                "scenario logs": link(row.scenario_logs_path),
             },
             "compiled": row.compiled_path,
         }
@@ -98,8 +105,28 @@ def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
         times = latencies_ms(samples, side)
         picked = np.linspace(0, len(times) - 1, min(len(times), POINTS_OVER_TIME)).astype(int)
         quantiles = np.quantile(times, QUANTILES).tolist()
-        sides.append({"name": name, "quantiles": quantiles, "times": times[picked].tolist()})
+        side_data = {"name": name, "quantiles": quantiles, "times": times[picked].tolist()}
+        longest = max(samples.pairs, key=lambda pair: pair[cell.provenance.seat].calls)
+        sides.append(side_data | {"memory": _memory(longest[side].memory)})
     return sides
+
+
+def _memory(points: list[tuple[int, int, int]]) -> list[list[float]]:
+    """Give the calls, and the kB that a worker had gained, by the counter that rose more."""
+    if len(points) < 2:
+        return []
+    counter = max((1, 2), key=lambda counter: points[-1][counter] - points[0][counter])
+    kept = [*points[: -1 : math.ceil(len(points) / MEMORY_POINTS)], points[-1]]
+    return [[point[0], (point[counter] - points[0][counter]) / 1000] for point in kept]
+
+
+def _metric(row: MetricRow) -> list[Any]:
+    """Give a row of the page's table, which ends by saying whether it is shown unasked."""
+    values = map(wording.amount, (row.baseline_value, row.branch_value))
+    ratio = "" if math.isnan(row.ratio) else wording.ratio_with_interval(row)
+    gate = f"{100 * row.threshold:.3g}%" if row.gates and row.threshold else ""
+    is_shown = row.gates or row.verdict == "worse"
+    return [row.metric, row.verdict, *values, row.unit, ratio, gate, is_shown]
 
 
 def _changes(cell: CellResult) -> list[list[Any]]:
@@ -119,6 +146,7 @@ def _past_run(cell: CellResult) -> list[Any]:
         ratio,
         cell.comparison and cell.comparison.baseline,
         ", ".join(wording.states(cell)),
+        wording.metric_verdicts(wording.further_metrics(cell)),
     ]
 
 

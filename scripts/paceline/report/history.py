@@ -115,7 +115,7 @@ def _opened(paths: Iterable[Path], kind: type[SomeRecord]) -> Iterator[SomeRecor
             print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
 
 
-def describe(cells: list[CellResult]) -> str:
+def describe(cells: list[CellResult], all_metrics: bool = False) -> str:
     first, machine = cells[0].summary, cells[0].provenance.machine
     assert machine
     rows = [
@@ -131,6 +131,10 @@ def describe(cells: list[CellResult]) -> str:
         ]
         for cell in cells
     ]
+    shown = [cell.metrics if all_metrics else wording.further_metrics(cell) for cell in cells]
+    columns = (*COLUMNS, "metrics") if any(shown) else COLUMNS
+    for row, metrics in zip(rows, shown, strict=True) if any(shown) else []:
+        row.append(wording.metric_verdicts(metrics))
     where = f"{first.card or machine.cpu} ({machine.hardware})"
     hardware = f"{where}, {first.precision}, threads: {first.threads}"
-    return f"{first.title}\n{hardware}\n{tabulate(rows, COLUMNS, disable_numparse=True)}\n"
+    return f"{first.title}\n{hardware}\n{tabulate(rows, columns, disable_numparse=True)}\n"

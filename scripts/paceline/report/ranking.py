@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paceline.analysis.statistics import Interval, between
-from paceline.analysis.verdicts import Evidence, Finding
+from paceline.analysis.statistics import Finding, Interval, between
+from paceline.analysis.verdicts import Evidence
 from paceline.measure.stopping import analysis_of
 from paceline.plan.cells import Cell, PlannedHeat
 from paceline.report.records import latencies_ms, read_samples

@@ -72,6 +72,8 @@ class SummaryRow(CellLabels):
     scenario: str = "single"
     # If the runtime has no profiler, this explains why no operators are listed.
     profile_note: str = ""
+    # This folder has the scenario's own logs, such as LoadGen's, if it wrote any.
+    scenario_logs_path: str = ""
 
     @property
     def scenario_label(self) -> str:
@@ -133,6 +135,8 @@ class MetricRow(Record):
     doubt: str = ""
     # A metric blocks if it is `worse`, or undecided while a large slowdown is possible.
     blocks: bool = False
+    # It was held to this threshold, which its floor may have raised.
+    threshold: float | None = None
 
 
 class OperatorRow(CellLabels):

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from paceline.analysis.margins import could_hide
+from paceline.plugins.metric import ALWAYS_GATED
 from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
 
 # The states are ordered from worst to best.
@@ -13,13 +14,14 @@ STATES = (
     "no counterpart",
     "slower",
     "worse mean",
+    "worse metric",
     "inconclusive",
     "faster",
     "same",
     "ok",
     "skipped",
 )
-NEWS = STATES[:7]
+NEWS = STATES[:8]
 SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
 SHOWN_DOUBTS = 20
@@ -35,7 +37,50 @@ def states(cell: CellResult) -> list[str]:
     verdict, mean = cell.comparison.verdict, mean_of(cell)
     if mean and mean.blocks and verdict != "slower":
         verdict = "worse mean" if mean.verdict == "worse" else "inconclusive"
+    if verdict not in ("slower", "worse mean") and (blocking := blocking_gates(cell)):
+        is_worse = any(row.verdict == "worse" for row in blocking)
+        verdict = "worse metric" if is_worse else "inconclusive"
     return [*found, verdict]
+
+
+def further_metrics(cell: CellResult) -> list[MetricRow]:
+    """List the metrics that gate or got worse, beyond the two that the verdict stands for."""
+    further = (row for row in cell.metrics if row.metric not in ALWAYS_GATED)
+    return [row for row in further if row.gates or row.verdict == "worse"]
+
+
+def blocking_gates(cell: CellResult) -> list[MetricRow]:
+    return [row for row in cell.metrics if row.blocks and row.metric not in ALWAYS_GATED]
+
+
+def amount(value: float) -> str:
+    return "none" if math.isnan(value) else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def change(row: MetricRow) -> str:
+    """Give a metric's values, its ratio and, if it gates, its threshold."""
+    if math.isnan(row.ratio):
+        return f"it {row.doubt}"
+    values = f"{amount(row.baseline_value)} to {amount(row.branch_value)} {row.unit}"
+    gate = f", gated at {100 * row.threshold:.3g}%" if row.gates and row.threshold else ""
+    return f"{values}, {ratio_with_interval(row)}{gate}"
+
+
+def metric_verdicts(rows: list[MetricRow]) -> str:
+    ratios = ("" if math.isnan(row.ratio) else f" {row.ratio:.3g}" for row in rows)
+    return ", ".join(f"{r.metric} {r.verdict}{n}" for r, n in zip(rows, ratios, strict=True))
+
+
+def metric_notes(cell: CellResult) -> list[tuple[str, str]]:
+    """Give a line to each metric that blocks or got worse, and one to all the other gates."""
+    notes, others = [], []
+    for row in further_metrics(cell):
+        if row.blocks or row.verdict == "worse":
+            aside = "" if row.gates else "; it does not gate"
+            notes.append((row.metric, f"{row.verdict}, {change(row)}{aside}"))
+        else:
+            others.append(row)
+    return [*notes, ("gates", metric_verdicts(others))]
 
 
 def mean_of(cell: CellResult) -> MetricRow | None:
@@ -70,9 +115,14 @@ def doubt(cell: CellResult) -> str:
     row, mean = cell.comparison, mean_of(cell)
     if not row or row.verdict == "slower" or worse_mean(cell):
         return ""
+    if any(gate.verdict == "worse" for gate in blocking_gates(cell)):
+        return ""
+    doubts = [f"{m.doubt} ({m.metric})" for m in further_metrics(cell) if m.doubt]
     if row.verdict == "inconclusive" and not (mean and mean.blocks):
-        return could_hide(row.ci_high)
-    return f"{mean.doubt} (mean_latency)" if mean and mean.doubt else ""
+        doubts.insert(0, could_hide(row.ci_high))
+    elif mean and mean.doubt:
+        doubts.insert(0, f"{mean.doubt} (mean_latency)")
+    return ", and ".join(doubts)
 
 
 def not_shown(result: RunResult) -> str:
@@ -109,7 +159,13 @@ def headline(result: RunResult) -> str:
     if not compared:
         timed = sum(1 for cell in result.cells if cell.summary.p50_ms)
         parts.append(f"{timed} of {len(result.cells)} timed, none compared")
-    others: tuple[str, ...] = ("worse mean", "inaccurate", "failed", "no counterpart")
+    others: tuple[str, ...] = (
+        "worse mean",
+        "worse metric",
+        "inaccurate",
+        "failed",
+        "no counterpart",
+    )
     others += ("inconclusive", "faster", "same", "skipped")
     return ", ".join(parts + [f"{counts[state]} {state}" for state in others if counts[state]])
 
@@ -131,7 +187,7 @@ def ratio_with_interval(row: ComparisonRow | MetricRow | RankRow | None) -> str:
 
 
 def is_news(cell: CellResult) -> bool:
-    return states(cell)[0] in NEWS
+    return states(cell)[0] in NEWS or any(row.verdict == "worse" for row in cell.metrics)
 
 
 def machines(result: RunResult) -> list[str]:
@@ -216,9 +272,6 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
     if row:
         found += [("worse mean", worse_mean(cell)), ("not shown", doubt(cell))]
         found.append((row.verdict, row.note))
-        if row.p99_verdict in ("slower", "faster"):
-            found.append(("p99", f"{row.p99_verdict}, ratio {row.p99_ratio:.2f}"))
-        if row.memory_verdict in ("larger", "smaller"):
-            found.append(("peak memory", f"{row.memory_verdict}, ratio {row.memory_ratio:.2f}"))
+        found += metric_notes(cell)
     found += [("warning", warning) for warning in summary.warnings]
     return [(label, text) for label, text in found if text]

@@ -80,6 +80,9 @@ class Iree(Runtime):
     ) -> Session:
         return IreeSession(model, device["threads"])
 
+    def preload(self) -> None:
+        from iree import runtime  # noqa: F401
+
     def option_problems(self, device: DeviceSettings) -> Iterable[tuple[str, str]]:
         for flag in device["options"]["flags"]:
             if flag.startswith("-"):

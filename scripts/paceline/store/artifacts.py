@@ -30,6 +30,7 @@ EXPECTED = "expected.npz"
 TEXTS = "texts.npz"
 MASKS = "masks.npz"
 SAMPLES = "samples.json"
+SCENARIO_LOGS = "scenario-logs"
 
 # Reading a manifest raises one of these if the file is missing or malformed.
 DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)

@@ -43,6 +43,7 @@ def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Docume
         "weights_bytes": job.weights_bytes,
         "device": job.device and job.device.model_dump(mode="json", exclude_unset=True),
         "group": job.group,
+        "cores": job.cores,
         "after": job.after and job_file(job.after),
         # If this is true, the job runs again even if its product exists.
         "afresh": afresh,
@@ -59,6 +60,7 @@ def seal_of(document: Document) -> str:
 @functools.cache
 def _workers_code(plugins: Plugins) -> list[str]:
     used: list[Plugin] = [*plugins.runtimes.values(), *plugins.scenarios.values()]
+    used += plugins.metrics.values()
     return [plugin_digest(plugins.source_of[plugin]) for plugin in used]
 
 
@@ -99,6 +101,7 @@ class JobReader(dict[str, Job[AnySpec]]):
             device = found["device"]
             self[path] = Job(
                 **{key: found[key] for key in ("stage", "name", "digest", "problem", "group")},
+                cores=found["cores"],
                 spec=_spec_of(found),
                 needs={role: self[need] for role, need in found["needs"].items()},
                 tolerates=frozenset(found["tolerates"]),

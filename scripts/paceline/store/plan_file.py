@@ -10,7 +10,7 @@ from paceline.store.records import Basis
 
 PLAIN_FIELDS = (
     *("shape", "phase", "skipped", "has_baselines_model", "unused"),
-    *("scenario", "scenario_options"),
+    *("scenario", "scenario_options", "mixed"),
 )
 JOB_FIELDS = ("verify", "quality", "quality_reference", "baseline_export")
 

@@ -124,6 +124,9 @@ class CompileFacts(Facts):
     fusions: dict[str, int]
     # This is None if the runtime does not show what it fused.
     fused_attention: int | None = None
+    # A user would ship the graph that was compiled, or else this file, or else `file`.
+    ships_source: bool = False
+    shipped: str = ""
 
 
 class Agreement(Record):
@@ -177,6 +180,16 @@ class SidesFacts(Facts):
         return not self.failures
 
 
+class ColdStartFacts(Record):
+    """How a heat's cold starts ended. They have their own analyses, as its process pairs do."""
+
+    seconds: float = 0.0
+    ended: Literal["decided", "budget"] = "budget"
+    continued: int = 0
+    is_settled: bool = True
+    failures: dict[int, str] = {}
+
+
 class HeatFacts(SidesFacts):
     id: str
     started: str
@@ -196,6 +209,12 @@ class HeatFacts(SidesFacts):
     # The heat resumed this many times after a budget ran out, and had these ids before it did.
     continued: int = 0
     earlier_ids: list[str] = []
+    cold_starts: ColdStartFacts | None = None
+
+    @property
+    def is_undecided(self) -> bool:
+        """Say whether more time could decide anything that gates."""
+        return not self.is_settled or bool(self.cold_starts and not self.cold_starts.is_settled)
 
 
 class SlicedCall(Record):
@@ -219,6 +238,14 @@ class WorkerSamples(Record):
     peak_memory_bytes: int = 0
     # Call i of both sides ran in the same round. These give the ratio, and are not latencies.
     sliced: list[SlicedCall] = []
+    # If the scenario issued the turns, each turn's calls were completed in this time.
+    spans: list[int] = []
+    # Each point has the calls since the warm-up, the resident bytes and the allocated bytes.
+    memory: list[tuple[int, int, int]] = []
+    # Only a cold start has these. Its first call is one for each shape, if it mixes shapes.
+    load_ns: int = 0
+    first_call_ns: int = 0
+    artifact_bytes: int = 0
 
     @property
     def calls(self) -> int:
@@ -226,7 +253,8 @@ class WorkerSamples(Record):
 
     @property
     def sampled_ns(self) -> int:
-        return sum(map(sum, self.turns)) + sum(call.wall_ns for call in self.sliced)
+        whole_ns = sum(self.spans) or sum(map(sum, self.turns))
+        return whole_ns + sum(call.wall_ns for call in self.sliced)
 
     @property
     def latencies_ms(self) -> list[float]:
@@ -241,6 +269,8 @@ class Samples(Record):
     format: Literal[1] = 1
     # Each process pair maps a side to its worker's samples. Turn i of each ran in the same round.
     pairs: list[dict[int, WorkerSamples]]
+    # In each of these, every side loaded the file that a user would ship, in a fresh process.
+    cold_starts: list[dict[int, WorkerSamples]] = []
 
 
 class Node(Record):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Protocol, TypedDict
 
-from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity
+from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Turn
 from paceline.plugins.scenario import SINGLE
 
 # This variable tells a worker where its plug-ins are, as JSON.
 PLUGINS_VARIABLE = "PACELINE_PLUGINS"
+# This one names the folder that holds its scenario's packages.
+PACKAGES_VARIABLE = "PACELINE_SCENARIO_PACKAGES"
 
 
 class ThreadUse(TypedDict):
@@ -34,15 +36,30 @@ class Calls(Protocol):
         self,
         device: DeviceSettings,
         model: str,
-        inputs: str,
+        inputs: str | list[str],
         trace_folder: str | None,
         scenario: str = SINGLE,
         options: dict[str, Any] | None = None,
     ) -> Identity:
         """Load a model as it is, with its inputs. A trace folder turns the profiler on.
 
-        The scenario, with its options, decides what each later call does.
+        The scenario, with its options, decides what each later call does. If it mixes shapes,
+        `inputs` has a file for each.
         """
+
+    def preload(self, device: DeviceSettings) -> None:
+        """Import the runtime."""
+
+    def load_shipped(
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: list[str],
+        is_fixed: bool,
+        scenario: str,
+        options: dict[str, Any],
+    ) -> int:
+        """Load the file that a user would ship, and return the nanoseconds that this took."""
 
     def save_outputs(self, path: str) -> None:
         """Run once, or through every decode step, and store the outputs."""
@@ -52,6 +69,12 @@ class Calls(Protocol):
 
     def run(self, count: int) -> list[int]:
         """Run `count` times, and return the nanoseconds that each run took."""
+
+    def take_turn(self, count: int, seed: int, logs: str) -> Turn:
+        """Have the scenario issue `count` calls in its own way."""
+
+    def held_memory(self) -> list[int]:
+        """Return the bytes that this process has resident, and those that it has allocated."""
 
     def end_trace(self) -> str:
         """Stop the profiler, and return the path of its trace."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import json
 import os
-import resource
 import signal
 import sys
 import traceback
@@ -13,12 +12,13 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from paceline.plugins import Absent, Compiled, DeviceSettings, GraphInfo, Identity, Refusal
+from paceline.plugins import Absent, Compiled, DeviceSettings, GraphInfo, Identity, Refusal, Turn
 from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
 from paceline.plugins.runtime import Runtime, Session
 from paceline.plugins.scenario import SINGLE, Arrays, Workload
 from paceline.support.errors import PacelineError
-from paceline.worker.protocol import PLUGINS_VARIABLE, Calls, ThreadUse
+from paceline.worker import memory
+from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE, Calls, ThreadUse
 
 if TYPE_CHECKING:
     from paceline.worker.slicing import Slicer
@@ -50,23 +50,39 @@ class Service(Calls):
         self,
         device: DeviceSettings,
         model: str,
-        inputs: str,
+        inputs: str | list[str],
         trace_folder: str | None,
         scenario: str = SINGLE,
         options: dict[str, Any] | None = None,
     ) -> Identity:
-        from paceline.support.arrays import load_arrays
-
-        runtime, self.inputs = self._runtime(device), load_arrays(inputs)
+        runtime, every = self._runtime(device), self._read_inputs(inputs)
         self.session = runtime.load(device, model, self.inputs, trace_folder)
         if not isinstance(self.session, Session):
             raise _breach(runtime, "`load` must return a Session")
-        chosen = self._plugin("scenarios", scenario or SINGLE)
-        self.workload = chosen.start(self.session, self.inputs, options or {})
+        self._start(scenario or SINGLE, every, options or {})
         identity = self.session.identity()
         if not isinstance(identity, dict) or identity.keys() != Identity.__required_keys__:
             raise _breach(runtime, f"`identity` must give {', '.join(Identity.__annotations__)}")
         return identity
+
+    def preload(self, device: DeviceSettings) -> None:
+        self._runtime(device).preload()
+
+    def load_shipped(
+        self,
+        device: DeviceSettings,
+        model: str,
+        inputs: list[str],
+        is_fixed: bool,
+        scenario: str,
+        options: dict[str, Any],
+    ) -> int:
+        runtime, every = self._runtime(device), self._read_inputs(inputs)
+        start = perf_counter_ns()
+        self.session = runtime.load_shipped(device, model, self.inputs, is_fixed)
+        took_ns = perf_counter_ns() - start
+        self._start(scenario, every, options)
+        return took_ns
 
     def save_outputs(self, path: str) -> None:
         from paceline.support.arrays import save_arrays
@@ -92,6 +108,19 @@ class Service(Calls):
         gc.enable()
         return samples
 
+    def take_turn(self, count: int, seed: int, logs: str) -> Turn:
+        gc.disable()
+        turn = self.workload.turn(count, seed, Path(logs))
+        gc.enable()
+        if len(turn["latencies"]) != count:
+            raise Refusal(f"the scenario timed {len(turn['latencies'])} of a turn's {count} calls")
+        return turn
+
+    def held_memory(self) -> list[int]:
+        # Garbage that only the collector frees is no leak. The young generations are quick to walk.
+        gc.collect(1)
+        return [memory.resident_bytes(), memory.allocated_bytes()]
+
     def prepare_slices(self) -> int:
         """Set up the slice timer, and return the id of this process, the one that will stop."""
         from paceline.worker.slicing import Slicer
@@ -110,14 +139,21 @@ class Service(Calls):
         return self.session.end_trace()
 
     def peak_memory(self) -> int:
-        if sys.platform != "linux":
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        # Linux carries ru_maxrss over exec, so it may be the parent's. VmHWM starts afresh.
-        status = Path("/proc/self/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        return memory.peak_bytes()
 
     def device_memory(self) -> int | None:
         return self.session.device_memory()
+
+    def _read_inputs(self, inputs: str | list[str]) -> list[Arrays]:
+        from paceline.support.arrays import load_arrays
+
+        every = [load_arrays(path) for path in ([inputs] if isinstance(inputs, str) else inputs)]
+        self.inputs = every[0]
+        return every
+
+    def _start(self, scenario: str, inputs: list[Arrays], options: dict[str, Any]) -> None:
+        chosen = self._plugin("scenarios", scenario)
+        self.workload = chosen.start_mixed(self.session, inputs, options)
 
     def _runtime(self, device: DeviceSettings) -> Runtime:
         runtime = self._plugin("runtimes", device["runtime"])
@@ -141,6 +177,8 @@ def _breach(runtime: Runtime, rule: str) -> Refusal:
 def serve(reply_fd: int) -> None:
     """Answer calls from stdin. Replies use their own pipe, because runtimes print to stdout."""
     service = Service()
+    # They come last, so that they replace nothing of the branch's.
+    sys.path += filter(None, [os.environ.get(PACKAGES_VARIABLE)])
     with os.fdopen(reply_fd, "w") as replies:
         for line in sys.stdin:
             name, arguments = json.loads(line)

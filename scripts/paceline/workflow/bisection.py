@@ -110,7 +110,9 @@ class Bisection:
         cell = self._step(baseline, index, threshold, factor)
         row = cell.comparison
         assert row
-        if row.verdict == "slower" and self.model.shapes:
+        scenarios = self.config.loaded.scenarios
+        mixes = any(scenarios[choice.name].mixes_shapes for choice in self.model.scenarios)
+        if row.verdict == "slower" and self.model.shapes and not mixes:
             # Later steps measure only the shape that shows the slowdown most.
             self.model = self.model.model_copy(update={"shapes": [cell.summary.sizes]})
         # A heat stops on these bounds, so a wider interval might never clear the threshold.

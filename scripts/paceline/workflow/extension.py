@@ -15,7 +15,7 @@ def extend(artifact: Artifact[Extension], folder: Path) -> Facts:
     spec, roles = artifact.spec, list(artifact.job.needs)
     while True:
         heats = [heat for role in roles if (heat := artifact.need(role, Heat)).ok]
-        left_s = spec.budget_s - sum(_seconds(heat) for heat in heats)
+        left_s = spec.budget_s - sum(_seconds(heat) + _gated_starts_s(heat) for heat in heats)
         waiting = [heat for heat in heats if _wants_time(heat, left_s, spec)]
         # If the time left is too short for one more pair in every heat, the quickest heats get it.
         waiting.sort(key=_pair_seconds)
@@ -36,6 +36,11 @@ def _wants_time(heat: Artifact[Heat], left_s: float, spec: Extension) -> bool:
 
 def _seconds(heat: Artifact[Heat]) -> float:
     return heat.facts(HeatFacts).seconds
+
+
+def _gated_starts_s(heat: Artifact[Heat]) -> float:
+    starts = heat.facts(HeatFacts).cold_starts
+    return starts.seconds if starts and heat.spec.gates else 0.0
 
 
 def _pair_seconds(heat: Artifact[Heat]) -> float:

@@ -85,6 +85,13 @@ class Hooks:
             for what, limit in limits.items()
             if device.threads > limit
         ]
+        problems += [
+            f"models: the scenario `{cell.scenario}` of `{cell.model.name}` needs {cores} cores on "
+            f"`{cell.device.name}`, but {what} {limit}; give the run more cores, or fewer `clients`"
+            for cell in self.project.plan.cells
+            for what, limit in limits.items()
+            if cell.verify and (cores := cell.verify.threads) > limit >= cell.device.threads
+        ]
         if problems:
             set_unfinished(f"the last run was refused: {ConfigError(problems)}")
             sys.exit(f"paceline: {ConfigError(problems)}")

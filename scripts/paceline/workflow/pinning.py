@@ -17,6 +17,7 @@ from paceline.plan.config import Branch, Model
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source, UserFile
 from paceline.plan.packages import EXPORTER, builds_of, local_path, package_name, requirements_for
+from paceline.plugins import Scenario
 from paceline.plugins.loading import Plugins, built_in
 from paceline.store.artifacts import Project
 from paceline.store.fingerprints import Fingerprints
@@ -113,6 +114,15 @@ class Pinning:
             local_packages=tuple(map(str, local)),
             as_written=" ".join(requirements),
             wheel_needs=tuple(wheel_needs),
+        )
+
+    def scenario_packages(self, scenario: Scenario) -> Environment:
+        asked = list(scenario.packages)
+        key = f"the scenario {scenario.name}: {', '.join(map(redact, asked))}"
+        pins = self.lock.pinned(self.lock.pins.packages, key, lambda: resolve.resolve_alone(asked))
+        packages = resolve.for_this_platform(pins)
+        return Environment(
+            scenario.name, PLATFORM, packages, as_written=" ".join(asked), module=scenario.module
         )
 
     def _local_package(self, path: Path) -> str:

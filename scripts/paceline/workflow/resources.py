@@ -42,14 +42,17 @@ def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
         return attempt * ((asked and asked.mem_mb) or usual)
     if name == "runtime":
         minutes = sides * (cost.base_minutes + cost.minutes_per_gb * job.weights_bytes / 2**30)
-        minutes += job.spec.budget_s / 60 if isinstance(job.spec, Heat | Extension) else 0
+        if isinstance(job.spec, Heat | Extension):
+            has_gates = any(isinstance(heat.spec, Heat) and heat.spec.gates for heat in heats)
+            # Cold starts that gate may take half as long again.
+            minutes += job.spec.budget_s / 60 * (1.5 if has_gates else 1)
         return attempt * ((asked and asked.runtime) or math.ceil(minutes))
     if not (job.device and asked):
         return None
-    return _requests(job.device, is_heat)[name]
+    return _requests(job.device, job.threads, is_heat)[name]
 
 
-def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
+def _requests(device: Device, cores: int, is_heat: bool) -> dict[str, int | str | None]:
     """Translate a device's resources into the terms that Snakemake's Slurm executor accepts."""
     asked = device.resources
     cards = asked.gpu or (1 if device.hardware in GPU_HARDWARE and not asked.gres else None)
@@ -57,7 +60,7 @@ def _requests(device: Device, is_heat: bool) -> dict[str, int | str | None]:
     extra = [QOS.sub("", asked.slurm_extra or "").strip()]
     found = {name: getattr(asked, name) for name in PASSED_ON} | {
         # Snakemake cuts a rule's `threads` to the cores of the machine that submits it.
-        "cpus_per_task": device.threads,
+        "cpus_per_task": cores,
         "gpu": cards,
         # Without this, Slurm might spread the cards over several nodes.
         "nodes": 1 if (cards or 0) > 1 else None,

@@ -22,7 +22,7 @@ def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
     heat = HeatFacts.model_validate(outcome.facts)
     if not heat.pairs:
         return any(side not in job.spec.timed_elsewhere for side in heat.seats)
-    return not heat.is_settled and heat.budget_s < job.spec.budget_s
+    return heat.is_undecided and heat.budget_s < job.spec.budget_s
 
 
 def needs_another_try(

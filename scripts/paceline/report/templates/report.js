@@ -44,7 +44,20 @@ function withBars(entries, kindOf) {
   return entries.map((entry) => [...entry, bar(entry.at(-1))]);
 }
 
-function latencyParts({ sides }) {
+function metricsPart({ metrics }) {
+  const header = ["metric", "verdict", "baseline", "branch", "", "ratio [interval]", "gated at"];
+  const listed = (isShown) => table(header, metrics.filter((row) => row.at(-1) === isShown)
+    .map(([name, verdict, ...rest]) => [name, make("span", { class: `state ${verdict}` }, verdict), ...rest.slice(0, -1)]));
+  const others = metrics.some((row) => !row.at(-1));
+  return part("Metrics", listed(true), others && make("details", {}, make("summary", {}, "The metrics that neither gate nor got worse"), listed(false)));
+}
+
+function memoryPart({ sides }) {
+  const series = sides.map((side) => ({ name: side.name, line: true, points: side.memory }));
+  return part("Memory over calls", chart(series, { label: "calls since the warm-up, in the longest-lived worker" }, { label: "kB gained", including: [0, 100] }));
+}
+
+function latencyParts({ sides, isLoaded }) {
   const along = (values, step) => values.map((value, index) => [step(index, values.length - 1 || 1), value]);
   const spread = sides.map((side) => ({
     name: side.name, line: true, marks: false,
@@ -52,7 +65,7 @@ function latencyParts({ sides }) {
   }));
   const overTime = sides.map((side) => ({ name: side.name, points: along(side.times, (index, last) => (100 * index) / last) }));
   return [
-    part("Latency distribution", chart(spread, { label: "ms" }, { label: "% of samples at or below" })),
+    part(isLoaded ? "Latency distribution under load" : "Latency distribution", chart(spread, { label: "ms" }, { label: "% of samples at or below" })),
     part("Samples over time", chart(overTime, { label: "% of the way through the heat" }, { label: "ms" })),
   ];
 }
@@ -64,7 +77,7 @@ function historyPart({ history }) {
   const runs = history.map(([when, ...rest], index) => [index + 1, when.replace("T", " "), ...rest]).reverse();
   return part("History on this hardware",
     history.length > 1 && chart([{ line: true, points }], { label: "run", ticks }, byRatio ? { label: "ratio", including: [1] } : { label: "p50 ms" }),
-    table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio", "against", "result"], runs));
+    table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio", "against", "result", "metrics"], runs));
 }
 
 function openCell(cell) {
@@ -77,8 +90,10 @@ function openCell(cell) {
     cell.notes.map(([label, text]) => make("p", {}, make("b", {}, `${label}: `), text)),
     make("dl", { class: "figures" }, cell.figures.map(([label, value]) => make("div", {}, make("dt", {}, label), make("dd", {}, figure(value))))),
     make("p", {}, links, Boolean(cell.links.trace) && make("span", { class: "aside" }, "The trace opens in Perfetto.")),
+    cell.metrics.length > 0 && metricsPart(cell),
     make("div", { class: "columns" },
       cell.sides.length > 0 && latencyParts(cell),
+      cell.sides.some((side) => side.memory.length) && memoryPart(cell),
       cell.changes.length > 0 && part("What changed, by operator",
         table(["operator", "calls before", "after", "change ms", ""], withBars(cell.changes, (ms) => (ms > 0 ? "slower" : "faster")))),
       cell.operators.length > 0 && part("Where its time goes",

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from types import ModuleType
+from typing import Any
 
-from paceline.plugins import DeviceSettings, Option, Target
+from paceline.plugins import DeviceSettings, Option, Session, Target
 from paceline.plugins.options import DEVICE_ID
 from paceline.plugins.runtime import RuntimeWithAdapter
 from paceline.runtimes.onnxruntime.session_keys import session_problems, unknown_keys
@@ -54,6 +55,15 @@ class OnnxRuntime(RuntimeWithAdapter):
         from paceline.runtimes.onnxruntime import adapter
 
         return adapter
+
+    def load_shipped(
+        self, device: DeviceSettings, model: str, inputs: dict[str, Any], is_fixed: bool
+    ) -> Session:
+        return self.adapter().load_shipped(device, model, inputs)
+
+    def cores_for_clients(self, device: DeviceSettings, clients: int) -> int:
+        """Each caller works too, and all share the session's one pool."""
+        return clients + device["threads"] - 1
 
     def seed(self) -> None:
         import onnxruntime

@@ -30,6 +30,8 @@ MODEL = "model.onnx"
 ENGINES = "engines"
 # A graph in a folder of this name is optimised as it loads.
 UNOPTIMISED = "unoptimised"
+# This folder holds a graph that was converted to another precision, which a user would ship.
+CONVERTED = "converted"
 
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
@@ -49,7 +51,12 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
         if device["target"] in providers.ENGINE_BUILDERS:
             (folder / file).with_name(ENGINES).mkdir()
             _build_engines(device, folder / file, load_arrays(str(graph["inputs"])), scratch)
-    compiled = Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
+        compiled = Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
+        if device["target"] not in providers.ENGINE_BUILDERS:
+            is_converted = rewrites.changes_precision(device, graph)
+            compiled["shipped"] = (
+                _keep(Path(source), folder, CONVERTED) if is_converted else graph["path"]
+            )
     # An engine builder fuses inside its own format, so it has no optimised graph to inspect.
     if device["target"] not in providers.ENGINE_BUILDERS:
         compiled["optimised_graph"] = MODEL
@@ -71,6 +78,22 @@ def load(
     return session_for(_open(device, model, options), device, card)
 
 
+def load_shipped(device: DeviceSettings, model: str, inputs: dict[str, np.ndarray]) -> Session:
+    """Optimise the graph as it loads. Engines take minutes to build, so users ship their cache."""
+    if device["target"] in providers.ENGINE_BUILDERS:
+        return load(device, model, inputs, None)
+    card, options = _require(device), _session_options(device, device["options"]["optimization"])
+    return session_for(_open(device, model, options), device, card)
+
+
+def _keep(source: Path, folder: Path, subfolder: str) -> str:
+    """Copy a graph with its weights, and return its name in the folder."""
+    (folder / subfolder).mkdir()
+    for file in source.parent.glob(f"{source.name}*"):
+        shutil.copyfile(file, folder / subfolder / file.name)
+    return f"{subfolder}/{source.name}"
+
+
 def _save_optimised(device: DeviceSettings, source: str, folder: Path) -> str:
     builds_engines = device["target"] in providers.ENGINE_BUILDERS
     # A graph that holds an engine's nodes cannot be saved, and engines take only plain operators.
@@ -87,10 +110,7 @@ def _save_optimised(device: DeviceSettings, source: str, folder: Path) -> str:
 
 def _keep_unoptimised(device: DeviceSettings, source: Path, folder: Path) -> str:
     """Keep the graph as it is. The runtime optimises it on load, as it would for any user."""
-    (folder / UNOPTIMISED).mkdir()
-    for file in source.parent.glob(f"{source.name}*"):
-        shutil.copyfile(file, folder / UNOPTIMISED / file.name)
-    kept = f"{UNOPTIMISED}/{source.name}"
+    kept = _keep(source, folder, UNOPTIMISED)
     if device["target"] in providers.ENGINE_BUILDERS:
         return kept
     # The optimised copy only shows what was fused, so it needs no weights and may be missing.

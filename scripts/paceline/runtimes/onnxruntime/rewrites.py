@@ -31,7 +31,7 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
             raise Refusal("TensorRT's int8 needs a ready graph with QuantizeLinear nodes in it")
         return str(path), []
     hints = graph["transformer"] if device["options"]["fusion"] else None
-    converts = precision in ("int8", "fp16") and is_coarser(precision, graph["precision"])
+    converts = changes_precision(device, graph)
     if (converts or hints) and (fix := _fix_for_tools(*TOOL_PACKAGES)):
         if converts:
             raise Refusal(f"cannot convert the graph to {precision}: {fix}")
@@ -44,6 +44,11 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
     if converts and precision == "fp16":
         path = _halve(path, scratch / "fp16.onnx")
     return str(path), []
+
+
+def changes_precision(device: DeviceSettings, graph: GraphInfo) -> bool:
+    precision = device["precision"]
+    return precision in ("int8", "fp16") and is_coarser(precision, graph["precision"])
 
 
 def _fix_for_tools(*packages: str) -> str:

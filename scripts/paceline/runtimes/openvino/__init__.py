@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from types import ModuleType
+from typing import Any
 
-from paceline.plugins import DeviceSettings, Option, Target
+from paceline.plugins import DeviceSettings, Option, Session, Target
 from paceline.plugins.runtime import RuntimeWithAdapter
 from paceline.support.paths import ENVS
 
@@ -40,6 +41,15 @@ class OpenVino(RuntimeWithAdapter):
         from paceline.runtimes.openvino import adapter
 
         return adapter
+
+    def load_shipped(
+        self, device: DeviceSettings, model: str, inputs: dict[str, Any], is_fixed: bool
+    ) -> Session:
+        return self.adapter().load(device, model, inputs, None, is_fixed)
+
+    def cores_for_clients(self, device: DeviceSettings, clients: int) -> int:
+        """Its threads are a total, which its streams divide among the callers."""
+        return max(clients, device["threads"])
 
     def hardware(self, device: DeviceSettings) -> str:
         return "cpu" if device["options"]["device"] == "CPU" else device["options"]["device"]

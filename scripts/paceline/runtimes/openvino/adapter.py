@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import json
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,9 @@ FOREIGN_TYPES = {
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     start, core = time.perf_counter(), _core(device)
-    model = core.read_model(graph["path"])
-    if graph["inputs"]:
-        arrays = load_arrays(graph["inputs"])
-        model.reshape({port: list(arrays[_name(port, arrays)].shape) for port in model.inputs})
-    if device["precision"] == "int8" and is_coarser("int8", graph["precision"]):
+    model = _read(core, graph["path"], load_arrays(graph["inputs"]) if graph["inputs"] else None)
+    converts = device["precision"] == "int8" and is_coarser("int8", graph["precision"])
+    if converts:
         _quantize_weights(model)
     name = device["options"]["device"]
     try:
@@ -68,7 +67,8 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
             raise Refusal(f"OpenVINO has no property `{key}`; {nearest(key, known)}") from None
         raise
     (folder / BLOB).write_bytes(compiled.export_model().getbuffer())
-    return Compiled(file=BLOB, seconds=time.perf_counter() - start, warnings=[])
+    shipped = BLOB if converts else graph["path"]
+    return Compiled(file=BLOB, seconds=time.perf_counter() - start, warnings=[], shipped=shipped)
 
 
 class OpenVinoSession(Session):
@@ -78,19 +78,28 @@ class OpenVinoSession(Session):
         model: str,
         inputs: dict[str, np.ndarray],
         trace_folder: str | None,
+        is_fixed: bool = False,
     ) -> None:
         self._device, self._core, self._trace_folder = device, _core(device), trace_folder
         self._name = device["options"]["device"]
         properties = {**_properties(device), "PERF_COUNT": bool(trace_folder)}
-        blob = ov.Tensor(np.fromfile(model, np.uint8), shared_memory=True)
-        self._model = self._core.import_model(blob, self._name, properties)
-        self._blob = blob  # Keep it alive, since the model's weights are in it.
+        if Path(model).name == BLOB:
+            # It is kept alive, since the model's weights are in it.
+            self._blob = ov.Tensor(np.fromfile(model, np.uint8), shared_memory=True)
+            self._model = self._core.import_model(self._blob, self._name, properties)
+        else:
+            graph = _read(self._core, model, inputs if is_fixed else None)
+            self._model = self._core.compile_model(graph, self._name, properties)
         self._inputs = [_name(port, inputs) for port in self._model.inputs]
         self._outputs = [_output_name(port) for port in self._model.outputs]
-        # Two requests alternate: each overwrites its outputs, which the next decode step reads.
-        self._requests = itertools.cycle([self._model.create_infer_request() for _ in range(2)])
+        self._requests = self._new_requests()
         self._counters: list[dict[str, Any]] = []
         self._totals: dict[str, float] = {}
+
+    def client(self) -> Session:
+        other = copy.copy(self)
+        other._requests = self._new_requests()
+        return other
 
     def put(self, array: np.ndarray) -> Any:
         if not isinstance(array, np.ndarray):
@@ -138,6 +147,10 @@ class OpenVinoSession(Session):
         path = Path(str(self._trace_folder), f"trace-{os.getpid()}.json")
         path.write_text(json.dumps({"detailed_performance": self._counters}))
         return str(path)
+
+    def _new_requests(self) -> Iterator[Any]:
+        """Two requests alternate: each overwrites its outputs, which the next decode step reads."""
+        return itertools.cycle([self._model.create_infer_request() for _ in range(2)])
 
     def _fed(self, feeds: dict[str, Any]) -> Any:
         request = next(self._requests)
@@ -187,6 +200,14 @@ def _core(device: DeviceSettings) -> Any:
     if device["precision"].upper() not in core.get_property(name, "OPTIMIZATION_CAPABILITIES"):
         raise Absent(f"this {name} has no {device['precision']} arithmetic: use `precision: fp32`")
     return core
+
+
+def _read(core: Any, path: str, arrays: dict[str, np.ndarray] | None) -> Any:
+    """Read a graph, and fix its sizes to those of the arrays, if there are any."""
+    model = core.read_model(path)
+    if arrays is not None:
+        model.reshape({port: list(arrays[_name(port, arrays)].shape) for port in model.inputs})
+    return model
 
 
 def _properties(device: DeviceSettings) -> dict[str, Any]:

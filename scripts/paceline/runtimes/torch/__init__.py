@@ -36,6 +36,10 @@ class Torch(RuntimeWithAdapter):
 
         return adapter
 
+    def cores_for_clients(self, device: DeviceSettings, clients: int) -> int | None:
+        """Each caller gets a pool of its own. Inductor's package is loaded for one caller only."""
+        return clients * device["threads"] if device["options"]["mode"] == "eager" else None
+
     def find_card(self, target: str) -> str:
         from paceline.plugins import cards
 

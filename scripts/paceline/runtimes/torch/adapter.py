@@ -68,6 +68,11 @@ class TorchSession(Session):
             self._profiler = torch.profiler.profile(activities=activities)
             self._profiler.start()
 
+    def client(self) -> Session:
+        """The gradient mode, the thread count and the card are set for each thread."""
+        _set_up(self._device)
+        return self
+
     def put(self, array: np.ndarray) -> Any:
         dtype = DTYPES.get(self._device["precision"]) if array.dtype.kind == "f" else None
         return torch.from_numpy(array).to(self._place, dtype)

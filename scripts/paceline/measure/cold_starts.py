@@ -1,0 +1,141 @@
+"""Fresh processes that load the file that a user would ship, until their metrics are decided."""
+
+import math
+import random
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from paceline.analysis.readings import are_decided
+from paceline.analysis.statistics import INTERIM_PAIRS, Pair
+from paceline.analysis.verdicts import Analysis, Evidence
+from paceline.measure.affinity import choose_cpus
+from paceline.measure.process import Worker
+from paceline.measure.sides import Side, SideError
+from paceline.measure.stopping import OVERRUN_PAIRS, analysis_of, gate_reading, interim_analysis
+from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
+from paceline.plugins import Metric
+from paceline.store.records import ColdStartFacts, WorkerSamples
+
+# If one of their metrics gates, cold starts may take this share of the budget, on top of it.
+GATED_SHARE = 0.5
+# Otherwise they stop at the fewest pairs that give a verdict, or sooner if they take this long.
+UNGATED_SHARE, LEAST_UNGATED_S = 0.04, 1.0
+READ_BYTES = 1 << 20
+
+Starts = tuple[list[Pair], ColdStartFacts]
+
+
+def start_each(sides: list[Side], rng: random.Random) -> Pair:
+    """Start a worker for each side. They import together, and then load in turn, each alone."""
+    cpus, pair = choose_cpus(max(side.cores for side in sides), rng), {}
+    with ExitStack() as stack:
+        pool, started = stack.enter_context(ThreadPoolExecutor()), []
+        for side in rng.sample(sides, len(sides)):
+            ending = stack.enter_context(ExitStack())
+            with side.at_fault():
+                started.append((side, ending.enter_context(side.start()), ending))
+        list(pool.map(lambda entry: _preload(*entry[:2]), started))
+        for side, worker, ending in started:
+            with ending, side.at_fault():
+                pair[side.index] = _start(side, worker, cpus)
+    return pair
+
+
+def _preload(side: Side, worker: Worker) -> None:
+    assert side.shipped
+    # Reading the files puts them in the page cache, so that the disk's speed is not measured.
+    for path in side.shipped.files:
+        with path.open("rb", buffering=0) as file:
+            while file.read(READ_BYTES):
+                pass
+    with side.at_fault():
+        worker.preload(side.device)
+        worker.pause()
+
+
+def _start(side: Side, worker: Worker, cpus: list[int]) -> WorkerSamples:
+    assert side.shipped
+    side.confine(worker, cpus)
+    worker.resume()
+    path, is_fixed = side.shipped
+    load_ns = worker.load_shipped(
+        side.device, str(path), side.every_input, is_fixed, side.scenario, side.scenario_options
+    )
+    # A runtime plans its memory in the first call at a shape, and takes it in the second.
+    calls = worker.run(2 * side.period)
+    if side.clients > 1:
+        with tempfile.TemporaryDirectory() as logs:
+            worker.take_turn(side.clients, 0, logs)
+    return WorkerSamples(
+        warmup=calls,
+        load_ns=load_ns,
+        first_call_ns=sum(calls[: len(side.every_input)]),
+        peak_memory_bytes=worker.peak_memory(),
+        artifact_bytes=sum(file.stat().st_size for file in side.shipped.files),
+    )
+
+
+def start_once(sides: list[Side]) -> Starts:
+    """Start each side once. With nothing to compare, only its peak memory is shown."""
+    pair, facts, began = Pair(), ColdStartFacts(), time.monotonic()
+    for side in sides:
+        try:
+            pair |= start_each([side], random.Random())
+        except SideError as error:
+            facts.failures[error.index] = str(error)
+    facts.seconds = time.monotonic() - began
+    return [pair] if pair else [], facts
+
+
+def compare_starts(
+    next_pair: Callable[[], Pair],
+    spec: Heat,
+    metrics: Sequence[Metric],
+    stored: Starts | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Starts:
+    """Add pairs of cold starts, until the gates among the metrics are decided or time is up."""
+    pairs, before = stored or ([], ColdStartFacts(is_settled=False))
+    gates = [metric for metric in metrics if metric.name in spec.gates]
+    limit_s, most_pairs = GATED_SHARE * spec.budget_s, math.inf
+    if not gates:
+        limit_s, most_pairs = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S), INTERIM_PAIRS[0]
+    began, longest_s = clock() - before.seconds, limit_s + LONGEST_OVERRUN_S
+
+    def has_room(limit_s: float) -> bool:
+        return (clock() - began) * (1 + 1 / len(pairs)) < limit_s
+
+    def is_decided(analysis: Analysis) -> bool:
+        readings = [gate_reading(metric, Evidence(pairs, analysis)) for metric in gates]
+        return are_decided(readings, False, analysis.is_final)
+
+    def is_in_doubt(analysis: Analysis) -> bool:
+        """An estimate past its threshold is worth more time, even if it could not block."""
+        readings = (gate_reading(metric, Evidence(pairs, analysis)) for metric in metrics)
+        return any(r.looks_worse or (r.gates and len(pairs) < INTERIM_PAIRS[0]) for r in readings)
+
+    if pairs and (before.is_settled or not has_room(limit_s)):
+        return pairs, before
+    # Each end of a budget was an analysis, unless its one pair gave no interval.
+    facts = ColdStartFacts(continued=before.continued + (len(pairs) > 1))
+    while True:
+        try:
+            pairs = [*pairs, next_pair()]
+        except SideError as error:
+            return [], ColdStartFacts(seconds=clock() - began, failures={error.index: str(error)})
+        if gates and len(pairs) in INTERIM_PAIRS and is_decided(interim_analysis(spec)):
+            facts.ended = "decided"
+            break
+        if len(pairs) < most_pairs and has_room(limit_s):
+            continue
+        final = analysis_of(spec, True, facts.continued)
+        if len(pairs) >= OVERRUN_PAIRS[-1] or not (has_room(longest_s) and is_in_doubt(final)):
+            facts.is_settled = is_decided(final)
+            break
+        facts.continued += len(pairs) > 1
+        limit_s, most_pairs = longest_s, next(n for n in OVERRUN_PAIRS if n > len(pairs))
+    facts.seconds = clock() - began
+    return pairs, facts

@@ -1,0 +1,54 @@
+"""One side's worker in a process pair. It is paused whenever it is not that side's turn."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paceline.measure.process import Worker
+from paceline.measure.sides import Side
+from paceline.store.records import WorkerSamples
+
+# Memory is read again once the calls have grown by this factor.
+MEMORY_SPACING = 1.1
+
+
+@dataclass
+class Running:
+    side: Side
+    worker: Worker
+    samples: WorkerSamples = field(default_factory=WorkerSamples)
+    # This counts its calls since the warm-up, timed or not.
+    calls: int = 0
+
+    @contextmanager
+    def awake(self) -> Iterator[Worker]:
+        with self.side.at_fault():
+            self.worker.resume()
+            yield self.worker
+            self.worker.pause()
+
+    def run(self, count: int) -> list[int]:
+        with self.awake() as worker:
+            return worker.run(count)
+
+    def take_turn(self, count: int) -> None:
+        self.samples.turns.append(self.run(count))
+        self.calls += count
+
+    def issue_turn(self, count: int, seed: int, logs: Path) -> str:
+        """Have the scenario issue a turn in its own way, and return its warning."""
+        with self.awake() as worker:
+            turn = worker.take_turn(count, seed, str(logs / f"seed-{seed}/side-{self.side.index}"))
+        self.samples.turns.append(turn["latencies"])
+        self.samples.spans.append(turn["span_ns"])
+        self.calls += count + turn["untimed"]
+        return turn["warning"]
+
+    def note_memory(self, is_last: bool = False) -> None:
+        points = self.samples.memory
+        if points and self.calls <= points[-1][0] * (1 if is_last else MEMORY_SPACING):
+            return
+        with self.awake() as worker:
+            resident, allocated = worker.held_memory()
+        points.append((self.calls, resident, allocated))

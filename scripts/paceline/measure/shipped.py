@@ -1,0 +1,34 @@
+"""Which file of a cell a user would ship."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from paceline.models.download import FILES, GRAPH
+from paceline.plan.jobs import Run, Source
+from paceline.store.artifacts import MANIFEST, Artifact
+from paceline.store.records import CompileFacts, ExportFacts
+from paceline.support.files import files_under
+
+
+class Shipped(NamedTuple):
+    path: Path
+    # The cell was compiled for one shape alone.
+    is_fixed: bool
+
+    @property
+    def files(self) -> list[Path]:
+        """List the file and all that lies beside it, such as its weights or its engines."""
+        folder = self.path.parent
+        return [folder / name for name in files_under(folder) if name != MANIFEST]
+
+
+def shipped_by(compiled: Artifact[Run]) -> Shipped:
+    facts, export = compiled.facts(CompileFacts), compiled.need("export")
+    download = export.need("download", Source)
+    path = compiled.folder / (facts.shipped or facts.file)
+    if facts.ships_source and download.spec.kind == "graph":
+        # Our export has its weights in a file of their own, which a runtime maps and never reads.
+        path = download.folder / FILES / GRAPH
+    elif facts.ships_source:
+        path = export.folder / export.facts(ExportFacts).file
+    return Shipped(path, "inputs" in compiled.job.needs)

@@ -1,0 +1,57 @@
+"""The metrics of a fresh process that loads the file that a user would ship."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from paceline.plugins import Metric
+
+if TYPE_CHECKING:
+    from paceline.analysis.readings import Reading
+    from paceline.analysis.verdicts import Evidence
+    from paceline.store.records import WorkerSamples
+
+
+class ColdStartMetric(Metric):
+    from_cold_starts = True
+
+
+class LoadTime(ColdStartMetric):
+    name, unit = "load_time", "ms"
+    threshold, floor = 0.25, 1.0
+
+    def value(self, samples: WorkerSamples) -> float:
+        return samples.load_ns / 1e6
+
+
+class FirstCall(ColdStartMetric):
+    name, unit = "first_call", "ms"
+    threshold, floor = 0.25, 0.5
+
+    def value(self, samples: WorkerSamples) -> float:
+        return samples.first_call_ns / 1e6
+
+
+class PeakMemory(ColdStartMetric):
+    name, unit = "peak_memory", "MiB"
+    threshold, floor = 0.05, 2.0
+
+    def value(self, samples: WorkerSamples) -> float:
+        return samples.peak_memory_bytes / 2**20
+
+
+class ArtifactSize(ColdStartMetric):
+    name, unit = "artifact_size", "MiB"
+    threshold, floor = 0.05, 4096 / 2**20
+
+    def value(self, samples: WorkerSamples) -> float:
+        return samples.artifact_bytes / 2**20
+
+    def compare(self, evidence: Evidence) -> Reading:
+        """A size is exact, so its interval is one point."""
+        from paceline.analysis.readings import read
+        from paceline.analysis.statistics import Interval
+
+        values = [self.value(evidence.pairs[0][side]) for side in (0, 1)]
+        exact = Interval(*[values[1] / values[0]] * 3)
+        return read(self, evidence.analysis, values, lambda _: exact)
