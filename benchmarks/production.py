@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import rig
+from paceline.plan.cells import Cell
 from paceline.store.artifacts import Project
 from tests import plants
 
@@ -61,9 +62,13 @@ def prepare(plant: str, scenarios: list[Any], gates: dict[str, float], **timing:
     )
 
 
+def compared_cells(project: Project) -> dict[str, Cell]:
+    return {cell.scenario: cell for cell in reversed(project.plan.cells) if cell.baseline}
+
+
 def one_run(project: Project) -> dict[str, rig.Trial]:
     """Run a heat for each scenario, at the first shape. They share the chance of a false alarm."""
-    cells = {cell.scenario: cell for cell in reversed(project.plan.cells) if cell.baseline}
+    cells = compared_cells(project)
     return {name: rig.trial(project, None, cell, len(cells)) for name, cell in cells.items()}
 
 
@@ -78,7 +83,7 @@ def describe(trials: list[rig.Trial], names: list[str]) -> None:
     print(f"  median seconds: {statistics.median(t.seconds for t in trials):.1f}", flush=True)
 
 
-def plant(name: str, trials: int, budget_s: float) -> None:
+def plant(name: str, trials: int, controls: int, budget_s: float) -> None:
     fault, plant = FAULTS[name], FAULTS[name].plant
     gates = {fault.metric: EVERY_GATE[fault.metric]} if fault.metric in EVERY_GATE else {}
     if name == "memory":
@@ -87,10 +92,12 @@ def plant(name: str, trials: int, budget_s: float) -> None:
     # Where latency is not what is tried, a wide threshold keeps it from using the budget up.
     timing = {"budget_s": budget_s} | ({"threshold": 0.10} if gates else {})
     project = prepare(plant, fault.scenarios, gates, **timing)
-    runs = [one_run(project) for _ in range(trials)]
+    cells = compared_cells(project)
     for scenario in fault.scenarios:
+        count = trials if scenario == fault.scenarios[0] else controls
         print(f"{plant}, {scenario}:")
-        describe([run[scenario] for run in runs], [fault.metric])
+        found = [rig.trial(project, None, cells[scenario], len(cells)) for _ in range(count)]
+        describe(found, [fault.metric])
 
 
 def identical(scenarios: list[Any], trials: int, budget_s: float) -> None:
@@ -109,12 +116,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="+", choices=[*FAULTS, "none", "none-everywhere"])
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--controls", type=int, default=20, help="trials of `single`")
     parser.add_argument("--budget", type=float, default=30)
     options = parser.parse_args()
     rig.enter_work_folder()
     for name in options.faults:
         if name in FAULTS:
-            plant(name, options.trials, options.budget)
+            plant(name, options.trials, options.controls, options.budget)
         else:
             scenarios = ["single"] if name == "none" else EVERY_SCENARIO
             identical(scenarios, options.trials, options.budget)

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from paceline.measure.process import WorkerError
 from paceline.measure.sides import Side
@@ -10,6 +11,8 @@ from paceline.measure.stopping import run_heat
 from paceline.measure.turns import PairRunner
 from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
+from paceline.plugins.loading import built_in
+from paceline.plugins.metric import ALWAYS_GATED
 from paceline.report.check import objections
 from paceline.report.comparisons import compare
 from paceline.report.result import CellResult, Provenance, RunResult, SummaryRow
@@ -95,6 +98,9 @@ class FakeWorker:
     def peak_memory(self):
         return self.side.peak_memory_bytes
 
+    def held_memory(self):
+        return [10**8 + self.side.leak * self.runs] * 2
+
     def prepare_slices(self):
         return ""
 
@@ -131,6 +137,7 @@ class FakeSide(Side):
     hiccup_every: float = math.inf
     sleep_s: float = 0.0
     in_slices: float = 1.0  # how much longer a sliced call is
+    leak: int = 0  # bytes a call
 
     def start(self):
         return FakeWorker(self)
@@ -154,10 +161,14 @@ def heat(world, **options):
     return result.cells[0].comparison, timed
 
 
-def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, **options):
+def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, gates=None, **options):
     """The product's own loop and report, on one simulated comparison."""
-    pair_runner = runner(world, **options)
-    timed = run_heat(pair_runner, Heat(threshold, budget_s, 0.95, 60, comparisons), stored)
+    pair_runner, metrics = runner(world, **options), built_in().metrics
+    if gates is not None:
+        pair_runner.logs = Path("unused")
+    spec = Heat(threshold, budget_s, 0.95, 60, comparisons, gates=gates or {})
+    further = [metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
+    timed = run_heat(pair_runner, spec, stored, [m for m in further if not m.from_cold_starts])
     facts = HeatFacts(
         id="",
         started="",
@@ -171,7 +182,7 @@ def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, **option
         continued=timed.continued,
     )
     timing = Timing(threshold=threshold, budget_s=budget_s)
-    row, metrics = compare(LABELS, Samples(pairs=timed.pairs), facts, timing, comparisons)
+    row, metrics = compare(LABELS, Samples(pairs=timed.pairs), facts, timing, comparisons, gates)
     summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
     cell = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     fields = {"plan": "", "paceline_version": "", "config": {}, "warnings": []}

@@ -79,6 +79,7 @@ FIELDS = {
     "timing.confidence": (st.floats(0.96, 0.99), {"time"}),
     "timing.timeout_s": (seconds, set()),
     "timing.compile_timeout_s": (seconds, set()),
+    "gates": (st.just({"peak_memory": 0.1}), {"time"}),
     "cache": (words, set()),
     "plugins": (st.just(["unused.py"]), set()),
     "models.0.scenarios": (st.just(["single", "single"]), set()),

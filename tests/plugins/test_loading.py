@@ -95,7 +95,7 @@ def test_a_folder_can_import_its_own_files_and_a_file_hides_no_library(tmp_path)
     [
         ({"options": {"mode": 2}}, None),
         ({"options": {"mode": "eager"}}, r"devices\[0\].options.mode: .*integer"),
-        ({"options": {"mode": 0}}, "greater than or equal to 1"),
+        ({"options": {"mode": 0}}, "the nearest valid value is 1"),
         ({"options": {"mdoe": 2}}, "did you mean `mode`"),
         ({"options": {"fusion": True}}, "mine's options are: mode"),
         ({"target": "cpu"}, "mine has no `cpu`"),
@@ -123,7 +123,7 @@ def test_validation_and_the_schema_both_follow_the_declaration(tmp_path, device,
         ("singel", "did you mean `single`"),
         (
             {"name": "paced", "pause_ms": -1},
-            r"scenarios\[0\].pause_ms: .*greater than or equal to 0",
+            r"scenarios\[0\].pause_ms: .*the nearest valid value is 0",
         ),
         ({"name": "paced", "pause": 1}, "did you mean `pause_ms`"),
     ],

@@ -79,9 +79,8 @@ def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
     sections = {"plugins": ["jitter.py", "paced.py"], "branches": [{"name": "a"}, {"name": "b"}]}
     folder.configure(models, **sections).run()
     rows = folder.table("metrics", "scenario", "metric")
-    assert list(rows) == [
-        (s, m) for s in ("single", "paced") for m in ("latency", "mean_latency", "jitter")
-    ]
+    metrics = [*built_in().metrics, "jitter"]
+    assert list(rows) == [(s, m) for s in ("single", "paced") for m in metrics]
     assert (rows["paced", "jitter"]["gates"], rows["paced", "jitter"]["unit"]) == ("false", "ms")
     cells = folder.table("summary", "branch", "scenario")
     assert cells["b", "paced"]["shape"] == "fixed_paced_pause_ms=1.0"
@@ -93,7 +92,7 @@ def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
         file.write("\n\nJitter.unit = 'other'\n")
     assert "jitter.py has changed" in folder.paceline("check", status=2).err
     assert folder.run().jobs == {"compare": 1, "report": 1}
-    assert folder.table("metrics")[2]["unit"] == "other"
+    assert folder.table("metrics")[-1]["unit"] == "other"
 
     assert ",g paced_pause_ms=1.0," in folder.paceline("export", "--branch", "a").out
     assert "paced_pause_ms=1.0" in re.findall(

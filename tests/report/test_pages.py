@@ -85,7 +85,12 @@ def test_the_html_report_works_offline_filters_sorts_and_opens_a_cell(ran):
         page.select_option("#state", "slower")
         rows.click()
         assert page.inner_text("dialog h2") == f"{MODEL} fixed on {DEVICE}, {BRANCH}"
-        assert page.locator("dialog svg").count() == 2
+        assert page.locator("dialog svg").count() == 3
+        assert "Memory over calls" in page.inner_text("dialog")
+        assert "mean_latency" in page.inner_text("dialog")
+        assert "peak_memory" not in page.inner_text("dialog")
+        page.click("dialog summary:text('neither gate nor got worse')")
+        assert "peak_memory" in page.inner_text("dialog")
         assert all(text in page.inner_text("dialog") for text in ("MatMul", "slow.onnx", "History"))
         assert (
             ran.path / "results" / page.get_attribute("dialog a:text('trace')", "href")

@@ -90,7 +90,7 @@ def test_the_checks_first_line_says_what_could_be_hidden(tmp_path, capsys, high,
 def test_too_few_calls_to_show_a_stall_is_said_and_blocks_only_if_strict(tmp_path, capsys):
     outcome, _ = run(World(run_s=0.5, jitter=0.001), threshold=0.02, budget_s=20)
     capsys.readouterr()
-    assert [metric.verdict for metric in outcome.cells[0].metrics] == ["same", "inconclusive"]
+    assert [metric.verdict for metric in outcome.cells[0].metrics[:2]] == ["same", "inconclusive"]
     status, line = checked(tmp_path, capsys, outcome)
     assert (status, "could hide a stall" in line) == (0, True)
     assert checked(tmp_path, capsys, outcome, strict=True)[0] == 1

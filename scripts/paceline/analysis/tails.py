@@ -35,7 +35,10 @@ class Tails:
         ratio, count = self.p99_ns[1] / self.p99_ns[0], len(self._times[0])
         if count < 2:
             return Interval(ratio, 0.0, math.inf)
-        between_pairs = count * float(np.var(self._excess(1) - self._excess(0), ddof=1))
+        # Each side's own p99 fits the estimate, and the lower of the two fits sides that are alike.
+        limits = self.p99_ns, [min(self.p99_ns)] * 2
+        gaps = (self._excess(1, b) - self._excess(0, a) for a, b in limits)
+        between_pairs = count * max(float(np.var(gap, ddof=1)) for gap in gaps)
         independent = sum(TAIL * (1 - TAIL) / len(times) for times in self._sorted)
         error = math.sqrt(max(between_pairs, independent))
         # Half of the difference between the sides' shares is put on each.
@@ -46,10 +49,11 @@ class Tails:
         low = self._quantile(1, below) / self._quantile(0, above)
         return Interval(ratio, low, self._quantile(1, above) / self._quantile(0, below))
 
-    def _excess(self, side: int) -> np.ndarray:
-        """Return each pair's calls past the p99 beyond its due, as a share of all the calls."""
-        late = [(t > self.p99_ns[side]).sum() - TAIL * len(t) for t in self._times[side]]
-        return np.array(late) / len(self._sorted[side])
+    def _excess(self, side: int, limit_ns: float) -> np.ndarray:
+        """Return each pair's calls past the limit beyond its due, as a share of all the calls."""
+        late = np.array([(times > limit_ns).sum() for times in self._times[side]])
+        due = late.sum() * np.array(list(map(len, self._times[side]))) / len(self._sorted[side])
+        return (late - due) / len(self._sorted[side])
 
     def _quantile(self, side: int, share: float) -> float:
         times = self._sorted[side]

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from paceline.analysis.statistics import Pair
 from paceline.compat.worker import OPTIONS
-from paceline.metrics.latency import P99Latency
+from paceline.metrics.calls import P99Latency
 from paceline.plan import code, stages
 from paceline.plan.config import Timing
 from paceline.plan.options import Settings

@@ -15,13 +15,11 @@ from paceline.measure.affinity import choose_cpus
 from paceline.measure.process import Worker
 from paceline.measure.sides import Side, SideError
 from paceline.measure.stopping import OVERRUN_PAIRS, analysis_of, gate_reading, interim_analysis
-from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
+from paceline.plan.jobs import GATED_STARTS_SHARE, LONGEST_OVERRUN_S, Heat
 from paceline.plugins import Metric
 from paceline.store.records import ColdStartFacts, WorkerSamples
 
-# If one of their metrics gates, cold starts may take this share of the budget, on top of it.
-GATED_SHARE = 0.5
-# Otherwise they stop at the fewest pairs that give a verdict, or sooner if they take this long.
+# Cold starts that do not gate stop at the fewest pairs for a verdict, or once they take this long.
 UNGATED_SHARE, LEAST_UNGATED_S = 0.04, 1.0
 READ_BYTES = 1 << 20
 
@@ -100,7 +98,7 @@ def compare_starts(
     """Add pairs of cold starts, until the gates among the metrics are decided or time is up."""
     pairs, before = stored or ([], ColdStartFacts(is_settled=False))
     gates = [metric for metric in metrics if metric.name in spec.gates]
-    limit_s, most_pairs = GATED_SHARE * spec.budget_s, math.inf
+    limit_s, most_pairs = GATED_STARTS_SHARE * spec.budget_s, math.inf
     if not gates:
         limit_s, most_pairs = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S), INTERIM_PAIRS[0]
     began, longest_s = clock() - before.seconds, limit_s + LONGEST_OVERRUN_S
@@ -114,8 +112,7 @@ def compare_starts(
 
     def is_in_doubt(analysis: Analysis) -> bool:
         """An estimate past its threshold is worth more time, even if it could not block."""
-        readings = (gate_reading(metric, Evidence(pairs, analysis)) for metric in metrics)
-        return any(r.looks_worse or (r.gates and len(pairs) < INTERIM_PAIRS[0]) for r in readings)
+        return any(gate_reading(m, Evidence(pairs, analysis)).looks_worse for m in metrics)
 
     if pairs and (before.is_settled or not has_room(limit_s)):
         return pairs, before
@@ -129,7 +126,10 @@ def compare_starts(
         if gates and len(pairs) in INTERIM_PAIRS and is_decided(interim_analysis(spec)):
             facts.ended = "decided"
             break
-        if len(pairs) < most_pairs and has_room(limit_s):
+        # A gate gets the fewest pairs that give a verdict, however long they take.
+        if (gates and len(pairs) < INTERIM_PAIRS[0]) or (
+            len(pairs) < most_pairs and has_room(limit_s)
+        ):
             continue
         final = analysis_of(spec, True, facts.continued)
         if len(pairs) >= OVERRUN_PAIRS[-1] or not (has_room(longest_s) and is_in_doubt(final)):

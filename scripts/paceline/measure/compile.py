@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from paceline.measure.stack import stack_of
+from paceline.models.download import FILES, GRAPH
 from paceline.plan.jobs import Run, Source
 from paceline.plugins.records import GraphInfo, TransformerHints
 from paceline.store.artifacts import INPUTS, Artifact
@@ -26,6 +27,9 @@ def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
         is_ready=export.need("download", Source).spec.kind == "graph",
         is_fragile=_is_fragile(exported),
     )
+    if exported.saved_ir_version:
+        graph["saved"] = str(export.need("download").folder.absolute() / FILES / GRAPH)
+        graph["saved_ir_version"] = exported.saved_ir_version
     if exported.encoder:
         heads, hidden_size = exported.encoder
         graph["transformer"] = TransformerHints(heads=heads, hidden_size=hidden_size)

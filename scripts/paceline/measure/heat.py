@@ -122,9 +122,13 @@ def _cold_starts(
         )
     every = {metric.name: metric for metric in [*built_in(("metrics",)).metrics.values(), *gates]}
     metrics = [metric for metric in every.values() if metric.from_cold_starts]
-    return compare_starts(
-        functools.partial(start_each, runner.sides, runner.rng), spec, metrics, stored
-    )
+    next_pair = functools.partial(start_each, runner.sides, runner.rng)
+    starts, facts = compare_starts(next_pair, spec, metrics, stored)
+    if facts.failures:
+        others = [side for side in runner.sides if side.index not in facts.failures]
+        facts.failures |= start_once(others)[1].failures
+        facts.is_fatal = 0 not in facts.failures or any(m.from_cold_starts for m in gates)
+    return starts, facts
 
 
 def _warnings(runner: PairRunner) -> list[str]:

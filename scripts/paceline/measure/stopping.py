@@ -29,8 +29,6 @@ SAMPLING_PER_SETUP = (0.3, 1.5)
 # Where the noise is in the calls and not in the processes, pairs grow by up to this factor.
 AMPLE_FACTOR = 2
 LONG_PAIR_SHARE = 1 / 5
-# A gate that needs long-lived workers needs this many rounds too, as a slope has three stretches.
-GATED_ROUNDS = 3
 # Past its budget, a heat goes on to each of these numbers of pairs, to rule out a gross slowdown.
 OVERRUN_PAIRS = (3, 5, 8, 12)
 # It also goes on if the mean seems to be up, judged at this two-sided alpha.
@@ -89,6 +87,7 @@ class _Heat:
         self, runner: PairRunner, spec: Heat, stored: TimedPairs, gates: Sequence[Metric]
     ) -> None:
         self.runner, self.spec, self.stored, self.gates = runner, spec, stored, gates
+        self.least_turns = max((metric.least_turns for metric in gates), default=0)
         self.least_calls = max((metric.least_calls for metric in gates), default=0)
         self.pairs = stored.pairs
         self.began = runner.clock() - stored.seconds
@@ -146,7 +145,11 @@ class _Heat:
             "ample": sampled_s < room_s and (sampled_s < AMPLE_FACTOR * usual_s or lacks_calls),
             "long": sampled_s < min(room_s, usual_s) or lacks_calls,
         }[self.length]
-        if self.runner.calls < self.least_calls or (self.least_calls and rounds < GATED_ROUNDS):
+        if rounds < self.least_turns:
+            if not self.pairs:
+                return True
+            is_wanted = True
+        elif self.runner.calls < self.least_calls:
             is_wanted = is_wanted or sampled_s < LONG_PAIR_SHARE * self.limit_s
         return (is_wanted or sampled_s < least) and self.seconds + 1.5 * round_s < self.limit_s
 

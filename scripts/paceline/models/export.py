@@ -74,6 +74,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         model = graphs.read_graph(original)
         _require_opset(spec, graphs.opset_of(model))
         onnx.load_external_data_for_model(model, str(original.parent))
+    saved_ir_version = model.ir_version if is_ready else None
     model.ir_version = graphs.lowest_lossless_ir(model)
     layout: dict[str, Any] = {"size_threshold": LARGEST_INLINE_BYTES} if is_ready else {}
     onnx.save(model, folder / MODEL, save_as_external_data=True, location=f"{MODEL}.data", **layout)
@@ -85,6 +86,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         precision=graphs.precision_of(model),
         operators=graphs.operator_counts(model),
         inputs=graphs.input_infos(model),
+        saved_ir_version=saved_ir_version,
         encoder=exported.encoder,
         recipe=_recipe(spec, exported),
         left_out=exported.left_out,

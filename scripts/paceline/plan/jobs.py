@@ -15,6 +15,8 @@ from paceline.plugins.scenario import SINGLE
 Spec = TypeVar("Spec", covariant=True)
 # A heat may overrun its budget by this much, rather than leave a large slowdown undecided.
 LONGEST_OVERRUN_S = 30.0
+# If one of their metrics gates, cold starts may take this share of the budget, on top of it.
+GATED_STARTS_SHARE = 0.5
 
 
 def role_at(role: str, shape: int) -> str:
@@ -140,6 +142,12 @@ class Heat:
     # These are the config's gates, and a digest of their metrics, which decide when the heat stops.
     gates: dict[str, float] = field(default_factory=dict)
     plugin_code: str = ""
+    has_gated_starts: bool = incidental(False)
+
+    @property
+    def stretch(self) -> float:
+        """Return the seconds that it may take for each second of its budget."""
+        return 1 + GATED_STARTS_SHARE * self.has_gated_starts
 
 
 @dataclass(frozen=True)

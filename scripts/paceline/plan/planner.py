@@ -1,5 +1,6 @@
 """Lay out the cells of a config, and the heats in which they are timed."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -158,10 +159,14 @@ def _plan_heat(
         is_ranking=is_ranking,
         timed_elsewhere=tuple(s for s, cell in enumerate(cells) if is_ranking and cell.heats),
         gates=dict(gates),
+        has_gated_starts=any(config.loaded.metrics[name].from_cold_starts for name in gates),
         plugin_code=digest(
             [builder.code_of(config.loaded.metrics[name]) for name in sorted(gates)]
         ),
     )
+    if timing.total_budget_s:
+        # Its share of the total has to hold its cold starts too.
+        heat = dataclasses.replace(heat, budget_s=budget_s / heat.stretch)
     details = {
         "tolerates": frozenset(needs),
         "group": "heat",

@@ -9,6 +9,7 @@ from paceline.plan.tasks import GENERATION, axes_of
 
 EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
 LIKE_A_PERCENTAGE = 2
+HOST_MEMORY = ("peak_memory", "memory_growth")
 
 
 def unused_settings(model: Model, task: str) -> Iterator[str]:
@@ -32,6 +33,9 @@ def unused_in(plan: Plan) -> Iterator[str]:
         yield "`quality` is not used: no model's task is text-generation"
     if config.gates and not any(cell.baseline for cell in plan.cells):
         yield "`gates` is not used: nothing is compared with a baseline"
+    cards = [device.name for device in config.devices if device.hardware != "cpu"]
+    for name in (name for name in HOST_MEMORY if cards and name in config.gates):
+        yield f"the gate `{name}` sees the host's memory, and not that of the card of `{cards[0]}`"
     for name, threshold in config.gates.items():
         if threshold >= LIKE_A_PERCENTAGE:
             yield (

@@ -28,7 +28,8 @@ class Metric(ABC):
     floor: float = 0.0
     # It reads the samples of cold starts, and not those of the heat's process pairs.
     from_cold_starts: bool = False
-    # While it gates, each worker makes this many calls if the budget allows, and none is sliced.
+    # While it gates, each worker takes so many turns, and makes so many calls if time allows.
+    least_turns: int = 0
     least_calls: int = 0
     needs_whole_calls: bool = False
 

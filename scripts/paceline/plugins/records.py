@@ -42,6 +42,9 @@ class _GraphChoices(TypedDict, total=False):
     is_ready: bool
     # A runtime's optimised copy of it may not load again.
     is_fragile: bool
+    # These are a ready graph's own file, of which `path` is our copy, and the IR version in it.
+    saved: str
+    saved_ir_version: int
 
 
 class GraphInfo(_GraphChoices):

@@ -124,16 +124,28 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
             setattr(row, column, float(value))
     except Exception as error:
         row.warnings.append(f"the scenario plug-in `{scenario.name}` failed: {error!r}")
-    if peaks := [pair[side].peak_memory_bytes for pair in samples.cold_starts if side in pair]:
-        row.peak_memory_mb = float(np.median(peaks)) / 2**20
-    if heat.cold_starts and (cause := heat.cold_starts.failures.get(side)):
-        row.warnings.append(f"no cold start, as the file that a user would ship failed: {cause}")
+    _add_cold_start(row, records)
     if (records.heat.folder / SCENARIO_LOGS).exists():
         row.scenario_logs_path = str(records.heat.folder / SCENARIO_LOGS)
     row.energy_mj = heat.joules[side] * 1000 if side in heat.joules else None
     # On a cluster, the heat may have run on another card of the same kind than verification did.
     row.card_id = heat.card_ids.get(side, row.card_id)
     row.samples_path = str(records.heat.folder / SAMPLES)
+
+
+def _add_cold_start(row: SummaryRow, records: CellRecords) -> None:
+    side, samples, facts = records.side, records.samples, records.heat.facts(HeatFacts).cold_starts
+    starts = [pair[side] for pair in samples.cold_starts if side in pair]
+    workers = starts or [pair[side] for pair in samples.pairs]
+    row.peak_memory_mb = float(np.median([each.peak_memory_bytes for each in workers])) / 2**20
+    if facts and facts.is_fatal and side in facts.failures:
+        row.status, row.log = "failed", str(records.heat.log)
+        row.reason = f"cold start: the file that a user would ship fails: {facts.failures[side]}"
+    elif facts and facts.failures:
+        row.warnings.append(
+            "a cold start failed, so `peak_memory_mb` is that of the timed workers: "
+            + facts.failures.get(side, "see the other side")
+        )
 
 
 def _add_profile(row: SummaryRow, records: CellRecords) -> None:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from paceline.analysis.margins import gross_ratio
 from paceline.report import wording
-from paceline.report.result import CellResult, RunResult
+from paceline.report.result import FAILED_START, CellResult, RunResult
 from paceline.store.artifacts import write_whole
 from paceline.store.basis import require_finished, require_unchanged
 from paceline.support.errors import PacelineError
@@ -43,7 +43,9 @@ def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dic
         details = [wording.ratio_with_interval(row), row.top_operator, row.note]
         found[row.verdict] = ", ".join(filter(None, details))
     elif (strict or any(m.blocks for m in cell.metrics)) and (doubt := wording.doubt(cell)):
-        found["inconclusive"] = f"it {doubt}; raise `budget_s`"
+        found["inconclusive"] = f"it {doubt}" + (
+            "" if FAILED_START in doubt else "; raise `budget_s`"
+        )
     return found
 
 

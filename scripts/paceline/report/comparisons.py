@@ -16,7 +16,7 @@ from paceline.metrics.cold_start import PeakMemory
 from paceline.plan.config import Timing
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
-from paceline.report.result import ComparisonRow, MetricRow
+from paceline.report.result import FAILED_START, ComparisonRow, MetricRow
 from paceline.store.records import ColdStartFacts, HeatFacts, Samples
 
 MEMORY_THRESHOLD = PeakMemory.threshold
@@ -91,8 +91,7 @@ class Compared:
         starts = self.heat.cold_starts or ColdStartFacts()
         if self.samples.cold_starts:
             return metric.compare(Evidence(self.samples.cold_starts, self._analysis(starts)))
-        whose = "".join(f"the {('baseline', 'branch')[side]}'s" for side in starts.failures)
-        cause = f"was not measured, as {whose} cold start failed" if whose else "was not measured"
+        cause = FAILED_START if starts.failures else "was not measured"
         return unmeasured(metric, self._analysis(starts), cause)
 
     def _analysis(self, facts: HeatFacts | ColdStartFacts) -> Analysis:

@@ -7,6 +7,7 @@ from paceline.store.records import Basis, Machine, Record
 
 Status = Literal["ok", "inaccurate", "failed", "skipped"]
 NOT_CAPTURED = "not captured"
+FAILED_START = "was not measured, as a cold start failed"
 
 
 class CellLabels(Record):

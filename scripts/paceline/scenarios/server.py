@@ -68,7 +68,7 @@ class Arrivals(Workload):
         if self._error:
             raise self._error
         trace = logs / "mlperf_log_trace.json"
-        # Each event has a line, and the file as a whole is not valid JSON.
+        # Each event has a line. The file is not valid JSON, as other events have stray quotes.
         lines = (line.rstrip(b",") for line in trace.read_bytes().splitlines())
         queries = [json.loads(line) for line in lines if b'"complete_ns"' in line]
         queries.sort(key=lambda event: event["args"]["sample_seq"])

@@ -71,6 +71,8 @@ class ExportFacts(Facts):
     recipe: dict[str, str] = {}
     # The task does not use these parts of the checkpoint's architecture.
     left_out: list[str] = []
+    # A ready graph was saved with this IR version, before it was lowered.
+    saved_ir_version: int | None = None
 
 
 class MadeUp(Record):
@@ -188,6 +190,8 @@ class ColdStartFacts(Record):
     continued: int = 0
     is_settled: bool = True
     failures: dict[int, str] = {}
+    # The failures fail their cells: a gate needs the cold starts, or the branch alone has none.
+    is_fatal: bool = False
 
 
 class HeatFacts(SidesFacts):
@@ -210,6 +214,10 @@ class HeatFacts(SidesFacts):
     continued: int = 0
     earlier_ids: list[str] = []
     cold_starts: ColdStartFacts | None = None
+
+    @property
+    def complete(self) -> bool:
+        return not (self.failures or (self.cold_starts and self.cold_starts.is_fatal))
 
     @property
     def is_undecided(self) -> bool:

@@ -15,7 +15,7 @@ def extend(artifact: Artifact[Extension], folder: Path) -> Facts:
     spec, roles = artifact.spec, list(artifact.job.needs)
     while True:
         heats = [heat for role in roles if (heat := artifact.need(role, Heat)).ok]
-        left_s = spec.budget_s - sum(_seconds(heat) + _gated_starts_s(heat) for heat in heats)
+        left_s = spec.budget_s - sum(map(_spent_s, heats))
         waiting = [heat for heat in heats if _wants_time(heat, left_s, spec)]
         # If the time left is too short for one more pair in every heat, the quickest heats get it.
         waiting.sort(key=_pair_seconds)
@@ -24,23 +24,24 @@ def extend(artifact: Artifact[Extension], folder: Path) -> Facts:
         spent_s = 0.0
         for index, heat in enumerate(waiting):
             share_s = (left_s - spent_s) / (len(waiting) - index)
-            spent_s += _add_pairs(heat, min(_seconds(heat) + share_s, spec.most_s), artifact)
+            budget_s = (_spent_s(heat) + share_s) / heat.spec.stretch
+            spent_s += _add_pairs(heat, min(budget_s, spec.most_s), artifact)
         if spent_s <= 0:
             return Facts()
 
 
 def _wants_time(heat: Artifact[Heat], left_s: float, spec: Extension) -> bool:
     has_room = _pair_seconds(heat) < min(left_s, spec.most_s - _seconds(heat))
-    return has_room and heat.outcome.complete and not heat.facts(HeatFacts).is_settled
+    return has_room and heat.outcome.complete and heat.facts(HeatFacts).is_undecided
 
 
 def _seconds(heat: Artifact[Heat]) -> float:
     return heat.facts(HeatFacts).seconds
 
 
-def _gated_starts_s(heat: Artifact[Heat]) -> float:
+def _spent_s(heat: Artifact[Heat]) -> float:
     starts = heat.facts(HeatFacts).cold_starts
-    return starts.seconds if starts and heat.spec.gates else 0.0
+    return _seconds(heat) + (starts.seconds if starts and heat.spec.has_gated_starts else 0.0)
 
 
 def _pair_seconds(heat: Artifact[Heat]) -> float:
@@ -59,4 +60,4 @@ def _add_pairs(heat: Artifact[Heat], budget_s: float, extension: Artifact[Extens
     written = heat.outcome_path.stat()
     write_whole(heat.outcome_path, outcome.model_dump_json())
     os.utime(heat.outcome_path, ns=(written.st_atime_ns, written.st_mtime_ns))
-    return _seconds(longer) - _seconds(heat) if longer.ok else 0.0
+    return _spent_s(longer) - _spent_s(heat) if longer.ok else 0.0

@@ -43,9 +43,8 @@ def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
     if name == "runtime":
         minutes = sides * (cost.base_minutes + cost.minutes_per_gb * job.weights_bytes / 2**30)
         if isinstance(job.spec, Heat | Extension):
-            has_gates = any(isinstance(heat.spec, Heat) and heat.spec.gates for heat in heats)
-            # Cold starts that gate may take half as long again.
-            minutes += job.spec.budget_s / 60 * (1.5 if has_gates else 1)
+            stretch = job.spec.stretch if isinstance(job.spec, Heat) else 1
+            minutes += stretch * job.spec.budget_s / 60
         return attempt * ((asked and asked.runtime) or math.ceil(minutes))
     if not (job.device and asked):
         return None

@@ -30,8 +30,10 @@ MODEL = "model.onnx"
 ENGINES = "engines"
 # A graph in a folder of this name is optimised as it loads.
 UNOPTIMISED = "unoptimised"
-# This folder holds a graph that was converted to another precision, which a user would ship.
+# This folder holds a graph that was converted to another precision or IR version, to be shipped.
 CONVERTED = "converted"
+# These are protobuf: the tag of `ir_version`, and a model of opset 7 with no nodes.
+IR_VERSION_FIELD, EMPTY_MODEL = 0x08, bytes.fromhex("3a03120167 42021007")
 
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
@@ -53,10 +55,7 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
             _build_engines(device, folder / file, load_arrays(str(graph["inputs"])), scratch)
         compiled = Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
         if device["target"] not in providers.ENGINE_BUILDERS:
-            is_converted = rewrites.changes_precision(device, graph)
-            compiled["shipped"] = (
-                _keep(Path(source), folder, CONVERTED) if is_converted else graph["path"]
-            )
+            compiled["shipped"] = _shipped(device, graph, Path(source), folder)
     # An engine builder fuses inside its own format, so it has no optimised graph to inspect.
     if device["target"] not in providers.ENGINE_BUILDERS:
         compiled["optimised_graph"] = MODEL
@@ -84,6 +83,29 @@ def load_shipped(device: DeviceSettings, model: str, inputs: dict[str, np.ndarra
         return load(device, model, inputs, None)
     card, options = _require(device), _session_options(device, device["options"]["optimization"])
     return session_for(_open(device, model, options), device, card)
+
+
+def _shipped(device: DeviceSettings, graph: GraphInfo, rewritten: Path, folder: Path) -> str:
+    if rewrites.changes_precision(device, graph):
+        return _keep(rewritten, folder, CONVERTED)
+    if "saved" not in graph or _reads_ir(graph["saved_ir_version"]):
+        return graph["path"]
+    # The user's own file, but for its IR version: the last value of a field is the one that counts.
+    saved = Path(graph["saved"])
+    with (shutil.copytree(saved.parent, folder / CONVERTED) / saved.name).open("ab") as file:
+        file.write(bytes([IR_VERSION_FIELD, graph["ir_version"] or 0]))
+    return f"{CONVERTED}/{saved.name}"
+
+
+def _reads_ir(version: int) -> bool:
+    try:
+        ort.InferenceSession(
+            bytes([IR_VERSION_FIELD, min(version, 127)]) + EMPTY_MODEL,
+            providers=[providers.NAMES["cpu"]],
+        )
+    except Exception as error:
+        return "max supported IR version" not in str(error)
+    return True
 
 
 def _keep(source: Path, folder: Path, subfolder: str) -> str:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 class MemoryGrowth(Metric):
     name, unit = "memory_growth", "kB/call"
-    threshold, floor = 0.25, 0.5
-    least_calls = 24
+    threshold, floor = 0.25, 1.0
+    least_turns, least_calls = 3, 24
 
     def value(self, samples: WorkerSamples) -> float:
         from paceline.analysis.statistics import growth_per_call
