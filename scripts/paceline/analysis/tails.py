@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from statistics import median
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy.special import stdtrit
 from paceline.analysis.statistics import WARM_LEAD_IN, Interval, Pair
 
 TAIL = 0.01
+# Each candidate ratio puts so much more of the branch in the tail, and so much less of the other.
+SHIFTS = np.linspace(-TAIL, TAIL, 81)
 
 
 class Tails:
@@ -19,44 +22,44 @@ class Tails:
         is_single = all(samples.lead_in == 1 for pair in pairs for samples in pair.values())
         is_warm = is_single and median(firsts) < WARM_LEAD_IN
         self._times = [
-            [np.ravel(pair[side].turns if is_warm else pair[side].kept()) for pair in pairs]
+            [np.sort(pair[side].turns if is_warm else pair[side].kept(), None) for pair in pairs]
             for side in (0, 1)
         ]
-        self._sorted = [np.sort(np.concatenate(times)) for times in self._times]
-        self.calls = min(map(len, self._sorted))
-        self.p99_ns = [self._quantile(side, 1 - TAIL) for side in (0, 1)]
+        pooled = [np.concatenate(times) for times in self._times]
+        self._counts = list(map(len, pooled))
+        self._limits = [
+            np.quantile(times, np.clip(1 - TAIL + sign * SHIFTS, 0, 1))
+            for times, sign in zip(pooled, (1, -1), strict=True)
+        ]
+        self.calls = min(self._counts)
+        self.p99_ns = [float(limits[len(SHIFTS) // 2]) for limits in self._limits]
 
     def interval(self, alpha: float) -> Interval:
-        """Bound the share of calls that lie past the p99, and read the times at those bounds.
-
-        This is Woodruff's interval. The stalls of a machine come in bursts, so the share's error is
-        taken from its scatter between pairs, or from independent calls if that is larger.
-        """
+        """Keep the ratios that would leave the two sides equal shares of their common tail."""
         ratio, count = self.p99_ns[1] / self.p99_ns[0], len(self._times[0])
         if count < 2:
             return Interval(ratio, 0.0, math.inf)
-        # Each side's own p99 fits the estimate, and the lower of the two fits sides that are alike.
-        limits = self.p99_ns, [min(self.p99_ns)] * 2
-        gaps = (self._excess(1, b) - self._excess(0, a) for a, b in limits)
-        between_pairs = count * max(float(np.var(gap, ddof=1)) for gap in gaps)
-        independent = sum(TAIL * (1 - TAIL) / len(times) for times in self._sorted)
-        error = math.sqrt(max(between_pairs, independent))
-        # Half of the difference between the sides' shares is put on each.
-        half = float(stdtrit(count - 1, 1 - alpha / 2)) * error / 2
-        if half >= TAIL:
-            return Interval(ratio, 0.0, math.inf)
-        below, above = 1 - TAIL - half, 1 - TAIL + half
-        low = self._quantile(1, below) / self._quantile(0, above)
-        return Interval(ratio, low, self._quantile(1, above) / self._quantile(0, below))
+        kept = np.flatnonzero(
+            2 * np.abs(SHIFTS) <= stdtrit(count - 1, 1 - alpha / 2) * self._errors
+        )
+        # They fall as the shift grows. Each bound is the first that is ruled out, if any is.
+        ratios = [math.inf, *(self._limits[1] / self._limits[0]).tolist(), 0.0]
+        return Interval(ratio, ratios[kept[-1] + 2], ratios[kept[0]])
 
-    def _excess(self, side: int, limit_ns: float) -> np.ndarray:
-        """Return each pair's calls past the limit beyond its due, as a share of all the calls."""
-        late = np.array([(times > limit_ns).sum() for times in self._times[side]])
-        due = late.sum() * np.array(list(map(len, self._times[side]))) / len(self._sorted[side])
-        return (late - due) / len(self._sorted[side])
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        """Return the standard error of the difference in shares, for each candidate.
 
-    def _quantile(self, side: int, share: float) -> float:
-        times = self._sorted[side]
-        index, part = divmod(share * (len(times) - 1), 1)
-        lower, upper = times[int(index)], times[min(int(index) + 1, len(times) - 1)]
-        return float(lower + part * (upper - lower))
+        A machine's stalls come in bursts, so it is taken from the scatter between pairs, or from
+        independent calls if that is larger.
+        """
+        gaps = self._excess(1) - self._excess(0)
+        independent = sum(TAIL * (1 - TAIL) / count for count in self._counts)
+        return np.sqrt(np.maximum(len(gaps) * gaps.var(axis=0, ddof=1), independent))
+
+    def _excess(self, side: int) -> np.ndarray:
+        """Return each pair's calls past each limit beyond its due, as a share of all the calls."""
+        times, limits, count = self._times[side], self._limits[side], self._counts[side]
+        late = np.array([len(own) - own.searchsorted(limits, "right") for own in times])
+        due = np.outer([len(own) / count for own in times], late.sum(axis=0))
+        return (late - due) / count
