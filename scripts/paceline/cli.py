@@ -48,6 +48,9 @@ def run(
     update: Annotated[
         bool, typer.Option("--update", help="Move the pins in paceline.lock.")
     ] = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="Run only this model. Repeatable.")
+    ] = None,
 ) -> None:
     """Run the workflow.
 
@@ -58,7 +61,31 @@ def run(
     """
     from paceline.workflow.launch import run_snakemake
 
-    run_snakemake(context.args, update=update, remeasure=remeasure)
+    run_snakemake(context.args, update=update, remeasure=remeasure, only=only or [])
+
+
+@app.command()
+def compare(
+    old: Path,
+    new: Path,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option("--shape", "--shapes", help="Sizes of dynamic axes: batch=1,sequence=128."),
+    ] = None,
+    inputs: Annotated[Path | None, typer.Option(help="Your own inputs, as an .npz file.")] = None,
+    threads: int = 1,
+    runtime: str = "onnxruntime",
+    target: str = "cpu",
+    tolerance: Annotated[float | None, typer.Option(help="The largest error that agrees.")] = None,
+    threshold: Annotated[float, typer.Option(help="The smallest change that matters.")] = 0.02,
+    budget: Annotated[float, typer.Option(help="The seconds for the heat.")] = 10,
+) -> None:
+    """Say if two ONNX files agree, which is faster, and why. It exits as `check` does."""
+    from paceline.workflow.two_files import TwoFiles, sizes_from
+
+    device = {"runtime": runtime, "target": target, "threads": threads, "tolerance": tolerance}
+    timing = {"threshold": threshold, "budget_s": budget}
+    raise typer.Exit(TwoFiles(old, new, sizes_from(shape or []), inputs, device, timing).compare())
 
 
 @app.command()
@@ -119,7 +146,7 @@ def bisect(
             "give --pip and two or more different requirements, or --git URL --good REF --bad REF"
         )
     chosen_model = bisection.choose(config.models_of(like), model, "--model")
-    chosen_device = bisection.choose(config.devices, device, "--device")
+    chosen_device = like.set_up(bisection.choose(config.devices, device, "--device"))
     bisection.Bisection(config, chosen_model, chosen_device, versions, like.setup).run()
 
 

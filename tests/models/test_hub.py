@@ -9,6 +9,8 @@ import pytest
 from paceline.models import download, sources
 from paceline.plan.config import Model
 from paceline.plan.jobs import Source
+from paceline.support.errors import PacelineError
+from tests import direct, graphs
 
 COMMIT = "a" * 40
 
@@ -36,6 +38,40 @@ def test_a_file_in_xet_storage_is_fetched_again_only_if_damaged(
         mock.call("org/m", "model.safetensors", revision=COMMIT, force_download=force)
         for force in forced
     ]
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """A folder that stands in for every repository on the Hub."""
+    (root := tmp_path / "hub/onnx").mkdir(parents=True)
+
+    def listing(_):
+        files = (path for path in root.parent.rglob("*") if path.is_file())
+        return COMMIT, {str(path.relative_to(root.parent)): path.stat().st_size for path in files}
+
+    monkeypatch.setattr(sources, "_listing", listing)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, **__: root.parent / name)
+    return root
+
+
+def test_a_repositorys_only_graph_runs_with_its_external_weights(folder, repository):
+    graphs.with_external_weights(repository / "model.onnx")
+    [cell] = direct.run(folder, ["org/m"], ["profile"]).cells
+    assert (cell.summary.status, cell.summary.shape) == ("ok", "fixed")
+    assert cell.provenance.recipe["file"] == "onnx/model.onnx"
+    assert cell.provenance.recipe["model commit"] == COMMIT
+
+
+def test_two_graphs_of_one_commit_are_told_apart_and_get_the_usual_shape(folder, repository):
+    for operator in ("Abs", "Neg"):
+        graphs.unary(repository / f"{operator}.onnx", operator, ("batch_size", "sequence_length"))
+    branches = [{"name": "a"}, {"name": "b", "models": {"m": {"file": "onnx/Neg.onnx"}}}]
+    model = {"id": "org/m", "file": "onnx/Abs.onnx"}
+    rows = [c.summary for c in direct.run(folder, [model], ["profile"], branches=branches).cells]
+    assert [(row.shape, row.status) for row in rows] == [("b1_s128", "ok"), ("b1_s128", "inaccurate")]
+    for file in (None, "onnx/abs.onnx"):
+        with pytest.raises(PacelineError, match=r"onnx/Abs\.onnx, onnx/Neg\.onnx"):
+            sources.pin_hub_model(Model(id="org/m", file=file))
 
 
 def test_with_no_network_a_cached_model_is_pinned_with_a_warning(tmp_path, monkeypatch, capsys):

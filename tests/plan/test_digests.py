@@ -24,6 +24,8 @@ FROM_DOWNLOAD = {"download", "inputs", *FROM_EXPORT}
 FROM_ENVIRONMENT = {"environment", *FROM_COMPILE}
 FROM_BUILD = {"build", *FROM_ENVIRONMENT}
 
+WAIVER = {"model": "m", "metric": "latency", "up_to": 2, "until": "2030-01-01", "reason": "r"}
+WAIVER |= {"branch": "b", "device": "d"}
 words = st.text("abcdefgh/_ é", min_size=1, max_size=6).map(lambda word: f"x{word}y")
 seconds = st.floats(200, 900)
 # By key: values unlike those that `configs` draws, and the stages whose digests they move.
@@ -80,6 +82,10 @@ FIELDS = {
     "timing.timeout_s": (seconds, set()),
     "timing.compile_timeout_s": (seconds, set()),
     "gates": (st.just({"peak_memory": 0.1}), {"time"}),
+    "waivers": (st.just([WAIVER]), set()),
+    "models.0.threshold": (st.floats(0.1, 0.5), {"time"}),
+    "models.0.tolerance": (st.floats(1e-6, 1), set()),
+    "branches.1.device_settings": (st.just({"d": {"threads": 9}}), FROM_COMPILE),
     "cache": (words, set()),
     "plugins": (st.just(["unused.py"]), set()),
     "models.0.scenarios": (st.just(["single", "single"]), set()),
@@ -190,7 +196,9 @@ def test_every_field_of_the_config_is_classed_above():
     schema = keys.Config.model_json_schema()
     every = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
     every |= {option for runtime in built_in().runtimes.values() for option in runtime.options}
-    assert every == {p for key in FIELDS | OTHER_FIELDS for p in key.split(".") if not p.isdigit()}
+    classed = {p for key in FIELDS | OTHER_FIELDS for p in key.split(".") if not p.isdigit()}
+    # The tests of Hub graphs and of factories show what these two move.
+    assert every == classed | WAIVER.keys() | {"file", "factory"}
 
 
 @given(raw=configs(), rng=st.randoms(use_true_random=False))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paceline.measure.sides import fit_together, sides_of
 from paceline.measure.turns import PairRunner
-from paceline.plan.jobs import AnySpec, Job, Run
+from paceline.plan.jobs import AnySpec, Heat, Job, Run
 from paceline.store.artifacts import Artifact, profile_file, trace_file
 from paceline.store.records import Node, Profile, SidesFacts, WorkerSamples
 from paceline.support.errors import PacelineError
@@ -33,7 +33,9 @@ def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         runner = PairRunner(sides, fit_together(sides), WARMUP_LIMIT_S, trace_folder=scratch)
         # Only a comparison gets blame, which needs several pairs to see how processes scatter.
-        is_comparison = len(sides) == 2 and sides[0].device == sides[1].device
+        heat = artifact.job.after
+        is_ranking = heat and isinstance(heat.spec, Heat) and heat.spec.is_ranking
+        is_comparison = len(sides) == 2 and not is_ranking
         captured = capture(runner, PAIRS if is_comparison else 1)
     for index, pairs in captured.items():
         (folder / profile_file(index)).write_text(summarize(pairs).model_dump_json())

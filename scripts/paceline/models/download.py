@@ -18,14 +18,25 @@ GRAPH = "paceline-graph.onnx"
 def download(artifact: Artifact[Source], folder: Path) -> Facts:
     source, target = artifact.spec, folder / FILES
     target.mkdir()
-    if source.kind == "hub":
-        # The Hub's client shows progress only on a terminal, unless this is set.
-        os.environ |= {"TQDM_POSITION": "-1", "TQDM_MININTERVAL": "5"}
+    # The Hub's client shows progress only on a terminal, unless this is set.
+    os.environ |= {"TQDM_POSITION": "-1", "TQDM_MININTERVAL": "5"}
+    if source.hub_file:
+        _copy_graph(source, target)
+    elif source.kind == "hub":
         for name in source.files:
             (target / name).symlink_to(_fetch(source, name))
     else:
         _snapshot(source, target)
     return Facts()
+
+
+def _copy_graph(source: Source, target: Path) -> None:
+    """These are copies, since onnx refuses weights that lie behind a link."""
+    for name in source.files:
+        beside = Path(name).relative_to(Path(source.hub_file).parent)
+        copy = target / (GRAPH if name == source.hub_file else beside)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(_fetch(source, name), copy)
 
 
 def _fetch(source: Source, name: str) -> Path:

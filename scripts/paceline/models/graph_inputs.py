@@ -7,6 +7,7 @@ import numpy as np
 
 from paceline.models.made_up import Style, made_up
 from paceline.plan.shapes import size_problem
+from paceline.plan.tasks import TEXT_AXES
 from paceline.store.records import MadeUp, TensorInfo
 from paceline.support.errors import PacelineError
 
@@ -47,6 +48,13 @@ def concrete_shapes(inputs: list[TensorInfo], shape: Mapping[str, int]) -> dict[
             f"its inputs are: {signature}"
         )
     return shapes
+
+
+def usual_shape(inputs: list[TensorInfo]) -> dict[str, int]:
+    """Give the default sizes of a batch and a sequence, if the graph has such dynamic axes."""
+    axes = ((dim, axis, tensor) for tensor in inputs for axis, dim in enumerate(tensor.dims or []))
+    names = {_usual_name(dim, axis, tensor) for dim, axis, tensor in axes if isinstance(dim, str)}
+    return {name: size for name, size in TEXT_AXES.items() if size and name in names}
 
 
 def seeded_input(tensor: TensorInfo, sizes: list[int], table_rows: int | None) -> np.ndarray:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from paceline.plan.config import Model
@@ -15,8 +15,10 @@ from paceline.plan.tasks import estimate_weights_bytes, infer_task
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import Record
 from paceline.support.errors import PacelineError
+from paceline.support.files import files_under
 
 HUB_TIMEOUT_S = 30
+MOST_LISTED = 20
 TOKENIZER_FILES = (
     *("tokenizer.json", "tekken.json", "*vocab*.json", "vocab.*", "merges.txt"),
     *("*.model", "tokenizer.model*", "*.spm", "*.codes"),
@@ -50,6 +52,9 @@ class HubPin(Record):
     files: dict[str, int]  # with their sizes
     task: str
     weights_bytes: int
+    # For a ready graph, these are its file, and the usual sizes of its dynamic axes.
+    graph: str = ""
+    usual_shape: dict[str, int] = {}
 
 
 def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
@@ -86,6 +91,8 @@ def pin_hub_model(model: Model) -> HubPin:
         def fetch(name: str) -> Path:
             return Path(hf_hub_download(model.id, name, revision=commit))
 
+        if graph := model.file or _only_graph(model, list(sizes)):
+            return _pin_graph(model, graph, commit, sizes, fetch)
         files = {name: sizes[name] for name in needed_files(model, list(sizes), fetch)}
         config = _read_config(fetch("config.json"))
     except PacelineError:
@@ -97,6 +104,51 @@ def pin_hub_model(model: Model) -> HubPin:
         ) from None
     size = max(sum(files.values()), estimate_weights_bytes(config))
     return HubPin(commit=commit, files=files, task=infer_task(config), weights_bytes=size)
+
+
+def _only_graph(model: Model, names: list[str]) -> str:
+    """Name the graph of a repository that has nothing to export, or return "" if it has."""
+    has_weights = model.weights == "random" or any(kind[0] in names for kind in WEIGHT_FILES)
+    graphs = _graphs_in(names)
+    if (has_weights and "config.json" in names) or not graphs:
+        return ""
+    if len(graphs) > 1:
+        raise PacelineError(f"{model.id} has several graphs; choose a `file`: {_listed(graphs)}")
+    return graphs[0]
+
+
+def _pin_graph(model: Model, graph: str, commit: str, sizes: dict[str, int], fetch: Fetch) -> HubPin:
+    """Only the graph itself says which files hold its weights, so it is fetched now."""
+    from paceline.models.graph_inputs import usual_shape
+    from paceline.models.graphs import external_files, input_infos, read_graph
+
+    graph = str(PurePosixPath(graph))
+    if graph not in sizes:
+        graphs = _graphs_in(sizes)
+        hint = f"it has: {_listed(graphs)}" if graphs else "it has no .onnx file"
+        raise PacelineError(f"{model.id} has no `{graph}`; {hint}")
+    path = fetch(graph)
+    weights = [str(PurePosixPath(graph).parent / name) for name in external_files(path)]
+    for name in (name for name in weights if name not in sizes):
+        raise PacelineError(f"{graph} keeps weights in {name}, which {model.id} lacks")
+    files = {name: sizes[name] for name in [graph, *weights]}
+    return HubPin(
+        commit=commit,
+        files=files,
+        task="",
+        weights_bytes=sum(files.values()),
+        graph=graph,
+        usual_shape=usual_shape(input_infos(read_graph(path))),
+    )
+
+
+def _graphs_in(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if name.lower().endswith(".onnx"))
+
+
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
 
 
 def _listing(model: Model) -> tuple[str, dict[str, int]]:
@@ -111,7 +163,7 @@ def _listing(model: Model) -> tuple[str, dict[str, int]]:
     except (errors.HfHubHTTPError, errors.HFValidationError):
         raise
     except Exception as unreachable:  # Each release of the client has another HTTP library.
-        cached: dict[str, Any] = {"revision": model.revision, "allow_patterns": "config.json"}
+        cached: dict[str, Any] = {"revision": model.revision, "allow_patterns": model.file or "config.json"}
         try:
             snapshot = Path(snapshot_download(model.id, local_files_only=True, **cached))
         except OSError:
@@ -121,11 +173,14 @@ def _listing(model: Model) -> tuple[str, dict[str, int]]:
         f"{snapshot.name[:10]}; --update moves it",
         file=sys.stderr,
     )
-    return snapshot.name, {path.name: path.stat().st_size for path in snapshot.iterdir()}
+    return snapshot.name, {name: (snapshot / name).stat().st_size for name in files_under(snapshot)}
 
 
 def hub_source(model: Model, pin: HubPin) -> Source:
     files, size = tuple(pin.files), pin.weights_bytes
+    if pin.graph:
+        named: dict[str, Any] = {"hub_file": pin.graph, "usual_shape": pin.usual_shape}
+        return Source("graph", pin.commit, files, model.id, size, **named)
     return Source("hub", pin.commit, files, model.id, size, *_choices(model), pin.task)
 
 

@@ -123,6 +123,12 @@ class JobBuilder:
         first, *others = (self._export_spec(model, shape, device, True) for shape in shapes)
         return all(other == first for other in others)
 
+    def default_shape(self, model: Model) -> dict[str, int]:
+        """Return the shape of a model that names none, from its inputs' file or its Hub graph."""
+        if model.file and not model.input_file and not (download := self._download(model)).problem:
+            return download.spec.usual_shape
+        return self.shape_of_file(model)
+
     def shape_of_file(self, model: Model) -> dict[str, int]:
         has_arrays = model.input_file and model.input_file.lower().endswith(".npz")
         return self.pins.shape_of_arrays(str(model.input_file)) if has_arrays else {}
@@ -201,6 +207,7 @@ class JobBuilder:
             return self.add("download", words, source, {}, weights_bytes=source.size_bytes)
 
         request = f"{model.id}@{model.revision} {model.trust_remote_code} {model.weights}"
+        request += f" {model.file}" if model.file else ""
         return self._add_pinned("download", request, make)
 
     def environment(self, branch: Branch, purpose: str) -> Job[Environment]:

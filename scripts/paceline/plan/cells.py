@@ -84,6 +84,8 @@ class Plan:
     # Each ranking compares the devices that share hardware, for one model, shape and branch.
     rankings: list[PlannedHeat]
     jobs: dict[tuple[str, str], Job[AnySpec]]  # The key is (stage, name). Needs come first.
+    # If the run is partial, these are its models.
+    only: tuple[str, ...] = ()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -91,4 +93,6 @@ class Plan:
         config = redact(self.config.model_dump_json())
         plugins = self.config.loaded
         metrics = [plugin_digest(plugins.source_of[metric]) for metric in plugins.metrics.values()]
-        return digest([config, sorted(self.jobs), code_digest("report"), metrics])
+        expired = [waiver.has_expired() for waiver in self.config.waivers]
+        jobs = sorted(self.jobs)
+        return digest([config, jobs, code_digest("report"), metrics, expired, self.only])

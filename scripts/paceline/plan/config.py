@@ -1,5 +1,6 @@
 """The config's keys. config/README.md and config/schema.json describe the same."""
 
+import datetime
 import os
 from collections.abc import Container
 from pathlib import PurePath
@@ -40,6 +41,7 @@ ID_HELP = "A catalog name, a Hub id, a Hugging Face folder or an .onnx file."
 
 class ModelOverride(Section):
     id: Text | None = Field(None, description=ID_HELP)
+    file: Text | None = Field(None, description="A ready .onnx graph in that Hub repository.")
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     opset: Annotated[int, Field(strict=True, ge=7)] | None = Field(
         None, description="The opset to export at; a ready graph must already have it."
@@ -87,6 +89,8 @@ class Model(ModelOverride):
     id: Text = Field(description=f"{ID_HELP} Or `suite:NAME`.")
     name: Text = Field("", description="Default: the last part of `id`, without .onnx.")
     family: Text | None = Field(None, description="Models that overrides should treat alike.")
+    threshold: Fraction | None = Field(None, description="Its own `timing.threshold`.")
+    tolerance: Positive | None = Field(None, description="Its own largest rel_error that is `ok`.")
     scenarios: list[ScenarioChoice] = Field(
         [ScenarioChoice(name=SINGLE)], min_length=1, description="How the calls are issued."
     )
@@ -99,7 +103,7 @@ class Model(ModelOverride):
 
     @property
     def is_graph(self) -> bool:
-        return self.id.lower().endswith(".onnx")
+        return bool(self.file) or self.id.lower().endswith(".onnx")
 
 
 class Git(Section):
@@ -109,6 +113,11 @@ class Git(Section):
         None, description="A shell command that builds a wheel. Default: pip's ordinary build."
     )
     wheel: Text = Field("dist/*.whl", description="Where the build leaves its wheel.")
+
+
+class DeviceOverride(Section):
+    threads: Count | None = None
+    options: dict[Text, Any] = Field({}, description="They are laid over the device's own.")
 
 
 class Branch(Section):
@@ -121,6 +130,9 @@ class Branch(Section):
         None, description="The devices that it runs on. Default: all."
     )
     setup: Commands = Field([], description="Shell commands that set variables for its jobs.")
+    device_settings: dict[Text, DeviceOverride] = Field(
+        {}, description="Its own threads and options, by the device's name."
+    )
 
     def overrides_of(self, model: Model, model_names: Container[str]) -> list[ModelOverride]:
         """List the family's override, then the model's. A key that is both means the model."""
@@ -129,8 +141,22 @@ class Branch(Section):
 
     def apply(self, model: Model, model_names: Container[str]) -> Model:
         for override in self.overrides_of(model, model_names):
-            model = model.model_copy(update=override.model_dump(exclude_unset=True))
+            # A `file` belongs to its repository, so another `id` does not inherit it.
+            fresh = {"file": None} if override.id else {}
+            model = model.model_copy(update=fresh | override.model_dump(exclude_unset=True))
         return model
+
+    def set_up(self, device: Device) -> Device:
+        """Return the device as this branch runs it."""
+        if not (override := self.device_settings.get(device.name)):
+            return device
+        given = device.model_dump(exclude_unset=True)
+        options = given.setdefault("options", {})
+        for key, value in override.options.items():
+            are_mappings = isinstance(value, dict) and isinstance(options.get(key), dict)
+            options[key] = options[key] | value if are_mappings else value
+        given["threads"] = override.threads or device.threads
+        return Device.model_validate(given, context=device.loaded)
 
 
 class Timing(Section):
@@ -164,6 +190,21 @@ class Quality(Section):
     )
 
 
+class Waiver(Section):
+    model: Text
+    metric: Text = Field("latency", description="One for `latency` covers `mean_latency` too.")
+    up_to: Annotated[float, Field(gt=1, allow_inf_nan=False)] = Field(
+        description="How many times worse it may be, such as 1.15."
+    )
+    until: datetime.date = Field(description="The last day on which it holds, in UTC.")
+    reason: Text
+    branch: Text | None = Field(None, description="Default: every branch.")
+    device: Text | None = Field(None, description="Default: every device.")
+
+    def has_expired(self, today: datetime.date | None = None) -> bool:
+        return self.until < (today or datetime.datetime.now(datetime.UTC).date())
+
+
 class Config(SectionWithPlugins):
     model_config = ConfigDict(title="Paceline config")
 
@@ -176,6 +217,7 @@ class Config(SectionWithPlugins):
     gates: dict[Text, Positive] = Field(
         {}, description="The metrics that block a merge, each with its threshold as a fraction."
     )
+    waivers: list[Waiver] = Field([], description="Changes for the worse that are meant.")
     quality: Quality = Field(Quality(), description="The loss of language models.")
     cache: Text | None = Field(
         None, description="A folder for artifacts. Default: $PACELINE_CACHE, else results/cache."
@@ -188,12 +230,18 @@ class Config(SectionWithPlugins):
         threshold = self.gates.get("latency", self.timing.threshold)
         return self.timing.model_copy(update={"threshold": threshold})
 
+    def timing_of(self, model: Model) -> Timing:
+        """Return `timing` as this model's comparisons use it."""
+        timing = self.compared_timing
+        return timing.model_copy(update={"threshold": model.threshold or timing.threshold})
+
     def models_of(self, branch: Branch) -> list[Model]:
         names = {model.name for model in self.models}
         return [branch.apply(model, names) for model in self.models]
 
     def devices_of(self, branch: Branch) -> list[Device]:
-        return [d for d in self.devices if branch.devices is None or d.name in branch.devices]
+        used = (d for d in self.devices if branch.devices is None or d.name in branch.devices)
+        return list(map(branch.set_up, used))
 
 
 def short_name(model_id: str) -> str:

@@ -40,6 +40,9 @@ class Source:
     trust_remote_code: bool = False
     has_random_weights: bool = False
     task: str = incidental("")  # This is inferred from the model's config.json.
+    # A graph on the Hub is this file of its commit, and runs at this shape unless it is given one.
+    hub_file: str = ""
+    usual_shape: dict[str, int] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from paceline.plan.builder import JobBuilder, Libraries, Pins
@@ -11,15 +11,20 @@ from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.digests import digest
-from paceline.plan.jobs import Extension, Heat
+from paceline.plan.jobs import AnySpec, Extension, Heat, Job
 from paceline.plan.options import options_section
 from paceline.plan.shapes import shape_label
 from paceline.plan.tasks import GENERATION, shape_for
 from paceline.plan.unused import unused_settings
 from paceline.plugins import Scenario
+from paceline.support.errors import PacelineError, suggest
 
 
-def make_plan(config: Config, pins: Pins, libraries: Libraries | None = None) -> Plan:
+def make_plan(config: Config, pins: Pins, libraries: Libraries | None = None, only: Collection[str] = ()) -> Plan:
+    """Plan the config, or with `only`, the same heats of those models that a whole run has."""
+    names = [model.name for model in config.models]
+    for name in (name for name in only if name not in names):
+        raise PacelineError(f"--only: the config has no model `{name}`; {suggest(name, names)}")
     builder = JobBuilder(config, pins, libraries)
     cells = list(_cells(config, builder))
     runnable = [cell for cell in cells if cell.verify]
@@ -35,9 +40,32 @@ def make_plan(config: Config, pins: Pins, libraries: Libraries | None = None) ->
     rankings = [_plan_heat(builder, group, math.comb(len(group), 2), budget_s) for group in ranked]
     for group in alone:
         _plan_heat(builder, group, 1, budget_s)
-    if timing.total_budget_s:
-        _share_total(builder, timing.total_budget_s)
-    return Plan(config, cells, rankings, builder.jobs)
+    heats, kept = _heats_of(builder), [name for name in names if name in only]
+    if only := kept if len(kept) < len(names) else []:
+        cells = [cell for cell in cells if cell.model.name in only]
+        rankings = [heat for heat in rankings if heat.cells[0].model.name in only]
+        needed = _needed_by(cells)
+        builder.jobs = {key: job for key, job in builder.jobs.items() if job in needed}
+    if timing.total_budget_s and heats:
+        _share_total(builder, timing.total_budget_s * len(_heats_of(builder)) / len(heats))
+    return Plan(config, cells, rankings, builder.jobs, tuple(only))
+
+
+def _heats_of(builder: JobBuilder) -> list[Job[AnySpec]]:
+    return [job for job in builder.jobs.values() if isinstance(job.spec, Heat)]
+
+
+def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
+    waiting: list[Job[AnySpec] | None] = []
+    for cell in cells:
+        waiting += [cell.quality, cell.quality_reference, cell.baseline_export]
+        waiting += [job for heat in cell.heats for job in (heat.time, heat.profile)]
+    needed: set[Job[AnySpec]] = set()
+    while waiting:
+        if (job := waiting.pop()) and job not in needed:
+            needed.add(job)
+            waiting += [*job.needs.values(), job.after]
+    return needed
 
 
 def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
@@ -61,7 +89,7 @@ def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
 
 
 def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder) -> Iterator[Cell]:
-    task, shapes = builder.task(model), model.shapes or [builder.shape_of_file(model)]
+    task, shapes = builder.task(model), model.shapes or [builder.default_shape(model)]
     unused = list(unused_settings(model, task)) if builder.is_known(model) else []
     if not model.is_graph and builder.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
@@ -146,11 +174,11 @@ def _plan_heat(
     config = builder.config
     needs = {str(side): cell.verify for side, cell in enumerate(cells) if cell.verify}
     last = needs[str(len(cells) - 1)]
-    is_ranking = cells[0].device is not cells[-1].device
+    is_ranking = cells[0].device.name != cells[-1].device.name
     is_comparison = len(cells) == 2 and not is_ranking
     timing, gates = (config.compared_timing, config.gates) if is_comparison else (config.timing, {})
     heat = Heat(
-        timing.threshold,
+        cells[0].model.threshold or timing.threshold,
         budget_s,
         timing.confidence,
         timing.timeout_s,
@@ -185,7 +213,7 @@ def _plan_heat(
 
 def _share_total(builder: JobBuilder, total_s: float) -> None:
     """Add an extend job for each piece of hardware, so no heat waits for another kind of node."""
-    heats = [job for job in builder.jobs.values() if isinstance(job.spec, Heat)]
+    heats = _heats_of(builder)
     places = defaultdict(list)
     for heat in heats:
         assert heat.device

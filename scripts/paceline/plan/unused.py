@@ -7,6 +7,7 @@ from paceline.plan.config import Model
 from paceline.plan.devices import Device
 from paceline.plan.tasks import GENERATION, axes_of
 
+# The first also applies to a ready graph on the Hub.
 EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
 LIKE_A_PERCENTAGE = 2
 HOST_MEMORY = ("peak_memory", "memory_growth")
@@ -15,7 +16,7 @@ HOST_MEMORY = ("peak_memory", "memory_growth")
 def unused_settings(model: Model, task: str) -> Iterator[str]:
     if model.is_graph:
         # A branch's override can give these to a ready graph.
-        given = [key for key in EXPORT_KEYS if getattr(model, key)]
+        given = [key for key in EXPORT_KEYS[bool(model.file) :] if getattr(model, key)]
         for key in [*given, "weights"] if model.weights == "random" else given:
             yield f"`{key}` is not used: a ready graph runs as it was saved"
         return
@@ -43,7 +44,11 @@ def unused_in(plan: Plan) -> Iterator[str]:
                 f"for {threshold:g}%, write {threshold / 100:g}"
             )
     for device in config.devices:
-        yield from (f"device `{device.name}`: {text}" for text in _of_device(device))
+        own = list(_of_device(device))
+        yield from (f"device `{device.name}`: {text}" for text in own)
+        for branch in (b for b in config.branches if device.name in b.device_settings):
+            texts = (text for text in _of_device(branch.set_up(device)) if text not in own)
+            yield from (f"device `{device.name}` of `{branch.name}`: {text}" for text in texts)
 
 
 def _of_device(device: Device) -> Iterator[str]:

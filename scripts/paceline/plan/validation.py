@@ -36,7 +36,11 @@ READY_GRAPH_KEYS = (
     "input_file",
     "may_differ",
     "scenarios",
+    "threshold",
+    "tolerance",
 )
+# A ready graph on the Hub takes these too.
+HUB_GRAPH_KEYS = ("file", "revision")
 
 
 class ConfigError(PacelineError):
@@ -98,6 +102,10 @@ def _explain(error: ErrorDetails, within: str = "") -> str:
                 fix += f"; its keys are: {', '.join(keys)}"
         case "string_pattern_mismatch":
             fix = "must be one line of text"
+        case "greater_than" | "float_parsing" if location[-1] == "up_to":
+            fix = f"must be a ratio above 1, such as 1.15 for 15% worse, not {shown}"
+        case kind if kind.startswith("date_"):
+            fix = f"must be a date, written as in 2027-03-01, not {shown}"
         case "greater_than_equal":
             fix = f"{shown} is too small; the nearest valid value is {error['ctx']['ge']:g}"
         case "less_than" | "float_parsing" if _is_a_fraction(location):
@@ -127,7 +135,7 @@ def _keys_at(location: Sequence[str | int]) -> list[str]:
 def _problems(written: Config, config: Config) -> Iterator[str]:
     """Check `config`, which has suites expanded. Messages number the models as in `written`."""
     cells = sum(
-        len(config.devices_of(branch))
+        len(branch.devices or config.devices)
         * sum(len(m.shapes or [0]) * len(m.scenarios) for m in config.models_of(branch))
         for branch in config.branches
     )
@@ -141,13 +149,18 @@ def _problems(written: Config, config: Config) -> Iterator[str]:
         for model in catalog.members(entry):
             yield from _model_problems(model, f"models[{index}]")
         yield from _scenario_problems(entry, config.loaded, f"models[{index}].scenarios")
-        for key in entry.model_fields_set - set(READY_GRAPH_KEYS) if entry.is_graph else []:
+        known = {*READY_GRAPH_KEYS, *(HUB_GRAPH_KEYS if entry.file else ())}
+        for key in entry.model_fields_set - known if entry.is_graph else []:
             yield f"models[{index}].{key}: does not apply to a ready .onnx file; remove it"
     for index, branch in enumerate(config.branches):
         yield from _branch_problems(config, branch, f"branches[{index}]")
     for index, device in enumerate(config.devices):
         yield from _device_problems(device, f"devices[{index}]")
     yield from _gate_problems(config)
+    for index, waiver in enumerate(config.waivers):
+        if waiver.metric not in (metrics := config.loaded.metrics):
+            hint = suggest(waiver.metric, metrics)
+            yield f"waivers[{index}].metric: there is no `{waiver.metric}`; {hint}"
     if config.quality.data:
         yield from _file_problems(config.quality.data, "quality.data", (".jsonl", ".csv"))
 
@@ -166,7 +179,11 @@ def _model_problems(model: Model, key: str) -> Iterator[str]:
     if model.id.startswith(catalog.SUITE):
         suites = [catalog.SUITE + name for name in catalog.catalog()["suites"]]
         yield f"{key}.id: there is no `{model.id}`; {suggest(model.id, suites)}"
-    elif model.is_graph and not path.is_file():
+    elif model.file and (path.exists() or model.id.lower().endswith(".onnx")):
+        yield f"{key}.file: it is for a Hub id; give a local graph's own path as the `id`"
+    elif model.file and not model.file.lower().endswith(".onnx"):
+        yield f"{key}.file: `{model.file}` must end in .onnx"
+    elif model.is_graph and not model.file and not path.is_file():
         yield f"{key}.id: {_missing(path)}"
     elif not model.is_graph and path.is_file():
         yield f"{key}.id: {path} is a file; give an .onnx file, a model's folder or a Hub id"
@@ -263,12 +280,32 @@ def _branch_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:
     devices = [device.name for device in config.devices]
     for name in (name for name in branch.devices or [] if name not in devices):
         yield f"{key}.devices: no device is named `{name}`; {suggest(name, devices)}"
+    yield from _setting_problems(config, branch, f"{key}.device_settings")
     targets = dict.fromkeys(name for m in config.models for name in (m.name, m.family) if name)
     for name in (name for name in branch.models if name not in targets):
         yield f"{key}.models.{name}: no model or family has this name; {suggest(name, targets)}"
     for model, original in zip(config.models_of(branch), config.models, strict=True):
         if model != original:
             yield from _model_problems(model, f"{key}.models.{model.name}")
+
+
+def _setting_problems(config: Config, branch: Branch, within: str) -> Iterator[str]:
+    devices = {device.name: device for device in config.devices}
+    for name in branch.device_settings:
+        key = f"{within}.{name}"
+        if name not in devices:
+            yield f"{key}: no device has this name; {suggest(name, devices)}"
+            continue
+        if name not in (branch.devices or devices):
+            yield f"{key}: the branch's `devices` leave this one out"
+        try:
+            own = branch.set_up(devices[name])
+        except ValidationError as error:
+            yield from (_explain(found, key) for found in error.errors())
+            continue
+        yield from _device_problems(own, key)
+        if own.place != devices[name].place:
+            yield f"{key}.options: they move it to other hardware, where no heat can compare it"
 
 
 def _missing(path: Path) -> str:

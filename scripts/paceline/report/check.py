@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from paceline.analysis.margins import gross_ratio
 from paceline.report import wording
 from paceline.report.result import FAILED_START, CellResult, RunResult
+from paceline.report.waivers import apply_waivers, idle_waivers
 from paceline.store.artifacts import write_whole
 from paceline.store.basis import require_finished, require_unchanged
 from paceline.support.errors import PacelineError
@@ -34,19 +35,34 @@ def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dic
         found["no counterpart"] = wording.lacking(cell)
     if not row:
         return found
-    if worse := wording.worse_mean(cell):
+    # Results of the first release have no metrics, so the verdict itself is asked as well.
+    waived = {metric.metric for metric in cell.metrics if metric.waived}
+    if "mean_latency" not in waived and (worse := _worse_mean(cell, "latency" in waived)):
         found["worse mean"] = worse
-    for gate in (gate for gate in wording.blocking_gates(cell) if gate.verdict == "worse"):
+    for gate in (g for g in wording.objecting_gates(cell) if g.blocks and g.verdict == "worse"):
         found[f"worse {gate.metric}"] = wording.change(gate)
-    could_be_gross = row.ci_high >= gross_ratio(threshold)
-    if row.verdict == "slower" or (row.verdict == "inconclusive" and (strict or could_be_gross)):
+    could_be_gross = row.ci_high >= gross_ratio(wording.threshold_of(cell, threshold))
+    is_slow = row.verdict == "slower" or (row.verdict == "inconclusive" and (strict or could_be_gross))
+    if is_slow and "latency" not in waived:
         details = [wording.ratio_with_interval(row), row.top_operator, row.note]
         found[row.verdict] = ", ".join(filter(None, details))
     elif (strict or any(m.blocks for m in cell.metrics)) and (doubt := wording.doubt(cell)):
-        found["inconclusive"] = f"it {doubt}" + (
-            "" if FAILED_START in doubt else "; raise `budget_s`"
-        )
+        found["inconclusive"] = f"it {doubt}" + ("" if FAILED_START in doubt else "; raise `budget_s`")
+    elif not found and (blocking := [m for m in cell.metrics if m.blocks]):
+        # A waived change explains away the other doubts, but does not excuse them.
+        found["inconclusive"] = f"{blocking[0].metric}: {wording.change(blocking[0])}"
+    if found and (failed := wording.waivers(cell, waived=False)):
+        last = next(reversed(found))
+        found[last] += f"; {failed}"
     return found
+
+
+def _worse_mean(cell: CellResult, is_latency_waived: bool) -> str:
+    """A mean that `slower` would have stood for blocks by itself once the latency is waived."""
+    mean = wording.mean_of(cell)
+    if is_latency_waived and mean and mean.verdict == "worse":
+        return f"mean_latency is {wording.ratio_with_interval(mean)} of the baseline's"
+    return wording.worse_mean(cell)
 
 
 def objections(result: RunResult, strict: bool = False) -> list[str]:
@@ -59,11 +75,12 @@ def objections(result: RunResult, strict: bool = False) -> list[str]:
 
 
 def uncompared(result: RunResult) -> list[str]:
-    """Return a line for each branch that had no cell compared with the baseline."""
+    """Return a line for each branch that never met the baseline, and one if the run was partial."""
     names = dict.fromkeys(cell.summary.branch for cell in result.cells)
     compared = {cell.summary.branch for cell in result.cells if cell.comparison}
     lone = [name for name in names if name not in {*compared, result.baseline}]
-    return [f"not compared: no cell of {name} met the baseline" for name in lone if result.baseline]
+    lines = [f"no cell of {name} met the baseline" for name in lone if result.baseline]
+    return [f"not compared: {line}" for line in [*lines, wording.partial(result)] if line]
 
 
 def junit_xml(result: RunResult, strict: bool = False) -> str:
@@ -78,6 +95,8 @@ def junit_xml(result: RunResult, strict: bool = False) -> str:
             for row in shown:
                 text = f"{row.verdict}, {wording.change(row)}"
                 ElementTree.SubElement(properties, "property", name=row.metric, value=text)
+        if text := wording.waivers(cell, waived=True):
+            ElementTree.SubElement(case, "system-out").text = text
         if blocks:
             tag = "error" if "failed" in blocks else "failure"
             message = "; ".join(f"{state}: {detail}" for state, detail in blocks.items())
@@ -117,10 +136,17 @@ def check(
     result = read_result(path)
     if result.basis:
         require_unchanged(result.basis, path.parent)
+    apply_waivers(result)
     lines = objections(result, strict)
     if junit:
         write_whole(junit, junit_xml(result, strict))
     remarks = [*metric_lines(result, all_metrics), *([] if strict else uncompared(result))]
+    remarks += [
+        f"waived: {cell.summary.title}: {wording.ratio_with_interval(cell.comparison)}; {text}"
+        for cell in result.cells
+        if (text := wording.waivers(cell, waived=True))
+    ]
+    remarks += [f"warning: {text}" for text in idle_waivers(result)]
     if not result.basis:
         remarks.append("note: this result does not record its files, so it may be stale")
     print(wording.not_shown(result), *lines, *remarks, wording.headline(result), sep="\n")

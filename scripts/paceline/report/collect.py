@@ -14,7 +14,7 @@ from paceline.report.comparisons import Compared, noise_warnings
 from paceline.report.counterparts import add_uncompared
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
-from paceline.report.recipes import differences, drift_warnings, provenance
+from paceline.report.recipes import differences, drift_warnings, provenance, setting_differences
 from paceline.report.records import CellRecords
 from paceline.report.result import (
     NOT_CAPTURED,
@@ -24,6 +24,7 @@ from paceline.report.result import (
     Provenance,
     RunResult,
 )
+from paceline.report.waivers import apply_waivers, idle_waivers
 from paceline.store.artifacts import Store
 from paceline.store.records import HeatFacts, InputFacts, Profile
 from paceline.support.credentials import redacted
@@ -52,7 +53,8 @@ def collect(plan: Plan, store: Store) -> RunResult:
     add_uncompared(results, plan)
     _pool_token_agreement(results, store)
     ranking = [row for planned in plan.rankings for row in rank(planned, results, store)]
-    return RunResult(
+    ran, metrics = plan.only or [m.name for m in config.models], config.loaded.metrics.values()
+    run = RunResult(
         plan=plan.digest,
         paceline_version=__version__,
         config=redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
@@ -62,7 +64,12 @@ def collect(plan: Plan, store: Store) -> RunResult:
         warnings=[*drift_warnings(config), *unused_in(plan)],
         cells=list(results.values()),
         ranking=ranking,
+        models_not_run=[model.name for model in config.models if model.name not in ran],
+        rates=[metric.name for metric in metrics if not metric.higher_is_worse],
     )
+    apply_waivers(run)
+    run.warnings += idle_waivers(run)
+    return run
 
 
 def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None:
@@ -87,13 +94,16 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
         result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
     if cell.baseline and len(heat.seats) == 2:
         labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
-        timing, spec = plan.config.compared_timing, records.planned.time.spec
+        timing, spec = plan.config.timing_of(cell.model), records.planned.time.spec
         compared = Compared(
             labels, records.samples, heat, timing, spec.comparisons, spec.gates, cell.batch
         )
         for metric in plan.config.loaded.metrics.values():
             _add_metric(result, metric, compared)
         row = result.comparison = compared.row(result.metrics)
+        if cell.branch.device_settings or cell.baseline.branch.device_settings:
+            row.settings = setting_differences(cell.baseline, cell)
+            result.differences = [*row.settings, *result.differences]
         if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
             _add_blame(result, cell, baseline, profile)
         elif row.verdict in ("slower", "faster") and result.summary.profile_note:

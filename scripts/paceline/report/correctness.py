@@ -15,7 +15,8 @@ def tolerance_of(records: CellRecords, own_precision: str) -> float:
     if cell.baseline_export and not cell.model.may_differ:
         export = records.store.artifact(cell.baseline_export)
         built_in = export.facts(ExportFacts).precision if export.ok else built_in
-    return cell.device.tolerance or max(TOLERANCES[cell.device.precision], TOLERANCES[built_in])
+    given = cell.model.tolerance or cell.device.tolerance
+    return given or max(TOLERANCES[cell.device.precision], TOLERANCES[built_in])
 
 
 def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
@@ -60,7 +61,8 @@ def _hint(row: SummaryRow, records: CellRecords) -> str:
             "`seed`, or make the noise an input"
         )
     assert row.tolerance
-    is_loose = not device.tolerance and TOLERANCES[exported.precision] > row.tolerance
+    is_given = records.cell.model.tolerance or device.tolerance
+    is_loose = not is_given and TOLERANCES[exported.precision] > row.tolerance
     if is_loose and is_coarser(exported.precision, device.precision):
         return (
             f"; the graph has {exported.precision} built in, which the baseline's has not: if "

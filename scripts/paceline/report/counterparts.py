@@ -14,7 +14,7 @@ def add_uncompared(results: Mapping[Cell, CellResult], plan: Plan) -> None:
             continue
         for branch in branches:
             other = by_labels.get(tuple((cell.labels | {"branch": branch.name}).values()))
-            if cell.device not in plan.config.devices_of(branch):
+            if branch.devices and cell.device.name not in branch.devices:
                 result.left_out_by.append(branch.name)
             elif other is None:
                 result.lacking[branch.name] = "its overrides leave out this shape"

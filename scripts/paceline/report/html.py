@@ -15,7 +15,7 @@ from paceline.report.result import CellResult, RunResult
 from paceline.store.artifacts import RESULTS
 
 # Each state has a symbol, so that none is shown by colour alone.
-SYMBOLS = dict(zip(wording.STATES, "✕≠∅▲△◭?▼=•–", strict=True))
+SYMBOLS = dict(zip(wording.STATES, "✕≠∅▲△◭?▼◇=•–", strict=True))
 # The ratio axis reaches this far either way at most. Longer intervals run off its end.
 WIDEST_RATIO = 4.0
 LOG_LINES = 12

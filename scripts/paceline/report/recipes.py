@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from paceline.plan.cells import Cell
 from paceline.plan.config import Config
 from paceline.plan.jobs import AnySpec, Build, Environment, Inputs, Source
 from paceline.plan.packages import package_name
@@ -39,6 +40,19 @@ def differences(
     ]
 
 
+def setting_differences(baseline: Cell, branch: Cell) -> list[str]:
+    """Say how a branch's `device_settings` make its device differ from the baseline's."""
+
+    def flat(cell: Cell) -> dict[str, object]:
+        settings = redacted(dict(cell.device.settings(cell.model.is_graph)))
+        found = {"threads": settings["threads"]}
+        for key, value in settings["options"].items():
+            found |= value if isinstance(value, dict) else {key: value}
+        return found
+
+    return differences(flat(baseline), flat(branch), absent="not set")
+
+
 def drift_warnings(config: Config) -> Iterator[str]:
     """Warn if a branch changes a field for only part of a model family, likely by mistake."""
     for branch in config.branches:
@@ -68,8 +82,10 @@ def _model_recipe(records: CellRecords) -> dict[str, str]:
     recipe = {"model": records.cell.model.id}
     download = records.exported.need("download", Source)
     if not download.job.problem:
-        key = "model commit" if download.spec.kind == "hub" else "model digest"
-        recipe[key] = download.spec.version
+        is_on_hub = download.spec.kind == "hub" or download.spec.hub_file
+        recipe["model commit" if is_on_hub else "model digest"] = download.spec.version
+        if download.spec.hub_file:
+            recipe["file"] = download.spec.hub_file
         if download.spec.trust_remote_code:
             recipe["remote code"] = "trusted"
         if download.spec.has_random_weights:

@@ -114,6 +114,8 @@ class ComparisonRow(Record):
     method: str = "whole calls"
     method_reason: str = ""
     scenario: str = "single"
+    # These say how the branch's `device_settings` differ from the baseline's.
+    settings: list[str] = []
 
 
 class MetricRow(Record):
@@ -138,6 +140,9 @@ class MetricRow(Record):
     blocks: bool = False
     # It was held to this threshold, which its floor may have raised.
     threshold: float | None = None
+    # It would block, but for a waiver. `waiver` describes that, or one that did not suffice.
+    waived: bool = False
+    waiver: str = ""
 
 
 class OperatorRow(CellLabels):
@@ -236,3 +241,7 @@ class RunResult(Record):
     ranking: list[RankRow] = []
     # This is None in the history, and in results from releases that did not record it.
     basis: Basis | None = None
+    # If the run was partial, it left out these models of its config.
+    models_not_run: list[str] = []
+    # These metrics are worse when they are lower.
+    rates: list[str] = []

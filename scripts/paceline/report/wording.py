@@ -17,6 +17,7 @@ STATES = (
     "worse metric",
     "inconclusive",
     "faster",
+    "waived",
     "same",
     "ok",
     "skipped",
@@ -35,12 +36,13 @@ def states(cell: CellResult) -> list[str]:
     if not cell.comparison:
         return found or ["ok"]
     verdict, mean = cell.comparison.verdict, mean_of(cell)
-    if mean and mean.blocks and verdict != "slower":
+    if mean and (mean.blocks or mean.waived) and verdict != "slower":
         verdict = "worse mean" if mean.verdict == "worse" else "inconclusive"
-    if verdict not in ("slower", "worse mean") and (blocking := blocking_gates(cell)):
+    if verdict not in ("slower", "worse mean") and (blocking := objecting_gates(cell)):
         is_worse = any(row.verdict == "worse" for row in blocking)
         verdict = "worse metric" if is_worse else "inconclusive"
-    return [*found, verdict]
+    is_waived = any(m.waived for m in cell.metrics) and not any(m.blocks for m in cell.metrics)
+    return [*found, verdict, *(["waived"] if is_waived else [])]
 
 
 def further_metrics(cell: CellResult) -> list[MetricRow]:
@@ -49,8 +51,27 @@ def further_metrics(cell: CellResult) -> list[MetricRow]:
     return [row for row in further if row.gates or row.verdict == "worse"]
 
 
-def blocking_gates(cell: CellResult) -> list[MetricRow]:
-    return [row for row in cell.metrics if row.blocks and row.metric not in ALWAYS_GATED]
+def objecting_gates(cell: CellResult) -> list[MetricRow]:
+    """List the further metrics that block, or would but for a waiver."""
+    return [row for row in further_metrics(cell) if row.blocks or row.waived]
+
+
+def threshold_of(cell: CellResult, usual: float) -> float:
+    """Return the threshold of a cell's latency, which may be its model's own."""
+    return next((m.threshold for m in cell.metrics if m.metric == "latency"), None) or usual
+
+
+def waivers(cell: CellResult, waived: bool) -> str:
+    """Describe the waivers that hold or, with `waived` false, those that did not suffice."""
+    metrics: dict[str, list[str]] = {}
+    for row in (row for row in cell.metrics if row.waiver and row.waived == waived):
+        metrics.setdefault(row.waiver, []).append(row.metric)
+    return "; ".join(f"{' and '.join(names)}: {text}" for text, names in metrics.items())
+
+
+def partial(result: RunResult) -> str:
+    left_out = shortened(result.models_not_run)
+    return f"the run was partial: it left out {left_out}" if left_out else ""
 
 
 def amount(value: float) -> str:
@@ -115,7 +136,7 @@ def doubt(cell: CellResult) -> str:
     row, mean = cell.comparison, mean_of(cell)
     if not row or row.verdict == "slower" or worse_mean(cell):
         return ""
-    if any(gate.verdict == "worse" for gate in blocking_gates(cell)):
+    if any(gate.verdict == "worse" for gate in objecting_gates(cell)):
         return ""
     doubts = [f"{m.doubt} ({m.metric})" for m in further_metrics(cell) if m.doubt]
     if row.verdict == "inconclusive" and not (mean and mean.blocks):
@@ -166,8 +187,9 @@ def headline(result: RunResult) -> str:
         "failed",
         "no counterpart",
     )
-    others += ("inconclusive", "faster", "same", "skipped")
-    return ", ".join(parts + [f"{counts[state]} {state}" for state in others if counts[state]])
+    others += ("waived", "inconclusive", "faster", "same", "skipped")
+    parts += [f"{counts[state]} {state}" for state in others if counts[state]]
+    return ", ".join(parts) + (", in a partial run" if result.models_not_run else "")
 
 
 def milliseconds(value: float | None) -> str:
@@ -273,5 +295,7 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
         found += [("worse mean", worse_mean(cell)), ("not shown", doubt(cell))]
         found.append((row.verdict, row.note))
         found += metric_notes(cell)
+        found += [("waiver", waivers(cell, True)), ("not waived", waivers(cell, False))]
+        found.insert(0, ("settings", "; ".join(row.settings)))
     found += [("warning", warning) for warning in summary.warnings]
     return [(label, text) for label, text in found if text]

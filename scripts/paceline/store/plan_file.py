@@ -23,6 +23,7 @@ def document_of(project: Project) -> Document:
     return header("compare", project.store, plan.config.loaded) | {
         "config": plan.config.model_dump(mode="json", exclude_unset=True),
         "basis": project.basis and project.basis.model_dump(),
+        "only": plan.only,
         "jobs": list(map(job_file, plan.jobs.values())),
         "cells": [
             {
@@ -45,7 +46,8 @@ def document_of(project: Project) -> Document:
 def project_of(document: Document) -> Project:
     config = Config.model_validate(document["config"], context=plugins_for(document))
     jobs: Document = JobReader()
-    branches, devices = {b.name: b for b in config.branches}, {d.name: d for d in config.devices}
+    branches = {b.name: b for b in config.branches}
+    devices = {(d.name, b.name): d for b in config.branches for d in config.devices_of(b)}
     models = {(m.name, b.name): m for b in config.branches for m in config.models_of(b)}
     cells: list[Cell] = []
     for entry in document["cells"]:
@@ -53,7 +55,7 @@ def project_of(document: Document) -> Project:
         cell = Cell(
             model=models[model, branch],
             branch=branches[branch],
-            device=devices[device],
+            device=devices[device, branch],
             baseline=None if entry["baseline"] is None else cells[entry["baseline"]],
             **{key: entry[key] for key in PLAIN_FIELDS},
             **{key: jobs[entry[key]] for key in JOB_FIELDS if key in entry},
@@ -66,6 +68,7 @@ def project_of(document: Document) -> Project:
     for cell, entry in zip(cells, document["cells"], strict=True):
         cell.heats = [heats[index] for index in entry["heats"]]
     by_key = {(job.stage, job.name): job for job in map(jobs.__getitem__, document["jobs"])}
-    plan = Plan(config, cells, [heats[index] for index in document["rankings"]], by_key)
+    rankings = [heats[index] for index in document["rankings"]]
+    plan = Plan(config, cells, rankings, by_key, tuple(document["only"]))
     basis = document["basis"] and Basis.model_validate(document["basis"])
     return Project(plan, Store(Path(document["cache"])), basis)

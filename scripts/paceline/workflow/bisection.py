@@ -25,6 +25,7 @@ from paceline.store.artifacts import BISECT
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError, suggest
 from paceline.support.lifetime import die_with
+from paceline.workflow.elsewhere import run_in
 from paceline.workflow.loading import store_of
 from paceline.workflow.lock import LOCK, Lock
 
@@ -84,13 +85,16 @@ class Bisection:
                 lock = Lock(path=BISECT / LOCK)
                 lock.adopt(Lock())
                 lock.save()
-                found = bisect(len(self.versions), self._measure, self.config.timing.threshold)
-                self._conclude(found)
+                self._conclude(bisect(len(self.versions), self._measure, self._threshold))
         except Timeout:
             raise PacelineError("another bisect is going on in this folder") from None
 
+    @property
+    def _threshold(self) -> float:
+        return self.config.timing_of(self.model).threshold
+
     def _conclude(self, found: Found) -> None:
-        cell = self._step(found.last_good, found.first_slow, self.config.timing.threshold, 1)
+        cell = self._step(found.last_good, found.first_slow, self._threshold, 1)
         assert cell.comparison
         good, slow = self.versions[found.last_good], self.versions[found.first_slow]
         print(f"\nlast good: {good.label} {good.subject}".rstrip())
@@ -122,7 +126,7 @@ class Bisection:
         first, second = (self.versions[i].label[:40] for i in (baseline, index))
         longer = f", with {factor} times the budget" if factor > 1 else ""
         print(f"{second} against {first}{longer}: ", end="", flush=True)
-        cells = _run_workflow(self._step_config([baseline, index], threshold, factor))
+        cells = run_in(BISECT, self._step_config([baseline, index], threshold, factor)).cells
         compared = [(cell.comparison, cell) for cell in cells if cell.comparison]
         if not compared:
             failed = next(c.summary for c in cells if c.summary.status in ("failed", "skipped"))
@@ -134,7 +138,8 @@ class Bisection:
 
     def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, object]:
         """Make a step's config. It runs elsewhere, so paths are absolute; no digest has them."""
-        model, timing = self.model.model_dump(exclude_defaults=True), self.config.timing
+        model = self.model.model_dump(exclude_defaults=True, exclude={"threshold"})
+        timing = self.config.timing
         if (path := Path(self.model.id).expanduser()).exists():
             model["id"] = str(path.absolute())
         quality = self.config.quality.model_dump()
@@ -162,20 +167,3 @@ class Bisection:
         }
 
 
-def _run_workflow(config: dict[str, object]) -> list[CellResult]:
-    (BISECT / files.RESULT).unlink(missing_ok=True)
-    log = BISECT / "step.log"
-    # The config file is kept outside the project, because a URL in it may hold credentials.
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as file, log.open("w") as output:
-        json.dump(config, file, ensure_ascii=False)
-        file.flush()
-        # Our own lock keeps others out, and unlike Snakemake's it ends when we are killed.
-        command = [sys.executable, "-m", "paceline", "run", "--nolock", "--configfile", file.name]
-        parent = os.getpid()
-        subprocess.run(
-            command, cwd=BISECT, stdout=output, stderr=output, preexec_fn=lambda: die_with(parent)
-        )
-    if not (BISECT / files.RESULT).exists():
-        tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-        raise PacelineError(f"the step did not finish ({log}):\n{tail}")
-    return read_result(BISECT / files.RESULT).cells

@@ -32,7 +32,12 @@ def needed_by(project: Project) -> set[str]:
 def claim(project: Project) -> None:
     folder = str(Path.cwd())
     path = project.store.cache / CLAIMS / f"{digest(folder)}.json"
-    text = json.dumps({"format": 1, "folder": folder, "needs": sorted(needed_by(project))})
+    needs = needed_by(project)
+    if project.plan.only and path.exists():
+        # The models that a partial run leaves out still need what they did.
+        with contextlib.suppress(PacelineError):
+            needs.update(_needs_in(path))
+    text = json.dumps({"format": 1, "folder": folder, "needs": sorted(needs)})
     if not path.exists() or path.read_bytes() != text.encode():
         with claims_lock(project.store.cache):
             write_whole(path, text)

@@ -55,7 +55,7 @@ def review(parser: Any, arguments: list[str], is_quick: bool) -> None:
         a.partition("=")[0] for a in parser.parse_known_args(arguments)[1] if a[:1] == "-"
     ):
         known = re.findall(r"\[(--[\w-]+)", parser.format_usage())
-        hint = suggest(unknown, [*known, "--remeasure", "--update"])
+        hint = suggest(unknown, [*known, "--only", "--remeasure", "--update"])
         hint = hint if hint.startswith("did") else "see `paceline run --help`"
         raise PacelineError(f"neither Paceline nor Snakemake has the flag {unknown}; {hint}")
 

@@ -1,6 +1,7 @@
 """What the Snakefile and its rules ask of the plan."""
 
 import functools
+import json
 import os
 import sys
 import tempfile
@@ -21,7 +22,7 @@ from paceline.support.errors import PacelineError
 from paceline.workflow import resources
 from paceline.workflow.hooks import Hooks
 from paceline.workflow.invocation import Invocation
-from paceline.workflow.launch import REMEASURE_VARIABLE, UPDATE_VARIABLE, say_last
+from paceline.workflow.launch import ONLY_VARIABLE, REMEASURE_VARIABLE, UPDATE_VARIABLE, say_last
 from paceline.workflow.loading import config_paths, load_config, plan_project
 from paceline.workflow.lock import Lock
 from paceline.workflow.pending import Pending, lock_folder, step_file
@@ -134,7 +135,8 @@ class Graph:
         # They are digested before they are read, so that an edit in between makes the result stale.
         digests = {_in_project(path): Fingerprints().now(path) for path in paths}
         config, lock = load_config(paths, settings), Lock(update=UPDATE_VARIABLE in os.environ)
-        project = plan_project(config, lock, not self._run.is_dry_run, digests)
+        only = json.loads(os.environ.get(ONLY_VARIABLE, "[]"))
+        project = plan_project(config, lock, not self._run.is_dry_run, digests, only)
         for note in lock.notes:
             print(note, file=sys.stderr)
         return project

@@ -86,6 +86,14 @@ class Hooks:
             if device.threads > limit
         ]
         problems += [
+            f"branches[{index}].device_settings.{name}.threads: it needs {own.threads} threads, "
+            f"but {what} {limit}; give the run more cores, or lower `threads`"
+            for index, branch in enumerate(self.project.plan.config.branches)
+            for name, own in branch.device_settings.items()
+            for what, limit in limits.items()
+            if (own.threads or 0) > limit
+        ]
+        problems += [
             f"models: the scenario `{cell.scenario}` of `{cell.model.name}` needs {cores} cores on "
             f"`{cell.device.name}`, but {what} {limit}; give the run more cores, or fewer `clients`"
             for cell in self.project.plan.cells

@@ -1,9 +1,10 @@
 """Start Snakemake on our workflow."""
 
 import contextlib
+import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from paceline.support.paths import SNAKEFILE, WORKFLOW_ROOT
 # Snakemake takes no flags of a workflow's own, so ours travel as variables.
 UPDATE_VARIABLE = "PACELINE_UPDATE"
 REMEASURE_VARIABLE = "PACELINE_REMEASURE"
+ONLY_VARIABLE = "PACELINE_ONLY"
 BRIEF_VARIABLE = "PACELINE_BRIEF"
 DRY_RUN = {"-n", "--dry-run", "--dryrun"}
 STARTING = "the last run was refused or cut short before its first job"
@@ -28,10 +30,11 @@ def say_last(text: str) -> None:
         print(text, flush=True)
 
 
-def run_snakemake(arguments: list[str], update: bool, remeasure: bool) -> None:
+def run_snakemake(arguments: list[str], update: bool, remeasure: bool, only: Sequence[str] = ()) -> None:
     """In this process, which it ends."""
     flags = {UPDATE_VARIABLE: update, REMEASURE_VARIABLE: remeasure, BRIEF_VARIABLE: True}
     os.environ |= {variable: "1" for variable, is_set in flags.items() if is_set}
+    os.environ[ONLY_VARIABLE] = json.dumps(list(only))
     with contextlib.nullcontext() if DRY_RUN & set(arguments) else _as_last_run():
         _launch(arguments)
 

@@ -1,7 +1,7 @@
 """Turn config files into a planned project."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def store_of(config: Config) -> Store:
 
 
 def plan_project(
-    config: Config, lock: Lock, save: bool, config_files: Mapping[str, str] | None = None
+    config: Config, lock: Lock, save: bool, config_files: Mapping[str, str] | None = None, only: Collection[str] = ()
 ) -> Project:
     """Pin and plan a config. `config_files` maps each file that it came from to its digest."""
     store = store_of(config)
@@ -57,7 +57,7 @@ def plan_project(
     known = {str(path.resolve()) for path in named}
     for path in [*named, *(Path(s.path) for s in config.loaded.added if s.path not in known)]:
         pinning.fingerprints.watch(path)
-    plan = make_plan(config, pinning, pinning.libraries)
+    plan = make_plan(pinning.with_hub_graphs(config), pinning, pinning.libraries, only)
     if save:
         lock.save()
         pinning.fingerprints.save()

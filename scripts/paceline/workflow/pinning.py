@@ -8,12 +8,13 @@ import shutil
 import sys
 import sysconfig
 from pathlib import Path
+from typing import TypeVar
 
 from paceline.branches import resolve
 from paceline.branches.git import Repository
 from paceline.branches.installed import probe
 from paceline.models import sources
-from paceline.plan.config import Branch, Model
+from paceline.plan.config import Branch, Config, Model, ModelOverride
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source, UserFile
 from paceline.plan.packages import EXPORTER, builds_of, local_path, package_name, requirements_for
@@ -28,6 +29,7 @@ from paceline.support.errors import PacelineError
 from paceline.workflow.lock import Lock
 
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+Entry = TypeVar("Entry", bound=ModelOverride)
 
 
 class Pinning:
@@ -36,6 +38,7 @@ class Pinning:
         self._builds = builds_of(plugins or built_in())
         self.lock = lock
         self.cache = cache
+        self._refusals: dict[str, PacelineError] = {}
         self.fingerprints = Fingerprints()
         self._stock = functools.cache(self._locked_stock)
         self.libraries = functools.cache(self._libraries)
@@ -56,15 +59,44 @@ class Pinning:
         return dict(self.fingerprints.remembered("shape", Path(path).expanduser(), shape_of_arrays))
 
     def source(self, model: Model) -> Source:
-        if model.is_graph or Path(model.id).expanduser().is_dir():
+        if _is_local(model):
             return sources.local_source(model, self.fingerprints)
         key = f"{model.id}@{model.revision or 'main'}"
         if model.trust_remote_code:
             key += " with code"
         if model.weights == "random":
             key += " without weights"
-        pin = self.lock.pinned(self.lock.pins.models, key, lambda: sources.pin_hub_model(model))
+        whole = self.lock.pins.models.get(key)
+        # A repository's only graph is pinned with the repository.
+        if model.file and not (whole and whole.graph == model.file):
+            key += f" file {model.file}"
+        if key in self._refusals:
+            raise self._refusals[key]
+        try:
+            pin = self.lock.pinned(self.lock.pins.models, key, lambda: sources.pin_hub_model(model))
+        except PacelineError as error:
+            self._refusals[key] = error
+            raise
         return sources.hub_source(model, pin)
+
+    def with_hub_graphs(self, config: Config) -> Config:
+        """Give `file` to each model whose repository holds one graph, and nothing to export."""
+
+        def found(entry: Entry, model: Model) -> Entry:
+            with contextlib.suppress(PacelineError):
+                is_open = entry.id == model.id and not (model.file or _is_local(model))
+                if is_open and (file := self.source(model).hub_file):
+                    return entry.model_copy(update={"file": file})
+            return entry
+
+        branches = []
+        for branch in config.branches:
+            applied = {k: m for m in config.models_of(branch) for k in (m.family, m.name)}
+            own = {key: found(entry, applied[key]) for key, entry in branch.models.items()}
+            branches.append(branch.model_copy(update={"models": own}) if own else branch)
+        models = [found(model, model) for model in config.models]
+        changed = {"models": models, "branches": branches}
+        return config.model_copy(update={k: v for k, v in changed.items() if v != getattr(config, k)})
 
     def build(self, branch: Branch) -> Build:
         git = branch.git
@@ -179,6 +211,10 @@ class Pinning:
             is_own=True,
             python=python,
         )
+
+
+def _is_local(model: Model) -> bool:
+    return not model.file and (model.is_graph or Path(model.id).expanduser().is_dir())
 
 
 def lock_wheel_needs(project: Project) -> None:

@@ -1,0 +1,63 @@
+"""Changes for the worse that the config accepts, up to a bound and until a date."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from paceline.plan.config import Waiver
+from paceline.plugins.metric import ALWAYS_GATED
+from paceline.report.result import MetricRow, RunResult
+from paceline.support.errors import suggest
+
+
+def waivers_of(result: RunResult) -> list[Waiver]:
+    return [Waiver.model_validate(entry) for entry in result.config.get("waivers", [])]
+
+
+def apply_waivers(result: RunResult, today: date | None = None) -> None:
+    """Mark what is waived. The check does this again, as a waiver may have expired since the run."""
+    waivers = waivers_of(result)
+    for row in _objecting(result) if waivers else []:
+        is_rate = row.metric in result.rates
+        faults = {w: _fault(w, row, is_rate, today) for w in waivers if _is_about(w, row)}
+        if faults:
+            best = min(faults, key=lambda waiver: (bool(faults[waiver]), waiver.has_expired(today)))
+            row.waived, row.blocks = not faults[best], bool(faults[best])
+            terms = f"waived up to {best.up_to:g} until {best.until}"
+            row.waiver = f"{faults[best] or terms}: {best.reason}"
+
+
+def idle_waivers(result: RunResult) -> Iterator[str]:
+    """Flag each waiver that matches nothing: it is misspelt, or would excuse some later change."""
+    rows = list(_objecting(result))
+    for waiver in waivers_of(result):
+        if waiver.model in result.models_not_run or any(_is_about(waiver, row) for row in rows):
+            continue
+        cause = "nothing that it covers would block, so remove it"
+        for key in ("device", "branch", "model"):
+            known = dict.fromkeys(getattr(cell.summary, key) for cell in result.cells)
+            if (name := getattr(waiver, key)) and name not in known:
+                cause = f"there is no {key} `{name}`; {suggest(name, known)}"
+        state = f"expired on {waiver.until}, and " if waiver.has_expired() else ""
+        yield f"the waiver for {waiver.metric} of `{waiver.model}` {state}matches nothing: {cause}"
+
+
+def _objecting(result: RunResult) -> Iterator[MetricRow]:
+    return (row for cell in result.cells for row in cell.metrics if row.blocks or row.waived)
+
+
+def _is_about(waiver: Waiver, row: MetricRow) -> bool:
+    metrics = ALWAYS_GATED if waiver.metric == ALWAYS_GATED[0] else [waiver.metric]
+    is_here = waiver.branch in (None, row.branch) and waiver.device in (None, row.device)
+    return is_here and waiver.model == row.model and row.metric in metrics
+
+
+def _fault(waiver: Waiver, row: MetricRow, is_rate: bool, today: date | None) -> str:
+    """Say why the waiver does not excuse the row, or nothing if it does."""
+    if waiver.has_expired(today):
+        return f"its waiver expired on {waiver.until}"
+    # An undecided row blocks for what it could hide, so all of that has to lie within the bound.
+    if row.verdict != "worse":
+        is_inside = row.ci_low * waiver.up_to >= 1 if is_rate else row.ci_high <= waiver.up_to
+        return "" if is_inside else f"it could be past its waiver's bound of {waiver.up_to:g}"
+    is_inside = (1 / row.ratio if is_rate else row.ratio) <= waiver.up_to
+    return "" if is_inside else f"it is past its waiver's bound of {waiver.up_to:g}"
