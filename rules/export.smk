@@ -3,6 +3,8 @@ rule export:
     input:
         model=graph.made_by("download"),
         exporter=graph.made_by("environment"),
+        baseline_inputs=graph.made_by("inputs"),
+        baseline_reference=graph.made_by("reference"),
         job=graph.job_file,
     output:
         outcome="results/jobs/export/{job}.json",

@@ -179,10 +179,11 @@ def clean(
 ) -> None:
     """Show the artifacts' sizes, and remove those that the config no longer needs."""
     from paceline.workflow.clean import clean as clean_project
-    from paceline.workflow.loading import load_config, plan_project
+    from paceline.workflow.loading import config_paths, load_config, plan_project
     from paceline.workflow.lock import Lock
 
-    project = plan_project(load_config(configfile or [], {}), Lock(), save=False)
+    named = dict.fromkeys(map(str, config_paths(configfile or [], {})), "")
+    project = plan_project(load_config(configfile or [], {}), Lock(), False, named)
     print(clean_project(project, dry_run))
 
 

@@ -42,6 +42,8 @@ MODEL = "models: [{id: org/bert}]\n"
             "device_settings.cpu.options.fusoin: unknown key; did you mean `fusion`?",
         ),
         (MODEL + "branches: [{name: a, models: {bert: {tolerance: 1}}}]", "unknown key"),
+        ("models: [{factory: ranker/bench.py}]", "write it as package.module:function"),
+        ("models: [{factory: 'a:b', shapes: {batch: 2}}]", "does not apply to a `factory`"),
         ("timing: {}", "models: this key is required"),
         (MODEL + "timing: {budget: 3}", "timing.budget: unknown key; did you mean `budget_s`?"),
         (MODEL + "timing: {threshold: 2%}", "must be a fraction, such as 0.02"),

@@ -3,12 +3,14 @@
 import site
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import uv
 
 from paceline.branches.installed import probe, try_import
+from paceline.branches.resolve import excluding
 from paceline.plan.jobs import Environment
 from paceline.plan.packages import package_name, replaces
 from paceline.store.artifacts import Artifact
@@ -75,7 +77,8 @@ def _install_wheel_over(
     kept = [pin for pin in packages if not replaces(name, package_name(pin), builds)]
     install(python, kept, "--no-deps")
     before = probe(python, spec.module).packages
-    install(python, [*spec.wheel_needs, str(wheel)])
+    with tempfile.TemporaryDirectory() as scratch:
+        install(python, [*spec.wheel_needs, str(wheel)], *excluding(spec.excluded, Path(scratch)))
     after = probe(python, spec.module).packages
     return [
         f"{n}=={version}" for n, version in after.items() if n != name and before.get(n) != version

@@ -30,6 +30,12 @@ class Installed(Record):
     def module_folders(self) -> list[Path]:
         return [self.module_file.parent] if self.module_file else self.package_folders
 
+    @property
+    def own_code(self) -> list[Path]:
+        """List the module's files alone. A single file shares its folder with anything."""
+        is_one_file = self.module_file and self.module_file.stem != "__init__"
+        return [self.module_file] if self.module_file and is_one_file else self.module_folders
+
 
 def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
     command = (python, "-I", PROBE, module)

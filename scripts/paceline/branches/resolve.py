@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import uv
@@ -54,7 +54,7 @@ def host_torch() -> str:
     return f"torch=={importlib.metadata.version('torch')}"
 
 
-def resolve(stock: list[str], requirements: list[str], runtime: Runtime | None = None) -> list[str]:
+def resolve(stock: list[str], requirements: list[str], runtime: Runtime | None = None, excluded: Sequence[str] = ()) -> list[str]:
     """Resolve for every platform, with markers. A stock pin gives way only where it has to."""
     asked = [package_name(requirement) for requirement in requirements]
     runtimes = [runtime] if runtime else list(built_in().runtimes.values())
@@ -65,9 +65,9 @@ def resolve(stock: list[str], requirements: list[str], runtime: Runtime | None =
         for pin in stock
         if not any(replaces(name, package_name(pin), builds) for name in asked)
     ]
-    pins = _compile([*kept, *requirements], exact)
+    pins = _compile([*kept, *requirements], exact, excluded)
     if extra := [line for r in runtimes for line in r.extra_requirements(pins)]:
-        pins = _compile([*kept, *requirements, *extra], exact)
+        pins = _compile([*kept, *requirements, *extra], exact, excluded)
     local = {package_name(requirement) for requirement in requirements if local_path(requirement)}
     return [
         redact(pin)
@@ -84,7 +84,13 @@ def for_this_platform(pins: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-def _compile(requirements: list[str], preferred: list[str]) -> list[str]:
+def excluding(packages: Sequence[str], scratch: Path) -> list[str]:
+    """Return uv's options for leaving out these packages, with all that only they need."""
+    (listing := scratch / "excluded.txt").write_text("\n".join(packages), encoding="utf-8")
+    return ["--excludes", str(listing.absolute())] if packages else []
+
+
+def _compile(requirements: list[str], preferred: list[str], excluded: Sequence[str] = ()) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         wanted, pins = Path(scratch, "requirements.in"), Path(scratch, "pins.txt")
         lines = (path.absolute().as_uri() if (path := local_path(r)) else r for r in requirements)
@@ -95,6 +101,7 @@ def _compile(requirements: list[str], preferred: list[str]) -> list[str]:
             "cannot resolve the branch's packages",
             *(uv.find_uv_bin(), "pip", "compile", "--quiet", "--directory", scratch),
             *("--universal", "--python", sys.executable, "--python-version", OLDEST_PYTHON),
+            *excluding(excluded, Path(scratch)),
             *("--no-header", "--no-annotate", "--refresh", "--output-file", pins, wanted),
         )
         return pins.read_text(encoding="utf-8").splitlines()

@@ -35,6 +35,7 @@ LEFT_FOR: dict[str, tuple[str, ...]] = {
     "measure.stopping": (),
     "measure.turns": (),
     "measure.verify": ("measure.references",),
+    "models.torch_export": ("models.programs",),
     "plan.cells": (),
     "plan.stages": ("plan.builder", "compat.host"),
     "store": ("store.artifacts", "compat.host"),

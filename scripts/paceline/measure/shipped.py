@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from paceline.models.download import FILES, GRAPH
 from paceline.plan.jobs import Run, Source
-from paceline.store.artifacts import MANIFEST, Artifact
+from paceline.store.artifacts import EXAMPLE, MANIFEST, Artifact
 from paceline.store.records import CompileFacts, ExportFacts
 from paceline.support.files import files_under
 
@@ -19,7 +19,8 @@ class Shipped(NamedTuple):
     def files(self) -> list[Path]:
         """List the file and all that lies beside it, such as its weights or its engines."""
         folder = self.path.parent
-        return [folder / name for name in files_under(folder) if name != MANIFEST]
+        names = (Path(name) for name in files_under(folder))
+        return [folder / name for name in names if name.parts[0] not in (MANIFEST, EXAMPLE)]
 
 
 def shipped_by(compiled: Artifact[Run]) -> Shipped:

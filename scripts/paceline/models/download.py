@@ -25,7 +25,7 @@ def download(artifact: Artifact[Source], folder: Path) -> Facts:
     elif source.kind == "hub":
         for name in source.files:
             (target / name).symlink_to(_fetch(source, name))
-    else:
+    elif source.kind != "factory":
         _snapshot(source, target)
     return Facts()
 

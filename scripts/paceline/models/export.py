@@ -11,9 +11,9 @@ from paceline.branches.environment import interpreter
 from paceline.models import graphs
 from paceline.models.download import FILES, GRAPH
 from paceline.plan.jobs import Environment, Export, Source
-from paceline.store.artifacts import MODEL, Artifact
+from paceline.store.artifacts import EXAMPLE, INPUTS, MODEL, Artifact
 from paceline.store.records import ExportFacts, Record, TensorInfo
-from paceline.support.commands import run_logged
+from paceline.support.commands import run_logged, tool_variables, variables_set_by
 from paceline.support.errors import PacelineError
 from paceline.support.paths import PACKAGE
 
@@ -25,6 +25,10 @@ RUN_EXPORTER = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
     "from paceline.models.torch_export import main; main()"
 )
+RUN_FACTORY = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from paceline.models.factory import main; main()"
+)
 
 
 class ExportRequest(Record):
@@ -33,6 +37,11 @@ class ExportRequest(Record):
     source: Source
     graph: Path
     reply: Path
+    # A factory writes its example in this folder, and takes the baseline's values if they fit.
+    example: Path | None = None
+    baseline_inputs: Path | None = None
+    # Its code must lie in this environment, unless that is the user's own.
+    venv: Path | None = None
 
 
 class Exported(Record):
@@ -42,6 +51,7 @@ class Exported(Record):
     warnings: list[str] = []
     left_out: list[str] = []
     error: str = ""
+    is_unseeded: bool = False
 
 
 def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
@@ -50,8 +60,9 @@ def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
 
 
 def _export_program(artifact: Artifact[Export], folder: Path) -> ExportFacts:
-    exported = _run_exporter(artifact, folder / PROGRAM)
+    exported = _run_exporter(artifact, folder / PROGRAM, folder)
     return ExportFacts(
+        is_unseeded=exported.is_unseeded,
         file=PROGRAM,
         precision=artifact.spec.precision,
         operators={},
@@ -70,7 +81,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
             original, exported = download.folder / FILES / GRAPH, Exported()
         else:
             original = Path(scratch, MODEL)
-            exported = _run_exporter(artifact, original)
+            exported = _run_exporter(artifact, original, folder)
         model = graphs.read_graph(original)
         _require_opset(spec, graphs.opset_of(model))
         onnx.load_external_data_for_model(model, str(original.parent))
@@ -87,6 +98,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         operators=graphs.operator_counts(model),
         inputs=graphs.input_infos(model),
         saved_ir_version=saved_ir_version,
+        is_unseeded=exported.is_unseeded,
         encoder=exported.encoder,
         recipe=_recipe(spec, exported),
         left_out=exported.left_out,
@@ -116,23 +128,43 @@ def _recipe(spec: Export, exported: Exported) -> dict[str, str]:
     return {key: value for key, value in recipe.items() if value}
 
 
-def _run_exporter(artifact: Artifact[Export], graph: Path) -> Exported:
+def _run_exporter(artifact: Artifact[Export], graph: Path, folder: Path) -> Exported:
     download = artifact.need("download", Source)
     request = ExportRequest(
         spec=artifact.spec,
         folder=download.folder / FILES,
         source=download.spec,
-        graph=graph,
-        reply=graph.with_name("reply.json"),
+        graph=graph.absolute(),
+        reply=graph.absolute().with_name("reply.json"),
     )
     has_own = "exporter" in artifact.job.needs
     python = interpreter(artifact.need("exporter", Environment)) if has_own else sys.executable
-    command = [python, "-P", "-c", RUN_EXPORTER, str(PACKAGE.parent), request.model_dump_json()]
-    run_logged("the exporter", *command)
+    if artifact.spec.factory:
+        _run_factory(artifact, python, request, folder)
+    else:
+        run_logged("the exporter", *_command(python, RUN_EXPORTER, request))
     exported = Exported.model_validate_json(request.reply.read_bytes())
     if exported.error:
         raise PacelineError(exported.error)
     return exported
+
+
+def _run_factory(artifact: Artifact[Export], python: str, request: ExportRequest, folder: Path) -> None:
+    code = artifact.need("exporter", Environment)
+    request.example = folder.absolute() / EXAMPLE
+    request.example.mkdir()
+    request.venv = None if code.spec.is_own else code.folder.absolute()
+    if "like" in artifact.job.needs and (baseline := artifact.need("like")).ok:
+        request.baseline_inputs = baseline.folder.absolute() / INPUTS
+    variables = tool_variables() | variables_set_by(code.spec.setup)
+    # In the project's folder, every branch would read the working tree's files by relative paths.
+    with tempfile.TemporaryDirectory() as empty:
+        command = _command(python, RUN_FACTORY, request)
+        run_logged("the factory", *command, variables=variables, folder=Path(empty))
+
+
+def _command(python: str, program: str, request: ExportRequest) -> list[str]:
+    return [python, "-P", "-c", program, str(PACKAGE.parent), request.model_dump_json()]
 
 
 def _require_opset(spec: Export, found: int) -> None:

@@ -1,5 +1,6 @@
 """The inputs stage: what every branch is fed and, for a PyTorch model, what it should answer."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,9 @@ from paceline.models import user_files
 from paceline.models.download import FILES
 from paceline.models.graph_inputs import concrete_shapes
 from paceline.models.made_up import Style, dtype_of, is_whole, made_up
-from paceline.plan.jobs import Inputs, Source
+from paceline.plan.jobs import Export, Inputs, Source
 from paceline.plugins.records import NEXT_TOKENS, PAST
-from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
+from paceline.store.artifacts import EXAMPLE, EXPECTED, INPUTS, MODEL, Artifact
 from paceline.store.records import ExportFacts, InputFacts, MadeUp
 from paceline.support.arrays import foreign_type, load_arrays, save_arrays
 from paceline.support.errors import PacelineError
@@ -21,8 +22,14 @@ SEQUENCE_ITEMS = 3
 
 
 def inputs(artifact: Artifact[Inputs], folder: Path) -> InputFacts:
-    is_graph = "export" in artifact.job.needs
-    arrays, free = _for_graph(artifact) if is_graph else (_for_pytorch(artifact, folder), {})
+    free: dict[str, MadeUp] = {}
+    if "export" not in artifact.job.needs:
+        arrays = _for_pytorch(artifact, folder)
+    elif (export := artifact.need("export", Export)).spec.factory:
+        arrays = load_arrays(export.folder / EXAMPLE / INPUTS)
+        shutil.copyfile(export.folder / EXAMPLE / EXPECTED, folder / EXPECTED)
+    else:
+        arrays, free = _for_graph(artifact)
     save_arrays(folder / INPUTS, arrays)
     return InputFacts(
         shapes={

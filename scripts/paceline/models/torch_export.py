@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from paceline.models.export import Exported, ExportRequest
+from paceline.models.programs import save_program
 from paceline.models.tasks import load_task
 from paceline.models.tasks.base import Axes, Flat, Task
 from paceline.plan.jobs import Export
@@ -16,7 +17,6 @@ from paceline.plugins.records import SIGNATURE
 from paceline.support.errors import PacelineError
 
 RECORDED = ("torch", "transformers", "onnxscript")
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def export(request: ExportRequest) -> Exported:
@@ -40,7 +40,7 @@ def export(request: ExportRequest) -> Exported:
     module = Flat(task).eval()
     with torch.no_grad():
         if spec.exporter == "torch":
-            _save_program(module, tensors, automatic, list(outputs), request)
+            save_program(module, tensors, automatic, task.names, list(outputs), request)
         else:
             options: dict[str, Any] = {"dynamo": True, "dynamic_shapes": automatic}
             if spec.exporter == "torchscript":
@@ -81,29 +81,6 @@ def _output_axes(task: Task, spec: Export, outputs: dict[str, torch.Tensor]) -> 
         }
         for name, value in outputs.items()
     }
-
-
-def _save_program(
-    module: Flat,
-    tensors: tuple[torch.Tensor, ...],
-    dynamic_shapes: object,
-    outputs: list[str],
-    request: ExportRequest,
-) -> None:
-    """Save the program in its final precision, because its tensor types are written into it."""
-    precision = request.spec.precision
-    if dtype := DTYPES.get(precision):
-        # `module.to` is avoided, since it would round a rotary embedding's frequencies too.
-        state = {
-            n: t for n, t in module.state_dict(keep_vars=True).items() if t.is_floating_point()
-        }
-        rounded = {tensor: tensor.detach().to(dtype) for tensor in set(state.values())}
-        module.load_state_dict({n: rounded[t] for n, t in state.items()}, strict=False, assign=True)
-        tensors = tuple(t.to(dtype) if t.is_floating_point() else t for t in tensors)
-    program = torch.export.export(module, tensors, dynamic_shapes=dynamic_shapes)
-    torch.export.save(program, request.graph)
-    signature = {"inputs": module.task.names, "outputs": outputs, "precision": precision}
-    request.graph.with_name(SIGNATURE).write_text(json.dumps(signature))
 
 
 def main() -> None:

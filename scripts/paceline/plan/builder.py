@@ -23,7 +23,7 @@ from paceline.plan.jobs import (
     role_at,
 )
 from paceline.plan.options import options_section
-from paceline.plan.packages import EXPORTER, builds_of, package_name, requirements_for, runtime_of
+from paceline.plan.packages import EXPORTER, OWN_CODE, builds_of, package_name, requirements_for, runtime_of
 from paceline.plan.shapes import shape_label
 from paceline.plan.tasks import DEFAULT_DYNAMIC_AXES, DEFAULT_TASK, GENERATION, axes_of
 from paceline.plugins import Scenario
@@ -77,6 +77,8 @@ class JobBuilder:
         }
         if baseline_model.is_graph:
             cell.baseline_export = self._export(baseline_model, {}, first, REFERENCE_DEVICE)
+        elif baseline_model.factory and is_on_baseline:
+            cell.baseline_export = self._built(baseline_model, first, device, None)
         compiled = self._compile(cell, cast("Job[Inputs]", fed["inputs"]))
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
         scenario = self.config.loaded.scenarios[cell.scenario]
@@ -105,9 +107,15 @@ class JobBuilder:
             is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
             cell.quality_reference = self._corpus(baseline_model if is_alike else model)
 
+    def bound(self, model: Model, branch: Branch) -> Model:
+        """A factory is another model wherever its code differs, so that is made its revision."""
+        if not model.factory:
+            return model
+        return model.model_copy(update={"revision": self.environment(branch, OWN_CODE).digest})
+
     def task(self, model: Model) -> str:
-        """Return the model's task, or an empty string for a ready graph."""
-        if model.is_graph:
+        """Return the model's task, or an empty string for a ready graph or a factory."""
+        if model.is_graph or model.factory:
             return ""
         download = self._download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
@@ -162,9 +170,9 @@ class JobBuilder:
         model, first = cell.model, self.config.branches[0]
         truths: dict[str, Job[AnySpec]] = {}
         if is_on_baseline and not cell.has_baselines_model:
-            theirs = self._inputs(baseline_model, shape, first)
+            theirs = self._inputs(baseline_model, shape, first, cell.device)
             truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
-        inputs = self._inputs(model, shape, cell.branch, like=truths.get("baseline"))
+        inputs = self._inputs(model, shape, cell.branch, cell.device, like=truths.get("baseline"))
         # Only the branch's runtime is sure to open a graph that the branch brings.
         runner = first if self._is_same(model, baseline_model) else cell.branch
         truths["reference"] = self._reference(model, shape, inputs, runner)
@@ -202,7 +210,8 @@ class JobBuilder:
 
     def _download(self, model: Model) -> Job[Source]:
         def make() -> Job[Source]:
-            source = self.pins.source(model)
+            own = Source("factory", digest([model.factory, model.revision]))
+            source = own if model.factory else self.pins.source(model)
             words = [short_name(model.id)]
             return self.add("download", words, source, {}, weights_bytes=source.size_bytes)
 
@@ -249,6 +258,17 @@ class JobBuilder:
         kind = f"opset{spec.opset}" if spec.opset else "program"
         return self.add("export", [short_name(model.id), kind], spec, needs)
 
+    def _built(
+        self, model: Model, branch: Branch, device: Device, like: Job[AnySpec] | None
+    ) -> Job[Export]:
+        """One job builds a factory's module, runs it and exports it, so all see the same weights."""
+        needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
+        needs |= {"exporter": self.environment(branch, OWN_CODE), **({"like": like} if like else {})}
+        usual = self._export_spec(model, {}, device, False)
+        spec = dataclasses.replace(usual, dynamic_axes=(), attention=None, factory=str(model.factory))
+        words = [model.id, f"opset{spec.opset}" if spec.opset else "program"]
+        return self.add("export", words, spec, needs, tolerates=frozenset(["like"]))
+
     def _export_spec(
         self, model: Model, shape: dict[str, int], device: Device, is_mixed: bool
     ) -> Export:
@@ -281,9 +301,12 @@ class JobBuilder:
         )
 
     def _inputs(
-        self, model: Model, shape: dict[str, int], branch: Branch, like: Job[AnySpec] | None = None
+        self, model: Model, shape: dict[str, int], branch: Branch, device: Device, like: Job[AnySpec] | None = None
     ) -> Job[Inputs]:
         words = [short_name(model.id), shape_label(shape)]
+        if model.factory:
+            built = self._built(model, branch, device, like)
+            return self.add("inputs", words, Inputs(shape), {"export": built})
         file = self.pins.user_file(model.input_file) if model.input_file else None
         if not model.is_graph:
             names = tuple(model.inputs) if model.inputs else None
@@ -324,7 +347,11 @@ class JobBuilder:
 
     def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
         device, timeout_s = cell.device, self.config.timing.compile_timeout_s
-        export = self._export(cell.model, cell.shapes[0], cell.branch, device, bool(cell.mixed))
+        export: Job[AnySpec]
+        if cell.model.factory:
+            export = inputs.needs["export"]
+        else:
+            export = self._export(cell.model, cell.shapes[0], cell.branch, device, bool(cell.mixed))
         environment = self.environment(cell.branch, device.runtime)
         needs: dict[str, Job[AnySpec]] = {"export": export, "environment": environment}
         settings, setup = device.settings(cell.model.is_graph), tuple(device.setup)

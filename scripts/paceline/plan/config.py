@@ -42,6 +42,9 @@ ID_HELP = "A catalog name, a Hub id, a Hugging Face folder or an .onnx file."
 class ModelOverride(Section):
     id: Text | None = Field(None, description=ID_HELP)
     file: Text | None = Field(None, description="A ready .onnx graph in that Hub repository.")
+    factory: Text | None = Field(
+        None, description="`module:function`, which returns an nn.Module and its example inputs."
+    )
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     opset: Annotated[int, Field(strict=True, ge=7)] | None = Field(
         None, description="The opset to export at; a ready graph must already have it."
@@ -86,7 +89,7 @@ class ScenarioChoice(Section):
 
 
 class Model(ModelOverride):
-    id: Text = Field(description=f"{ID_HELP} Or `suite:NAME`.")
+    id: Text = Field(description=f"{ID_HELP} Or `suite:NAME`. A `factory` needs none.")
     name: Text = Field("", description="Default: the last part of `id`, without .onnx.")
     family: Text | None = Field(None, description="Models that overrides should treat alike.")
     threshold: Fraction | None = Field(None, description="Its own `timing.threshold`.")
@@ -95,10 +98,16 @@ class Model(ModelOverride):
         [ScenarioChoice(name=SINGLE)], min_length=1, description="How the calls are issued."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _id_of_factory(cls, data: Any) -> Any:
+        is_bare = isinstance(data, dict) and data.get("factory") and not data.get("id")
+        return data | {"id": data["factory"]} if is_bare else data
+
     @model_validator(mode="after")
     def _name_after_id(self) -> "Model":
         if not self.name:
-            self.__dict__["name"] = short_name(self.id)
+            self.__dict__["name"] = package_of(self.factory) if self.factory else short_name(self.id)
         return self
 
     @property
@@ -141,8 +150,9 @@ class Branch(Section):
 
     def apply(self, model: Model, model_names: Container[str]) -> Model:
         for override in self.overrides_of(model, model_names):
-            # A `file` belongs to its repository, so another `id` does not inherit it.
-            fresh = {"file": None} if override.id else {}
+            # Another source inherits nothing of the one that it replaces.
+            source = override.id or override.factory
+            fresh = {"id": source, "file": None, "factory": None} if source else {}
             model = model.model_copy(update=fresh | override.model_dump(exclude_unset=True))
         return model
 
@@ -230,6 +240,11 @@ class Config(SectionWithPlugins):
         threshold = self.gates.get("latency", self.timing.threshold)
         return self.timing.model_copy(update={"threshold": threshold})
 
+    @property
+    def factories(self) -> list[str]:
+        overrides = (override for branch in self.branches for override in branch.models.values())
+        return [entry.factory for entry in (*self.models, *overrides) if entry.factory]
+
     def timing_of(self, model: Model) -> Timing:
         """Return `timing` as this model's comparisons use it."""
         timing = self.compared_timing
@@ -242,6 +257,10 @@ class Config(SectionWithPlugins):
     def devices_of(self, branch: Branch) -> list[Device]:
         used = (d for d in self.devices if branch.devices is None or d.name in branch.devices)
         return list(map(branch.set_up, used))
+
+
+def package_of(factory: str) -> str:
+    return factory.partition(":")[0].partition(".")[0]
 
 
 def short_name(model_id: str) -> str:

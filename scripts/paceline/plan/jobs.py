@@ -32,8 +32,8 @@ def incidental(default: Any) -> Any:
 class Source:
     """The files of a model, pinned to one version."""
 
-    kind: Literal["hub", "folder", "graph"]
-    version: str  # a Hub commit, or a digest of the local files
+    kind: Literal["hub", "folder", "graph", "factory"]
+    version: str  # a Hub commit, or a digest of the local files or of a factory's environment
     files: tuple[str, ...] = incidental(())
     location: str = incidental("")
     size_bytes: int = incidental(0)
@@ -64,7 +64,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Environment:
-    purpose: str  # a runtime, a scenario, or the exporter
+    purpose: str  # a runtime, a scenario, the exporter, or a branch's own code
     platform: str
     packages: tuple[str, ...] = ()
     local_digests: tuple[str, ...] = ()  # These digest local packages or the runtime of `python`.
@@ -79,6 +79,8 @@ class Environment:
     module: str = ""
     blocked_modules: tuple[str, ...] = ()
     builds: tuple[str, ...] = ()
+    # These are never installed, even if a package needs them.
+    excluded: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Export:
     dynamic_axes: tuple[str, ...] = ()
     fixed_sizes: dict[str, int] = field(default_factory=dict)
     precision: str = "fp32"
+    factory: str = ""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from packaging.utils import canonicalize_name
 from paceline.plugins.loading import Plugins, built_in
 
 EXPORTER = "exporter"
+# This environment holds a branch's own code, from which factories are imported.
+OWN_CODE = "factory"
 EXPORTER_PACKAGES = ("torch", "transformers", "tokenizers", "onnxscript", "onnx-ir")
 # This maps each runtime to the patterns that match the names of its own packages.
 Builds = Mapping[str, Sequence[str]]
@@ -57,7 +59,7 @@ def requirements_for(
     def belongs(package: str) -> bool:
         owners = _owners(package, builds)
         if package in EXPORTER_PACKAGES:
-            return purpose in (EXPORTER, *owners)
+            return purpose in (EXPORTER, OWN_CODE, *owners)
         return purpose != EXPORTER and (not owners or purpose in owners)
 
     return sorted({entry for entry in requirements if belongs(package_name(entry))})

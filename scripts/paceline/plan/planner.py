@@ -70,7 +70,7 @@ def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
 
 def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
     first = config.branches[0]
-    models = {branch.name: config.models_of(branch) for branch in config.branches}
+    models = {b.name: [builder.bound(m, b) for m in config.models_of(b)] for b in config.branches}
     for index, baseline_model in enumerate(models[first.name]):
         baselines: dict[tuple[str, str], Cell] = {}
         shapes: set[str] = set()
@@ -91,7 +91,7 @@ def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
 def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder) -> Iterator[Cell]:
     task, shapes = builder.task(model), model.shapes or [builder.default_shape(model)]
     unused = list(unused_settings(model, task)) if builder.is_known(model) else []
-    if not model.is_graph and builder.is_known(model):
+    if task and builder.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
     scenarios = _scenarios_of(model, task, config)
     each = [(shape, s, o) for shape in shapes for s, o in scenarios if not s.mixes_shapes]
@@ -108,7 +108,7 @@ def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder)
                 scenario_options=options,
                 mixed=shapes if scenario.mixes_shapes else [],
             )
-            cell.skipped = _mismatch(task, scenario, device) or _obstacle(cell, scenario, builder)
+            cell.skipped = _mismatch(model, task, scenario, device) or _obstacle(cell, scenario, builder)
             yield cell
 
 
@@ -125,10 +125,10 @@ def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenari
     return [entry for index, entry in enumerate(found) if entry not in found[:index]]
 
 
-def _mismatch(task: str, scenario: Scenario, device: Device) -> str:
+def _mismatch(model: Model, task: str, scenario: Scenario, device: Device) -> str:
     """Say why such a cell cannot exist, or nothing if it can."""
     runtime = device.plugin
-    if not task and runtime.model_format != "onnx":
+    if model.is_graph and runtime.model_format != "onnx":
         return f"{runtime.name} cannot run a ready .onnx graph"
     if scenario.decodes != (task == GENERATION):
         kind = "only for" if scenario.decodes else "not for"

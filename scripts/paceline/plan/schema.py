@@ -16,6 +16,8 @@ def schema_text(plugins: Plugins | None = None) -> str:
     sections["Device"]["properties"]["runtime"]["enum"] = list(plugins.runtimes)
     sections["Device"]["allOf"] = list(map(_devices_of, plugins.runtimes.values()))
     schema["properties"]["gates"]["propertyNames"] = {"enum": list(plugins.metrics)}
+    del sections["Model"]["required"]
+    sections["Model"]["anyOf"] = [{"required": ["id"]}, {"required": ["factory"]}]
     mappings = map(_mapping_of, plugins.scenarios.values())
     sections["ScenarioChoice"] = {"anyOf": [{"enum": list(plugins.scenarios)}, *mappings]}
     return json.dumps(schema, indent=2, ensure_ascii=False)

@@ -60,7 +60,8 @@ _ALL = [
     ),
     Stage(
         "export", jobs.Export, "models.export:export",
-        needs=("download", "environment"), place=Place.ANY_NODE, cost=Cost(2000, 6, 10, 10),
+        needs=("download", "environment", "inputs", "reference"),
+        place=Place.ANY_NODE, cost=Cost(2000, 6, 10, 10),
     ),
     Stage(
         "inputs", jobs.Inputs, "models.inputs:inputs",

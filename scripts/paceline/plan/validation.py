@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 import reprlib
 import shutil
 from collections import Counter
@@ -39,6 +40,12 @@ READY_GRAPH_KEYS = (
     "threshold",
     "tolerance",
 )
+# A factory gives the whole model and its inputs, so these have nothing to say.
+NOT_FOR_FACTORIES = (
+    *("file", "revision", "task", "inputs", "input_file", "shapes", "dynamic_axes"),
+    *("attention", "trust_remote_code"),
+)
+FACTORY = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 # A ready graph on the Hub takes these too.
 HUB_GRAPH_KEYS = ("file", "revision")
 
@@ -175,6 +182,9 @@ def _gate_problems(config: Config) -> Iterator[str]:
 
 
 def _model_problems(model: Model, key: str) -> Iterator[str]:
+    if model.factory:
+        yield from _factory_problems(model, key)
+        return
     path = Path(model.id).expanduser()
     if model.id.startswith(catalog.SUITE):
         suites = [catalog.SUITE + name for name in catalog.catalog()["suites"]]
@@ -197,6 +207,16 @@ def _model_problems(model: Model, key: str) -> Iterator[str]:
         if model.shapes and model.input_file.lower().endswith(".npz"):
             yield f"{key}.shapes: the arrays of `input_file` have their own sizes; remove it"
     yield from _shape_problems(model, key)
+
+
+def _factory_problems(model: Model, key: str) -> Iterator[str]:
+    if not FACTORY.fullmatch(str(model.factory)):
+        yield f"{key}.factory: write it as package.module:function, not as `{model.factory}`"
+    if model.id != model.factory:
+        yield f"{key}: give an `id` or a `factory`, but not both"
+    given = [name for name in NOT_FOR_FACTORIES if getattr(model, name)]
+    for name in [*given, "weights"] if model.weights == "random" else given:
+        yield f"{key}.{name}: does not apply to a `factory`, which gives the model and its inputs"
 
 
 def _shape_problems(model: Model, key: str) -> Iterator[str]:

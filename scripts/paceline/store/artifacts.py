@@ -29,6 +29,8 @@ INPUTS = "inputs.npz"
 EXPECTED = "expected.npz"
 TEXTS = "texts.npz"
 MASKS = "masks.npz"
+# Beside a factory's export, this folder has its inputs and the module's answers to them.
+EXAMPLE = "example"
 SAMPLES = "samples.json"
 SCENARIO_LOGS = "scenario-logs"
 

@@ -52,11 +52,18 @@ def require_unchanged(basis: Basis, results: Path) -> None:
     root = next(holding, roots[0])
     fingerprints = Fingerprints()
     changed = [n for n, known in basis.files.items() if fingerprints.now(root / n) != known]
+    not_code = [root / name for name in basis.not_code]
+    changed += [
+        name
+        for name, known in basis.trees.items()
+        if not (root / name).is_dir() or fingerprints.of_tree(root / name, not_code)[0] != known
+    ]
     if lock_digest(root / LOCK) != basis.lock:
         changed.append(str(LOCK))
     if changed:
         how = "has changed" if (root / changed[0]).exists() else "is gone"
         more = f" (one of {len(changed)} such files)" if len(changed) > 1 else ""
+        what = f"the code in {changed[0]}" if changed[0] in basis.trees else changed[0]
         raise PacelineError(
-            f"the result is stale: {changed[0]} {how} since the run{more}; run again"
+            f"the result is stale: {what} {how} since the run{more}; run again"
         )

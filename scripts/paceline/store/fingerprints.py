@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from paceline.plan.digests import digest
 from paceline.store.artifacts import RESULTS, file_digest, file_stamp, write_whole
+from paceline.store.working_tree import code_in
 from paceline.support.files import files_under
 
 MEMO = RESULTS / "jobs" / "fingerprints.json"
@@ -43,6 +44,11 @@ class Fingerprints:
         names = [name for name in files_under(path, True) if not BUILD_LEFTOVER.search(name)]
         names = [name for name in names if (path / name).is_file()]
         return digest([names, self.of_files(path / name for name in names)])
+
+    def of_tree(self, tree: Path, left_out: Collection[Path]) -> tuple[str, list[str]]:
+        """Digest a working tree's code, and list its files."""
+        names = [name for name in code_in(tree, left_out) if not BUILD_LEFTOVER.search(name)]
+        return digest([names, self.of_files(tree / name for name in names)]), names
 
     def now(self, path: Path) -> str:
         """Return the path's current digest, or an empty string if it does not exist."""

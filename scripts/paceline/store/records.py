@@ -49,6 +49,9 @@ class Basis(Record):
     folder: str
     files: dict[str, str]
     lock: str
+    # These working trees were digested without what git ignores, and without `not_code`.
+    trees: dict[str, str] = {}
+    not_code: list[str] = []
 
 
 class TensorInfo(Record):
@@ -73,6 +76,8 @@ class ExportFacts(Facts):
     left_out: list[str] = []
     # A ready graph was saved with this IR version, before it was lowered.
     saved_ir_version: int | None = None
+    # Its factory gave other weights when it was called again.
+    is_unseeded: bool = False
 
 
 class MadeUp(Record):

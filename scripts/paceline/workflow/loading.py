@@ -53,6 +53,10 @@ def plan_project(
     """Pin and plan a config. `config_files` maps each file that it came from to its digest."""
     store = store_of(config)
     pinning = Pinning(lock, store.cache, config.loaded)
+    if config.factories:
+        schemas = (str(Path(name).with_name("schema.json")) for name in config_files or {})
+        not_code = [*(config_files or {}), str(DEFAULT_CONFIG), *schemas, str(RESULTS), str(store.cache)]
+        pinning.install_own_code(config.factories, not_code)
     named = [Path(file).expanduser() for file in config.plugins]
     known = {str(path.resolve()) for path in named}
     for path in [*named, *(Path(s.path) for s in config.loaded.added if s.path not in known)]:
@@ -62,9 +66,10 @@ def plan_project(
         lock.save()
         pinning.fingerprints.save()
     files = dict(config_files or {}) | pinning.fingerprints.watched
-    project = Project(
-        plan, store, Basis(folder=os.getcwd(), files=files, lock=lock_digest(lock.path))
-    )
+    basis = Basis(folder=os.getcwd(), files=files, lock=lock_digest(lock.path))
+    if pinning.snapshots:
+        basis.trees, basis.not_code = pinning.snapshots.digests, pinning.snapshots.not_code
+    project = Project(plan, store, basis)
     if save:
         claim(project)
     return project

@@ -19,6 +19,7 @@ from paceline.store import job_files, plan_file
 from paceline.store.artifacts import Project, outcome_file
 from paceline.support.credentials import Credentials
 from paceline.support.errors import PacelineError
+from paceline.workflow import snapshots
 from paceline.workflow.retries import needs_another_try
 
 RUN_LOCK = job_files.FOLDER / "run.lock"
@@ -74,6 +75,7 @@ class Pending:
         for path, document in documents.items():
             job_files.write(path, document, self._credentials)
         self._credentials.share()
+        snapshots.remove_unused(self._project)
         for job in self.jobs:
             Path(outcome_file(job)).unlink(missing_ok=True)
 

@@ -14,10 +14,10 @@ from paceline.branches import resolve
 from paceline.branches.git import Repository
 from paceline.branches.installed import probe
 from paceline.models import sources
-from paceline.plan.config import Branch, Config, Model, ModelOverride
+from paceline.plan.config import Branch, Config, Model, ModelOverride, package_of
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source, UserFile
-from paceline.plan.packages import EXPORTER, builds_of, local_path, package_name, requirements_for
+from paceline.plan.packages import EXPORTER, OWN_CODE, builds_of, local_path, package_name, requirements_for
 from paceline.plugins import Scenario
 from paceline.plugins.loading import Plugins, built_in
 from paceline.store.artifacts import Project
@@ -27,6 +27,7 @@ from paceline.support.commands import variables_set_by, worker_variables
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 from paceline.workflow.lock import Lock
+from paceline.workflow.snapshots import Snapshots
 
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
 Entry = TypeVar("Entry", bound=ModelOverride)
@@ -38,11 +39,17 @@ class Pinning:
         self._builds = builds_of(plugins or built_in())
         self.lock = lock
         self.cache = cache
+        self._factories: list[str] = []
+        self.snapshots: Snapshots | None = None
         self._refusals: dict[str, PacelineError] = {}
         self.fingerprints = Fingerprints()
         self._stock = functools.cache(self._locked_stock)
         self.libraries = functools.cache(self._libraries)
         self._host_packages = functools.cache(resolve.host_pins)
+
+    def install_own_code(self, factories: list[str], not_code: list[str]) -> None:
+        """Take the branches' packages for model code, which needs torch but never installs it."""
+        self._factories, self.snapshots = factories, Snapshots(self.fingerprints, not_code)
 
     def host_packages(self) -> tuple[str, ...]:
         self._stock(EXPORTER)
@@ -84,7 +91,7 @@ class Pinning:
 
         def found(entry: Entry, model: Model) -> Entry:
             with contextlib.suppress(PacelineError):
-                is_open = entry.id == model.id and not (model.file or _is_local(model))
+                is_open = entry.id == model.id and not (model.file or model.factory or _is_local(model))
                 if is_open and (file := self.source(model).hub_file):
                     return entry.model_copy(update={"file": file})
             return entry
@@ -120,6 +127,8 @@ class Pinning:
             blocked_modules=tuple(runtime.blocked_modules if runtime else ()),
             builds=tuple(self._builds.get(purpose, ())),
         )
+        if purpose == OWN_CODE:
+            declared = dataclasses.replace(declared, module="numpy")
         if branch.python:
             return self._own_environment(branch.python, declared)
         requirements = requirements_for(purpose, branch.pip, self._builds)
@@ -127,14 +136,17 @@ class Pinning:
         if not runtime or runtime.model_format == "pt2":
             hosts = self.host_packages()
             requirements = [r for r in requirements if r not in hosts or package_name(r) != "torch"]
-            if purpose == EXPORTER:
+            if purpose in (EXPORTER, OWN_CODE):
                 borrowed = hosts
             elif "torch" not in map(package_name, requirements):
                 borrowed = (resolve.host_torch(),)
+        has_no_torch = self.snapshots and "torch" not in map(package_name, requirements)
+        excluded = ("torch",) if has_no_torch and purpose != EXPORTER else ()
+        requirements = list(map(self._from_a_copy, requirements))
         local = [path for path in map(local_path, requirements) if path]
         local_digests = tuple(sorted(map(self._local_package, local)))
         wheel_needs = []
-        packages = self._packages(purpose, requirements, local_digests)
+        packages = self._packages(purpose, requirements, local_digests, excluded)
         if branch.git and purpose != EXPORTER:
             key = _wheel_needs_key(self.build(branch), packages)
             wheel_needs = self.lock.pins.wheel_needs.get(key, [])
@@ -146,6 +158,7 @@ class Pinning:
             local_packages=tuple(map(str, local)),
             as_written=" ".join(requirements),
             wheel_needs=tuple(wheel_needs),
+            excluded=excluded,
         )
 
     def scenario_packages(self, scenario: Scenario) -> Environment:
@@ -157,8 +170,14 @@ class Pinning:
             scenario.name, PLATFORM, packages, as_written=" ".join(asked), module=scenario.module
         )
 
+    def _from_a_copy(self, requirement: str) -> str:
+        path = local_path(requirement)
+        return str(self.snapshots.of(path)) if self.snapshots and path and path.is_dir() else requirement
+
     def _local_package(self, path: Path) -> str:
         """Digest a local package. If it holds the project, runs change it, so do not watch it."""
+        if self.snapshots and path.is_dir():
+            return path.name
         holds_project = Path.cwd().is_relative_to(path.resolve())
         return self.fingerprints.of_path(path) if holds_project else self.fingerprints.watch(path)
 
@@ -170,7 +189,7 @@ class Pinning:
         return self.fingerprints.of_libraries(variables.get("LD_LIBRARY_PATH", ""))
 
     def _packages(
-        self, purpose: str, requirements: list[str], local_digests: tuple[str, ...]
+        self, purpose: str, requirements: list[str], local_digests: tuple[str, ...], excluded: tuple[str, ...] = ()
     ) -> tuple[str, ...]:
         # The exporter borrows the host's torch, unless the branch asks for another.
         stock = self._stock(purpose)
@@ -180,8 +199,8 @@ class Pinning:
         asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
         pins = self.lock.pinned(
             self.lock.pins.packages,
-            f"{purpose}: {', '.join(asked) or 'stock'}",
-            lambda: resolve.resolve(stock, requirements, self._runtimes.get(purpose)),
+            f"{purpose}: {', '.join(asked) or 'stock'}" + "".join(f" without {n}" for n in excluded if asked),
+            lambda: resolve.resolve(stock, requirements, self._runtimes.get(purpose), excluded),
         )
         return resolve.for_this_platform(pins)
 
@@ -202,12 +221,16 @@ class Pinning:
         found = probe(python, declared.module, declared.setup)
         if not found.module_folders:
             raise PacelineError(f"{python} has no {declared.module}: install it there")
+        folders = found.module_folders
+        if declared.purpose == OWN_CODE:
+            packages = dict.fromkeys(map(package_of, self._factories))
+            folders = [f for p in packages for f in probe(python, p, declared.setup).own_code]
         return dataclasses.replace(
             declared,
             platform=f"python-{found.python_version}",
             packages=tuple(f"{name}=={version}" for name, version in found.packages.items()),
             # A developer's rebuild keeps its version number, so the files themselves count.
-            local_digests=tuple(map(self.fingerprints.watch, found.module_folders)),
+            local_digests=tuple(map(self.fingerprints.watch, folders)),
             is_own=True,
             python=python,
         )

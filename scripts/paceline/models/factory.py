@@ -1,0 +1,173 @@
+"""Build a user's own module, run it and export it. This is a program, in the branch's environment."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from paceline.models.export import Exported, ExportRequest
+from paceline.models.programs import save_program
+from paceline.store.artifacts import EXPECTED, INPUTS
+from paceline.support.arrays import load_arrays, save_arrays
+from paceline.support.errors import PacelineError, suggest
+from paceline.support.paths import PACKAGE
+
+Tensors = dict[str, torch.Tensor]
+RETURNS = "it must return (an nn.Module, a dict of example tensors by name)"
+UNSEEDED = (
+    "its weights are random and unseeded, so they differ in each build: call torch.manual_seed "
+    "in the factory, or load trained ones"
+)
+INSTALL = "give the branch `pip: [.]`, a `git` ref or a release that has it"
+LONGEST_ERROR = 600
+
+
+class Flat(torch.nn.Module):
+    """The user's module, with the flat inputs and outputs that exporters need."""
+
+    def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+        takes = inspect.signature(module.forward).parameters
+        has_keywords = any(p.kind is p.VAR_KEYWORD for p in takes.values())
+        has_positions = any(p.kind is p.VAR_POSITIONAL for p in takes.values())
+        # Names that `forward` does not know, as that of an nn.Sequential, go by position.
+        self.by_name = bool(takes.keys() & set(names)) or (has_keywords and not has_positions)
+
+    def named(self, *inputs: torch.Tensor) -> Tensors:
+        keywords = dict(zip(self.names, inputs, strict=True))
+        returned = self.module(**keywords) if self.by_name else self.module(*inputs)
+        outputs = _tensors_in(returned, "")
+        return {f"output_{n}" if n in self.names or n[0].isdigit() else n: t for n, t in outputs}
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.named(*inputs).values())
+
+
+def export(request: ExportRequest) -> Exported:
+    spec, found = request.spec, Exported(versions={"torch (export)": torch.__version__})
+    factory = _imported(spec.factory, request.venv)
+    module, example = _built(factory, spec.factory)
+    found.is_unseeded = _weights_differ(module, _built(factory, spec.factory)[0])
+    found.warnings += [UNSEEDED] if found.is_unseeded else []
+    if request.baseline_inputs:
+        found.warnings += _take_values(example, load_arrays(request.baseline_inputs))
+    flat, found.inputs = Flat(module, list(example)).eval(), list(example)
+
+    def copies() -> tuple[torch.Tensor, ...]:
+        """A module may write into its inputs."""
+        return tuple(tensor.clone() for tensor in example.values())
+
+    with torch.no_grad():
+        if not (outputs := flat.named(*copies())):
+            raise PacelineError(f"the module of `{spec.factory}` returns no tensor")
+        assert request.example
+        for name, tensors in ((INPUTS, example), (EXPECTED, outputs)):
+            save_arrays(request.example / name, {n: t.numpy() for n, t in tensors.items()})
+        if spec.exporter == "torch":
+            save_program(flat, copies(), None, found.inputs, list(outputs), request)
+        else:
+            torch.onnx.export(
+                flat,
+                copies(),
+                str(request.graph),
+                input_names=found.inputs,
+                output_names=list(outputs),
+                opset_version=spec.opset,
+                dynamo=spec.exporter == "dynamo",
+            )
+    return found
+
+
+def _imported(factory: str, venv: Path | None) -> Callable[[], Any]:
+    name, _, attribute = factory.partition(":")
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise PacelineError(f"the branch has no module `{error.name}`: {INSTALL}") from None
+    # The host lends its packages for torch's sake, and its copy of the code is no branch's.
+    if venv and not Path(module.__file__ or "").resolve().is_relative_to(venv.resolve()):
+        raise PacelineError(f"`{name}` is installed beside Paceline, not by the branch: {INSTALL}")
+    try:
+        return functools.reduce(getattr, attribute.split("."), module)  # type: ignore[return-value]
+    except AttributeError:
+        public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
+        raise PacelineError(f"`{name}` has no `{attribute}`; {suggest(attribute, public)}") from None
+
+
+def _built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tensors]:
+    match returned := factory():
+        case (torch.nn.Module() as module, Mapping() as example) if example:
+            for key, value in example.items():
+                if not (isinstance(key, str) and isinstance(value, torch.Tensor)):
+                    kind = type(value).__name__
+                    raise PacelineError(f"`{name}` gave the input {key!r} as a {kind}; {RETURNS}")
+            return module.cpu(), {key: value.detach().cpu().contiguous() for key, value in example.items()}
+        case tuple() | list():
+            kind = f"({', '.join(type(item).__name__ for item in returned)})"
+        case _:
+            kind = type(returned).__name__
+    raise PacelineError(f"`{name}` returned {kind}; {RETURNS}")
+
+
+def _weights_differ(module: torch.nn.Module, again: torch.nn.Module) -> bool:
+    def weights(of: torch.nn.Module) -> list[torch.Tensor]:
+        every = (*of.parameters(), *of.buffers())
+        return [t.detach().nan_to_num() for t in every if not torch.nn.parameter.is_lazy(t)]
+
+    return not all(map(torch.equal, weights(module), weights(again)))
+
+
+def _take_values(example: Tensors, baseline: Mapping[str, Any]) -> Iterator[str]:
+    """Put the baseline's values in the example, so that the two modules' answers can be compared."""
+    for name, own in example.items():
+        given = baseline.get(name)
+        if isinstance(given, np.ndarray) and given.shape == own.shape:
+            example[name] = torch.from_numpy(given).to(own.dtype)
+        else:
+            yield f"the baseline has no input `{name}` of shape {list(own.shape)}, so the two are not fed the same"
+
+
+def _tensors_in(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    if isinstance(value, list | tuple):
+        value = value._asdict() if hasattr(value, "_asdict") else dict(enumerate(value))
+    if isinstance(value, torch.Tensor):
+        yield name or "output", value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _tensors_in(item, f"{name}.{key}" if name else str(key))
+
+
+def _in_their_frames(error: BaseException) -> str:
+    """Describe an exception by the user's own frames, with paths as they are in their package."""
+    libraries = (str(PACKAGE), str(Path(torch.__file__).parent), importlib.__path__[0], "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = traceback.format_list([f for f in frames if not f.filename.startswith(libraries)])
+    cause = "".join(traceback.format_exception_only(error)).strip()[:LONGEST_ERROR]
+    return re.sub(r'File "[^"]*/site-packages/', 'File "', f"{cause}\n{''.join(theirs)}".strip())
+
+
+def main() -> None:
+    request = ExportRequest.model_validate_json(sys.argv[1])
+    warnings.filterwarnings("ignore", category=DeprecationWarning)
+    try:
+        exported = export(request)
+    except PacelineError as error:
+        exported = Exported(error=str(error))
+    except (Exception, SystemExit) as error:
+        exported = Exported(error=_in_their_frames(error))
+    request.reply.write_text(exported.model_dump_json(), encoding="utf-8")

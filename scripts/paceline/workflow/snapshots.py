@@ -1,0 +1,48 @@
+"""Copies of the working trees that branches install their own models from.
+
+A build in the tree itself would litter it, reuse stale files, and take `results` for a package.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from paceline.store.artifacts import RESULTS, Project
+from paceline.store.fingerprints import Fingerprints
+
+FOLDER = RESULTS / "trees"
+
+
+class Snapshots:
+    def __init__(self, fingerprints: Fingerprints, not_code: list[str]) -> None:
+        self._fingerprints, self.not_code = fingerprints, not_code
+        self.digests: dict[str, str] = {}
+
+    def of(self, tree: Path) -> Path:
+        """Return a copy of the tree's code, in a folder that is named after its digest."""
+        if str(tree) not in self.digests:
+            digest, names = self._fingerprints.of_tree(tree, list(map(Path, self.not_code)))
+            if not (FOLDER / digest).exists():
+                _copy(tree, names, FOLDER / digest)
+            self.digests[str(tree)] = digest
+        return (FOLDER / self.digests[str(tree)]).absolute()
+
+
+def remove_unused(project: Project) -> None:
+    """Call this only while the folder is locked, or another run could be installing from them."""
+    used = project.basis.trees.values() if project.basis else []
+    for folder in (folder for folder in FOLDER.glob("*") if folder.name not in used):
+        shutil.rmtree(folder)
+
+
+def _copy(tree: Path, names: list[str], target: Path) -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+        (copy := Path(scratch, "tree")).mkdir()
+        for name in names:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(tree / name, copy / name)
+        # Some builds read their version from git.
+        if (history := tree.absolute() / ".git").is_dir():
+            (copy / ".git").write_text(f"gitdir: {history}\n")
+        copy.rename(target)
