@@ -31,6 +31,18 @@ def devices(*names):
     return [{"name": name} | DEVICES[name] for name in names]
 
 
+@pytest.mark.long
+def test_int4_is_ranked_beside_fp32_and_held_to_its_loss(folder, tiny):
+    both = [{"name": name, "precision": name} for name in ("fp32", "int4")]
+    models = [tiny("llama", scenarios=["decode"])]
+    result = direct.run(folder, models, devices=both, quality={"tolerance": 1e-9})
+    four = result.cells[1]
+    assert "MatMulNBits" in [row.operator for row in four.operators]
+    assert 1e-3 < four.summary.rel_error < four.summary.tolerance
+    assert four.summary.reason.startswith("the token-mean loss is")
+    assert len({row.loss for row in result.ranking}) == 2
+
+
 def test_devices_share_one_heat_and_the_fastest_within_tolerance_is_named(folder, tiny):
     names = ["ort", "ort-int8", "ov", "ov-bf16", "torch"]
     result = direct.run(folder, [tiny("bert")], devices=devices(*names))

@@ -1,6 +1,6 @@
 """The precisions that a device or a graph can have, and the error that each may make."""
 
-# From the finest. The last four are no built-in device's, but a ready graph may have them built in.
+# From the finest. No built-in device has fp8, fp4 or int2, but a ready graph may.
 TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 2e-2}
 TOLERANCES |= dict.fromkeys(["int8", "fp8", "int4", "fp4", "int2"], 5e-2)
 

@@ -6,6 +6,8 @@ from paceline.report.result import SummaryRow
 from paceline.store.records import Agreement, ExportFacts, VerifyFacts
 
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+# Four bits move a language model's logits a lot, so its loss is the gate, and this catches garbage.
+JUDGED_BY_LOSS = 0.5
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
@@ -16,6 +18,8 @@ def tolerance_of(records: CellRecords, own_precision: str) -> float:
         export = records.store.artifact(cell.baseline_export)
         built_in = export.facts(ExportFacts).precision if export.ok else built_in
     given = cell.model.tolerance or cell.device.tolerance
+    if cell.quality and cell.device.precision == "int4":
+        return given or JUDGED_BY_LOSS
     return given or max(TOLERANCES[cell.device.precision], TOLERANCES[built_in])
 
 

@@ -56,6 +56,7 @@ def rank(planned: PlannedHeat, results: Mapping[Cell, CellResult], store: Store)
             samples_path=str(heat.folder / SAMPLES),
             heat_id=facts.id,
             measured=facts.started,
+            loss=summary.loss,
         )
         rows.append(row)
     return rows

@@ -192,6 +192,8 @@ class RankRow(CellLabels):
     samples_path: str
     heat_id: str
     measured: str
+    # Only a language model has a loss.
+    loss: float | None = None
 
 
 class Provenance(Record):

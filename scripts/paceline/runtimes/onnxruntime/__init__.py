@@ -25,7 +25,7 @@ class OnnxRuntime(RuntimeWithAdapter):
     builds = ["onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"]
     targets = {
         # The CPU has no fp16, because it would compute in fp32 under that label.
-        "cpu": Target(("fp32", "int8"), keeps=GRAPH, has_run="x86-64 Linux"),
+        "cpu": Target(("fp32", "int8", "int4"), keeps=GRAPH, has_run="x86-64 Linux"),
         "cuda": Target(("fp32", "tf32", "fp16"), build=NVIDIA_BUILD, keeps=GRAPH),
         "tensorrt": Target(
             ("fp32", "tf32", "fp16", "bf16", "int8"), "cuda", "fixed", NVIDIA_BUILD, keeps="engines"

@@ -59,7 +59,8 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     # An engine builder fuses inside its own format, so it has no optimised graph to inspect.
     if device["target"] not in providers.ENGINE_BUILDERS:
         compiled["optimised_graph"] = MODEL
-        compiled["fuses_attention"] = device["options"]["fusion"] and device["precision"] != "int8"
+        is_quantized = device["precision"] in ("int8", "int4")
+        compiled["fuses_attention"] = device["options"]["fusion"] and not is_quantized
     return compiled
 
 

@@ -19,6 +19,8 @@ TOOL_PACKAGES = ("onnx", "sympy")
 # Each block of weights, and of activations at run time, gets its own scale. That limits the harm
 # of outliers, which make a single scale for a whole tensor 18% wrong on BERT.
 BLOCKWISE = {"bits": 8, "block_size": 128, "is_symmetric": True, "accuracy_level": 4}
+# Only the weights have 4 bits: at this accuracy level, the arithmetic stays fp32.
+FOUR_BITS = {"bits": 4, "block_size": 32, "is_symmetric": False, "accuracy_level": 1}
 WEIGHTED_OPERATORS = ("MatMul", "Gemm", "Conv", "Attention")
 LEAST_QUANTIZED_SHARE = 0.5
 
@@ -36,9 +38,10 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
         if converts:
             raise Refusal(f"cannot convert the graph to {precision}: {fix}")
         return str(path), [f"compiled without transformer fusion: {fix}"]
-    if converts and precision == "int8":
+    if converts and precision in ("int8", "int4"):
         # Quantise before fusing, because a fused Attention node would keep its weights in fp32.
-        path = _quantize(path, device["options"]["quantization"], scratch / "int8.onnx")
+        recipe = device["options"]["quantization"] if precision == "int8" else "blockwise"
+        path = _quantize(path, recipe, scratch / f"{precision}.onnx", precision)
     if hints:
         path = _fuse(path, hints, scratch / "fused.onnx")
     if converts and precision == "fp16":
@@ -48,7 +51,7 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
 
 def changes_precision(device: DeviceSettings, graph: GraphInfo) -> bool:
     precision = device["precision"]
-    return precision in ("int8", "fp16") and is_coarser(precision, graph["precision"])
+    return precision in ("int8", "int4", "fp16") and is_coarser(precision, graph["precision"])
 
 
 def _fix_for_tools(*packages: str) -> str:
@@ -81,7 +84,7 @@ def _fuse(graph: Path, hints: TransformerHints, target: Path) -> Path:
     return _save(model.model, target)
 
 
-def _quantize(graph: Path, recipe: str, target: Path) -> Path:
+def _quantize(graph: Path, recipe: str, target: Path, precision: str) -> Path:
     import onnx
     from onnxruntime import quantization
 
@@ -94,26 +97,28 @@ def _quantize(graph: Path, recipe: str, target: Path) -> Path:
             use_external_data_format=True,
         )
     else:
-        quantizer = _blockwise_quantizer(onnx.load(str(graph)))
+        quantizer = _blockwise_quantizer(onnx.load(str(graph)), precision)
         quantizer.model.replace_gemm_with_matmul()
         quantizer.process()
         _save(quantizer.model.model, target)
     share = 1 - _float_weights(target) / max(1, _float_weights(graph))
     if share < LEAST_QUANTIZED_SHARE or not _float_weights(graph):
-        hint = "; `quantization: dynamic` takes convolutions too" if recipe != "dynamic" else ""
-        raise Refusal(f"the {recipe} recipe leaves most of this graph in fp32, not int8{hint}")
+        has_other = precision == "int8" and recipe != "dynamic"
+        hint = "; `quantization: dynamic` takes convolutions too" if has_other else ""
+        raise Refusal(f"the {recipe} recipe leaves most of this graph in fp32, not {precision}{hint}")
     return target
 
 
-def _blockwise_quantizer(model: Any) -> Any:
+def _blockwise_quantizer(model: Any, precision: str) -> Any:
     if fix := _fix_for_tools("onnx_ir"):
-        raise Refusal(f"cannot convert the graph to int8: {fix}")
+        raise Refusal(f"cannot convert the graph to {precision}: {fix}")
     if not importlib.util.find_spec("onnxruntime.quantization.matmul_nbits_quantizer"):
-        raise Refusal("this onnxruntime is too old for blockwise int8: use `quantization: dynamic`")
+        fix = "use `quantization: dynamic`" if precision == "int8" else "it needs release 1.22"
+        raise Refusal(f"this onnxruntime is too old for blockwise {precision}: {fix}")
     from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
     # Releases 1.22 and 1.23 take the number of bits only through this config.
-    config = nbits.DefaultWeightOnlyQuantConfig(**BLOCKWISE)
+    config = nbits.DefaultWeightOnlyQuantConfig(**(BLOCKWISE if precision == "int8" else FOUR_BITS))
     return nbits.MatMulNBitsQuantizer(model, algo_config=config)
 
 
