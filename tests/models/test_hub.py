@@ -50,7 +50,9 @@ def repository(tmp_path, monkeypatch):
         return COMMIT, {str(path.relative_to(root.parent)): path.stat().st_size for path in files}
 
     monkeypatch.setattr(sources, "_listing", listing)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, **__: root.parent / name)
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda _, name, **__: root.parent / name
+    )
     return root
 
 
@@ -68,7 +70,10 @@ def test_two_graphs_of_one_commit_are_told_apart_and_get_the_usual_shape(folder,
     branches = [{"name": "a"}, {"name": "b", "models": {"m": {"file": "onnx/Neg.onnx"}}}]
     model = {"id": "org/m", "file": "onnx/Abs.onnx"}
     rows = [c.summary for c in direct.run(folder, [model], ["profile"], branches=branches).cells]
-    assert [(row.shape, row.status) for row in rows] == [("b1_s128", "ok"), ("b1_s128", "inaccurate")]
+    assert [(row.shape, row.status) for row in rows] == [
+        ("b1_s128", "ok"),
+        ("b1_s128", "inaccurate"),
+    ]
     for file in (None, "onnx/abs.onnx"):
         with pytest.raises(PacelineError, match=r"onnx/Abs\.onnx, onnx/Neg\.onnx"):
             sources.pin_hub_model(Model(id="org/m", file=file))

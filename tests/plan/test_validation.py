@@ -33,9 +33,15 @@ MODEL = "models: [{id: org/bert}]\n"
         ("models: [{id: a/b, scenarios: [server]}]", "qps: this key is required"),
         ("models: [{id: a/b, scenarios: [{name: server, qps: 0}]}]", "nearest valid value is 0.1"),
         ("models: [{id: a/b, scenarios: [mixed_shapes]}]", "two or more `shapes`"),
-        (MODEL + "waivers: [{model: bert, up_to: 0.15, until: 2030-01-01, reason: r}]", "1.15 for 15%"),
+        (
+            MODEL + "waivers: [{model: bert, up_to: 0.15, until: 2030-01-01, reason: r}]",
+            "1.15 for 15%",
+        ),
         (MODEL + "waivers: [{model: bert, up_to: 2, until: soon, reason: r}]", "must be a date"),
-        (MODEL + "waivers: [{model: bert, up_to: 2, until: 2030-01-01}]", "reason: this key is req"),
+        (
+            MODEL + "waivers: [{model: bert, up_to: 2, until: 2030-01-01}]",
+            "reason: this key is req",
+        ),
         (MODEL + "branches: [{name: a, device_settings: {cpus: {}}}]", "did you mean `cpu`?"),
         (
             MODEL + "branches: [{name: a, device_settings: {cpu: {options: {fusoin: false}}}}]",

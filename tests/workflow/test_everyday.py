@@ -17,16 +17,24 @@ from tests.plan.test_digests import FakePins
 
 
 def scaled(path, factor):
-    nodes, ends = [helper.make_node("Mul", ["x", "w"], ["y"])], [[graphs.tensor(n, [4, 8])] for n in "xy"]
+    nodes, ends = (
+        [helper.make_node("Mul", ["x", "w"], ["y"])],
+        [[graphs.tensor(n, [4, 8])] for n in "xy"],
+    )
     onnx.save(graphs.model(nodes, *ends, [numpy_helper.from_array(np.float32(factor), "w")]), path)
     return str(path)
 
 
 def test_a_models_own_tolerance_and_threshold_hold_for_it_alone(folder):
     old, new = scaled(folder.path / "a.onnx", 2), scaled(folder.path / "b.onnx", 2.02)
-    models = [{"id": old, "name": "strict"}, {"id": old, "name": "lax", "tolerance": 0.05, "threshold": 0.7}]
+    models = [
+        {"id": old, "name": "strict"},
+        {"id": old, "name": "lax", "tolerance": 0.05, "threshold": 0.7},
+    ]
     branches = [{"name": "a"}, {"name": "b", "models": {m["name"]: {"id": new} for m in models}}]
-    cells = [c for c in direct.run(folder, models, ["profile"], branches=branches).cells if c.comparison]
+    cells = [
+        c for c in direct.run(folder, models, ["profile"], branches=branches).cells if c.comparison
+    ]
     assert [cell.summary.status for cell in cells] == ["inaccurate", "ok"]
     assert [cell.metrics[0].threshold for cell in cells] == [0.5, 0.7]
 
@@ -42,7 +50,11 @@ def test_a_branchs_settings_are_compared_read_back_and_named(folder):
     baseline, branch = result.cells
     assert (baseline.summary.threads, branch.summary.threads) == (1, 2)
     assert branch.provenance.device["options"]["session"] == {"a": "1", "b": "2"}
-    assert branch.comparison.settings == ["threads: 1 → 2", "optimization: all → basic", "b: not set → 2"]
+    assert branch.comparison.settings == [
+        "threads: 1 → 2",
+        "optimization: all → basic",
+        "b: not set → 2",
+    ]
     assert not (result.ranking or baseline.left_out_by or baseline.lacking)
 
 
@@ -75,7 +87,9 @@ def test_a_partial_run_says_so_and_leaves_the_rest_as_it_was(folder):
 def test_two_files_are_compared_with_no_config_and_nothing_is_left_behind(folder, tmp_path):
     chain(folder.path / "old $x.onnx", 2), chain(folder.path / "new.onnx", 8)
     before, home = set(folder.path.iterdir()), {"XDG_CACHE_HOME": str(tmp_path / "home")}
-    out = folder.paceline("compare", "old $x.onnx", "new.onnx", "--threshold", "0.3", status=1, **home).out
+    out = folder.paceline(
+        "compare", "old $x.onnx", "new.onnx", "--threshold", "0.3", status=1, **home
+    ).out
     assert "They agree" in out
     assert "The new graph is slower" in out
     assert "due to: MatMul" in out
@@ -91,7 +105,9 @@ def test_two_files_are_compared_with_no_config_and_nothing_is_left_behind(folder
         ((4, 8), {"device": {"runtime": "openvin"}}, "--runtime: .*did you mean `openvino`"),
     ],
 )
-def test_two_files_that_cannot_be_compared_are_refused_with_the_cause(tmp_path, dims, flags, message):
+def test_two_files_that_cannot_be_compared_are_refused_with_the_cause(
+    tmp_path, dims, flags, message
+):
     graphs.unary(old := tmp_path / "a.onnx"), graphs.unary(new := tmp_path / "b.onnx", dims=dims)
     with pytest.raises(PacelineError, match=message):
         TwoFiles(old, new, **flags).compare()

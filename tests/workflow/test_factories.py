@@ -95,7 +95,9 @@ def exported(tmp_path, monkeypatch):
             source=Source("factory", ""),
             baseline_inputs=baseline and tmp_path / "baseline.npz",
             **{key: tmp_path / key for key in ("graph", "reply")},
-            **{"folder": tmp_path, "example": tmp_path, "venv": venv},
+            folder=tmp_path,
+            example=tmp_path,
+            venv=venv,
         )
         monkeypatch.setattr(sys, "argv", ["", request.model_dump_json()])
         factory.main()
@@ -113,7 +115,11 @@ def exported(tmp_path, monkeypatch):
         ("return torch.nn.ReLU(), torch.ones(1)", "ours:build", "returned (ReLU, Tensor)"),
         ("return torch.nn.ReLU(), {'x': [1.0]}", "ours:build", "gave the input 'x' as a list"),
         ("import no_such_thing", "ours:build", "No module named 'no_such_thing'\n  File"),
-        ("return torch.nn.Linear(3, 2), {'x': torch.ones(4)}", "ours:build", "cannot be multiplied"),
+        (
+            "return torch.nn.Linear(3, 2), {'x': torch.ones(4)}",
+            "ours:build",
+            "cannot be multiplied",
+        ),
     ],
 )
 def test_a_factory_that_does_not_work_gets_a_short_message(exported, body, name, cause):

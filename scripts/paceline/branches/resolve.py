@@ -54,7 +54,12 @@ def host_torch() -> str:
     return f"torch=={importlib.metadata.version('torch')}"
 
 
-def resolve(stock: list[str], requirements: list[str], runtime: Runtime | None = None, excluded: Sequence[str] = ()) -> list[str]:
+def resolve(
+    stock: list[str],
+    requirements: list[str],
+    runtime: Runtime | None = None,
+    excluded: Sequence[str] = (),
+) -> list[str]:
     """Resolve for every platform, with markers. A stock pin gives way only where it has to."""
     asked = [package_name(requirement) for requirement in requirements]
     runtimes = [runtime] if runtime else list(built_in().runtimes.values())
@@ -90,7 +95,9 @@ def excluding(packages: Sequence[str], scratch: Path) -> list[str]:
     return ["--excludes", str(listing.absolute())] if packages else []
 
 
-def _compile(requirements: list[str], preferred: list[str], excluded: Sequence[str] = ()) -> list[str]:
+def _compile(
+    requirements: list[str], preferred: list[str], excluded: Sequence[str] = ()
+) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         wanted, pins = Path(scratch, "requirements.in"), Path(scratch, "pins.txt")
         lines = (path.absolute().as_uri() if (path := local_path(r)) else r for r in requirements)

@@ -26,8 +26,7 @@ RUN_EXPORTER = (
     "from paceline.models.torch_export import main; main()"
 )
 RUN_FACTORY = (
-    "import sys; sys.path.append(sys.argv.pop(1)); "
-    "from paceline.models.factory import main; main()"
+    "import sys; sys.path.append(sys.argv.pop(1)); from paceline.models.factory import main; main()"
 )
 
 
@@ -149,7 +148,9 @@ def _run_exporter(artifact: Artifact[Export], graph: Path, folder: Path) -> Expo
     return exported
 
 
-def _run_factory(artifact: Artifact[Export], python: str, request: ExportRequest, folder: Path) -> None:
+def _run_factory(
+    artifact: Artifact[Export], python: str, request: ExportRequest, folder: Path
+) -> None:
     code = artifact.need("exporter", Environment)
     request.example = folder.absolute() / EXAMPLE
     request.example.mkdir()

@@ -1,4 +1,4 @@
-"""Build a user's own module, run it and export it. This is a program, in the branch's environment."""
+"""Build a user's own module, run it and export it. It runs in the branch's environment."""
 
 import dataclasses
 import functools
@@ -104,7 +104,9 @@ def _imported(factory: str, venv: Path | None) -> Callable[[], Any]:
         return functools.reduce(getattr, attribute.split("."), module)  # type: ignore[return-value]
     except AttributeError:
         public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
-        raise PacelineError(f"`{name}` has no `{attribute}`; {suggest(attribute, public)}") from None
+        raise PacelineError(
+            f"`{name}` has no `{attribute}`; {suggest(attribute, public)}"
+        ) from None
 
 
 def _built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tensors]:
@@ -114,7 +116,9 @@ def _built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tens
                 if not (isinstance(key, str) and isinstance(value, torch.Tensor)):
                     kind = type(value).__name__
                     raise PacelineError(f"`{name}` gave the input {key!r} as a {kind}; {RETURNS}")
-            return module.cpu(), {key: value.detach().cpu().contiguous() for key, value in example.items()}
+            return module.cpu(), {
+                key: value.detach().cpu().contiguous() for key, value in example.items()
+            }
         case tuple() | list():
             kind = f"({', '.join(type(item).__name__ for item in returned)})"
         case _:
@@ -131,13 +135,14 @@ def _weights_differ(module: torch.nn.Module, again: torch.nn.Module) -> bool:
 
 
 def _take_values(example: Tensors, baseline: Mapping[str, Any]) -> Iterator[str]:
-    """Put the baseline's values in the example, so that the two modules' answers can be compared."""
+    """Put the baseline's values in the example, so that both answers can be compared."""
     for name, own in example.items():
         given = baseline.get(name)
         if isinstance(given, np.ndarray) and given.shape == own.shape:
             example[name] = torch.from_numpy(given).to(own.dtype)
         else:
-            yield f"the baseline has no input `{name}` of shape {list(own.shape)}, so the two are not fed the same"
+            lack = f"the baseline has no input `{name}` of shape {list(own.shape)}"
+            yield f"{lack}, so the two are not fed the same"
 
 
 def _tensors_in(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:

@@ -117,7 +117,9 @@ def _only_graph(model: Model, names: list[str]) -> str:
     return graphs[0]
 
 
-def _pin_graph(model: Model, graph: str, commit: str, sizes: dict[str, int], fetch: Fetch) -> HubPin:
+def _pin_graph(
+    model: Model, graph: str, commit: str, sizes: dict[str, int], fetch: Fetch
+) -> HubPin:
     """Only the graph itself says which files hold its weights, so it is fetched now."""
     from paceline.models.graph_inputs import usual_shape
     from paceline.models.graphs import external_files, input_infos, read_graph
@@ -163,7 +165,10 @@ def _listing(model: Model) -> tuple[str, dict[str, int]]:
     except (errors.HfHubHTTPError, errors.HFValidationError):
         raise
     except Exception as unreachable:  # Each release of the client has another HTTP library.
-        cached: dict[str, Any] = {"revision": model.revision, "allow_patterns": model.file or "config.json"}
+        cached: dict[str, Any] = {
+            "revision": model.revision,
+            "allow_patterns": model.file or "config.json",
+        }
         try:
             snapshot = Path(snapshot_download(model.id, local_files_only=True, **cached))
         except OSError:

@@ -1,7 +1,6 @@
 """Export a transformers model with torch. It runs as a program, in the exporter's environment."""
 
 import importlib.metadata
-import json
 import sys
 from typing import Any
 
@@ -13,7 +12,6 @@ from paceline.models.tasks import load_task
 from paceline.models.tasks.base import Axes, Flat, Task
 from paceline.plan.jobs import Export
 from paceline.plan.tasks import ALL_AXES
-from paceline.plugins.records import SIGNATURE
 from paceline.support.errors import PacelineError
 
 RECORDED = ("torch", "transformers", "onnxscript")

@@ -23,7 +23,14 @@ from paceline.plan.jobs import (
     role_at,
 )
 from paceline.plan.options import options_section
-from paceline.plan.packages import EXPORTER, OWN_CODE, builds_of, package_name, requirements_for, runtime_of
+from paceline.plan.packages import (
+    EXPORTER,
+    OWN_CODE,
+    builds_of,
+    package_name,
+    requirements_for,
+    runtime_of,
+)
 from paceline.plan.shapes import shape_label
 from paceline.plan.tasks import DEFAULT_DYNAMIC_AXES, DEFAULT_TASK, GENERATION, axes_of
 from paceline.plugins import Scenario
@@ -261,11 +268,16 @@ class JobBuilder:
     def _built(
         self, model: Model, branch: Branch, device: Device, like: Job[AnySpec] | None
     ) -> Job[Export]:
-        """One job builds a factory's module, runs it and exports it, so all see the same weights."""
+        """One job builds, runs and exports a factory's module, so all see the same weights."""
         needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
-        needs |= {"exporter": self.environment(branch, OWN_CODE), **({"like": like} if like else {})}
+        needs |= {
+            "exporter": self.environment(branch, OWN_CODE),
+            **({"like": like} if like else {}),
+        }
         usual = self._export_spec(model, {}, device, False)
-        spec = dataclasses.replace(usual, dynamic_axes=(), attention=None, factory=str(model.factory))
+        spec = dataclasses.replace(
+            usual, dynamic_axes=(), attention=None, factory=str(model.factory)
+        )
         words = [model.id, f"opset{spec.opset}" if spec.opset else "program"]
         return self.add("export", words, spec, needs, tolerates=frozenset(["like"]))
 
@@ -301,7 +313,12 @@ class JobBuilder:
         )
 
     def _inputs(
-        self, model: Model, shape: dict[str, int], branch: Branch, device: Device, like: Job[AnySpec] | None = None
+        self,
+        model: Model,
+        shape: dict[str, int],
+        branch: Branch,
+        device: Device,
+        like: Job[AnySpec] | None = None,
     ) -> Job[Inputs]:
         words = [short_name(model.id), shape_label(shape)]
         if model.factory:

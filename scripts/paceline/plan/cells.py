@@ -30,7 +30,7 @@ class Cell:
     baseline: "Cell | None" = None
     # The cell takes part in all these heats, and its own figures come from the first.
     heats: list["PlannedHeat"] = field(default_factory=list)
-    # If the baseline is a ready graph or a factory, the precision of this export of it sets the tolerance.
+    # If the baseline is a ready graph or a factory, this export's precision sets the tolerance.
     baseline_export: Job[Export] | None = None
     # This is true if the cell runs the baseline's model, at a shape that the baseline has too.
     has_baselines_model: bool = False

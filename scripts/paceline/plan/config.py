@@ -107,7 +107,9 @@ class Model(ModelOverride):
     @model_validator(mode="after")
     def _name_after_id(self) -> "Model":
         if not self.name:
-            self.__dict__["name"] = package_of(self.factory) if self.factory else short_name(self.id)
+            self.__dict__["name"] = (
+                package_of(self.factory) if self.factory else short_name(self.id)
+            )
         return self
 
     @property

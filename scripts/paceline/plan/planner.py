@@ -20,7 +20,9 @@ from paceline.plugins import Scenario
 from paceline.support.errors import PacelineError, suggest
 
 
-def make_plan(config: Config, pins: Pins, libraries: Libraries | None = None, only: Collection[str] = ()) -> Plan:
+def make_plan(
+    config: Config, pins: Pins, libraries: Libraries | None = None, only: Collection[str] = ()
+) -> Plan:
     """Plan the config, or with `only`, the same heats of those models that a whole run has."""
     names = [model.name for model in config.models]
     for name in (name for name in only if name not in names):
@@ -108,7 +110,9 @@ def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder)
                 scenario_options=options,
                 mixed=shapes if scenario.mixes_shapes else [],
             )
-            cell.skipped = _mismatch(model, task, scenario, device) or _obstacle(cell, scenario, builder)
+            cell.skipped = _mismatch(model, task, scenario, device) or _obstacle(
+                cell, scenario, builder
+            )
             yield cell
 
 

@@ -42,14 +42,17 @@ def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dic
     for gate in (g for g in wording.objecting_gates(cell) if g.blocks and g.verdict == "worse"):
         found[f"worse {gate.metric}"] = wording.change(gate)
     could_be_gross = row.ci_high >= gross_ratio(wording.threshold_of(cell, threshold))
-    is_slow = row.verdict == "slower" or (row.verdict == "inconclusive" and (strict or could_be_gross))
+    is_slow = row.verdict == "slower" or (
+        row.verdict == "inconclusive" and (strict or could_be_gross)
+    )
     if is_slow and "latency" not in waived:
         details = [wording.ratio_with_interval(row), row.top_operator, row.note]
         found[row.verdict] = ", ".join(filter(None, details))
     elif (strict or any(m.blocks for m in cell.metrics)) and (doubt := wording.doubt(cell)):
-        found["inconclusive"] = f"it {doubt}" + ("" if FAILED_START in doubt else "; raise `budget_s`")
+        found["inconclusive"] = f"it {doubt}" + (
+            "" if FAILED_START in doubt else "; raise `budget_s`"
+        )
     elif not found and (blocking := [m for m in cell.metrics if m.blocks]):
-        # A waived change explains away the other doubts, but does not excuse them.
         found["inconclusive"] = f"{blocking[0].metric}: {wording.change(blocking[0])}"
     if found and (failed := wording.waivers(cell, waived=False)):
         last = next(reversed(found))

@@ -36,7 +36,10 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
         row.status, row.reason = "inaccurate", reason + _hint(row, records)
     if must_agree and (against := _fault(must_agree, row, "baseline_error")):
         why = " (it was fed other tokens or ids)" if must_agree.had_other_inputs else ""
-        hint = _hint(row, records, against_baseline=True) or "; if the change is meant, set `may_differ: true`"
+        hint = (
+            _hint(row, records, against_baseline=True)
+            or "; if the change is meant, set `may_differ: true`"
+        )
         row.status = "inaccurate"
         row.reason = f"against the baseline's model{why}, {against}{hint}"
     if verified.thin:
@@ -60,7 +63,9 @@ def _fault(found: VerifyFacts | Agreement, row: SummaryRow, column: str = "rel_e
 def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False) -> str:
     exported, device = records.exported.facts(ExportFacts), records.cell.device
     baseline = records.cell.baseline_export and records.store.artifact(records.cell.baseline_export)
-    is_unseeded = exported.is_unseeded or (baseline and baseline.ok and baseline.facts(ExportFacts).is_unseeded)
+    is_unseeded = exported.is_unseeded or (
+        baseline and baseline.ok and baseline.facts(ExportFacts).is_unseeded
+    )
     if is_unseeded and against_baseline:
         return "; the factory's weights are random and unseeded, so call torch.manual_seed in it"
     if random := [name for name in exported.operators if name.startswith(RANDOM_OPERATORS)]:

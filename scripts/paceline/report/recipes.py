@@ -44,11 +44,11 @@ def setting_differences(baseline: Cell, branch: Cell) -> list[str]:
     """Say how a branch's `device_settings` make its device differ from the baseline's."""
 
     def flat(cell: Cell) -> dict[str, object]:
-        settings = redacted(dict(cell.device.settings(cell.model.is_graph)))
-        found = {"threads": settings["threads"]}
+        settings = cell.device.settings(cell.model.is_graph)
+        found: dict[str, object] = {"threads": settings["threads"]}
         for key, value in settings["options"].items():
             found |= value if isinstance(value, dict) else {key: value}
-        return found
+        return redacted(found)
 
     return differences(flat(baseline), flat(branch), absent="not set")
 

@@ -8,15 +8,24 @@ from paceline.plugins.metric import ALWAYS_GATED
 from paceline.report.result import MetricRow, RunResult
 from paceline.support.errors import suggest
 
+# An undecided mean blocks once its estimate is this far past the bound.
+MEAN_SLACK = 1.1
+
 
 def waivers_of(result: RunResult) -> list[Waiver]:
     return [Waiver.model_validate(entry) for entry in result.config.get("waivers", [])]
 
 
 def apply_waivers(result: RunResult, today: date | None = None) -> None:
-    """Mark what is waived. The check does this again, as a waiver may have expired since the run."""
-    waivers = waivers_of(result)
-    for row in _objecting(result) if waivers else []:
+    """Mark what is waived. The check does this again, as a waiver may have expired since."""
+    if not (waivers := waivers_of(result)):
+        return
+    for latency, mean in (cell.metrics[:2] for cell in result.cells if cell.metrics):
+        # A heat stops once it is `slower`, which may leave a far worse mean undecided.
+        bounds = [w.up_to for w in waivers if _is_about(w, latency) and not w.has_expired(today)]
+        if latency.verdict == "worse" and bounds and mean.ratio > MEAN_SLACK * max(bounds):
+            mean.blocks = True
+    for row in _objecting(result):
         is_rate = row.metric in result.rates
         faults = {w: _fault(w, row, is_rate, today) for w in waivers if _is_about(w, row)}
         if faults:

@@ -134,14 +134,18 @@ def left_out_by(cell: CellResult) -> str:
 def doubt(cell: CellResult) -> str:
     """Say what a comparison could still hide, if it is neither worse nor shown to be harmless."""
     row, mean = cell.comparison, mean_of(cell)
-    if not row or row.verdict == "slower" or worse_mean(cell):
+    waived = {metric.metric for metric in cell.metrics if metric.waived}
+    if not row or (row.verdict == "slower" and "latency" not in waived):
         return ""
-    if any(gate.verdict == "worse" for gate in objecting_gates(cell)):
+    if any(metric.blocks and metric.verdict == "worse" for metric in cell.metrics):
         return ""
-    doubts = [f"{m.doubt} ({m.metric})" for m in further_metrics(cell) if m.doubt]
+    open_gates = (m for m in further_metrics(cell) if m.doubt and not m.waived)
+    doubts = [f"{gate.doubt} ({gate.metric})" for gate in open_gates]
+    if "latency" in waived:
+        return ", and ".join(doubts)
     if row.verdict == "inconclusive" and not (mean and mean.blocks):
         doubts.insert(0, could_hide(row.ci_high))
-    elif mean and mean.doubt:
+    elif mean and mean.doubt and not mean.waived:
         doubts.insert(0, f"{mean.doubt} (mean_latency)")
     return ", and ".join(doubts)
 

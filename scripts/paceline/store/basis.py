@@ -64,6 +64,4 @@ def require_unchanged(basis: Basis, results: Path) -> None:
         how = "has changed" if (root / changed[0]).exists() else "is gone"
         more = f" (one of {len(changed)} such files)" if len(changed) > 1 else ""
         what = f"the code in {changed[0]}" if changed[0] in basis.trees else changed[0]
-        raise PacelineError(
-            f"the result is stale: {what} {how} since the run{more}; run again"
-        )
+        raise PacelineError(f"the result is stale: {what} {how} since the run{more}; run again")

@@ -1,11 +1,6 @@
 """`paceline bisect`: each step is a run of the workflow, in a folder of its own."""
 
-import json
 import math
-import os
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -19,12 +14,10 @@ from paceline.plan.config import Branch, Config, Git, Model
 from paceline.plan.devices import Device
 from paceline.plan.packages import Builds, local_path, package_name, replaces
 from paceline.report import files, wording
-from paceline.report.check import read_result
 from paceline.report.result import CellResult
 from paceline.store.artifacts import BISECT
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError, suggest
-from paceline.support.lifetime import die_with
 from paceline.workflow.elsewhere import run_in
 from paceline.workflow.loading import store_of
 from paceline.workflow.lock import LOCK, Lock
@@ -165,5 +158,3 @@ class Bisection:
             "plugins": [str(Path(file).expanduser().absolute()) for file in self.config.plugins],
             "cache": str(store_of(self.config).cache.absolute()),
         }
-
-

@@ -30,7 +30,9 @@ def say_last(text: str) -> None:
         print(text, flush=True)
 
 
-def run_snakemake(arguments: list[str], update: bool, remeasure: bool, only: Sequence[str] = ()) -> None:
+def run_snakemake(
+    arguments: list[str], update: bool, remeasure: bool, only: Sequence[str] = ()
+) -> None:
     """In this process, which it ends."""
     flags = {UPDATE_VARIABLE: update, REMEASURE_VARIABLE: remeasure, BRIEF_VARIABLE: True}
     os.environ |= {variable: "1" for variable, is_set in flags.items() if is_set}

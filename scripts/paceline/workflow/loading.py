@@ -48,14 +48,24 @@ def store_of(config: Config) -> Store:
 
 
 def plan_project(
-    config: Config, lock: Lock, save: bool, config_files: Mapping[str, str] | None = None, only: Collection[str] = ()
+    config: Config,
+    lock: Lock,
+    save: bool,
+    config_files: Mapping[str, str] | None = None,
+    only: Collection[str] = (),
 ) -> Project:
     """Pin and plan a config. `config_files` maps each file that it came from to its digest."""
     store = store_of(config)
     pinning = Pinning(lock, store.cache, config.loaded)
     if config.factories:
         schemas = (str(Path(name).with_name("schema.json")) for name in config_files or {})
-        not_code = [*(config_files or {}), str(DEFAULT_CONFIG), *schemas, str(RESULTS), str(store.cache)]
+        not_code = [
+            *(config_files or {}),
+            str(DEFAULT_CONFIG),
+            *schemas,
+            str(RESULTS),
+            str(store.cache),
+        ]
         pinning.install_own_code(config.factories, not_code)
     named = [Path(file).expanduser() for file in config.plugins]
     known = {str(path.resolve()) for path in named}

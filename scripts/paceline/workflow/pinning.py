@@ -17,7 +17,14 @@ from paceline.models import sources
 from paceline.plan.config import Branch, Config, Model, ModelOverride, package_of
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Source, UserFile
-from paceline.plan.packages import EXPORTER, OWN_CODE, builds_of, local_path, package_name, requirements_for
+from paceline.plan.packages import (
+    EXPORTER,
+    OWN_CODE,
+    builds_of,
+    local_path,
+    package_name,
+    requirements_for,
+)
 from paceline.plugins import Scenario
 from paceline.plugins.loading import Plugins, built_in
 from paceline.store.artifacts import Project
@@ -91,7 +98,9 @@ class Pinning:
 
         def found(entry: Entry, model: Model) -> Entry:
             with contextlib.suppress(PacelineError):
-                is_open = entry.id == model.id and not (model.file or model.factory or _is_local(model))
+                is_open = entry.id == model.id and not (
+                    model.file or model.factory or _is_local(model)
+                )
                 if is_open and (file := self.source(model).hub_file):
                     return entry.model_copy(update={"file": file})
             return entry
@@ -103,7 +112,9 @@ class Pinning:
             branches.append(branch.model_copy(update={"models": own}) if own else branch)
         models = [found(model, model) for model in config.models]
         changed = {"models": models, "branches": branches}
-        return config.model_copy(update={k: v for k, v in changed.items() if v != getattr(config, k)})
+        return config.model_copy(
+            update={k: v for k, v in changed.items() if v != getattr(config, k)}
+        )
 
     def build(self, branch: Branch) -> Build:
         git = branch.git
@@ -172,7 +183,11 @@ class Pinning:
 
     def _from_a_copy(self, requirement: str) -> str:
         path = local_path(requirement)
-        return str(self.snapshots.of(path)) if self.snapshots and path and path.is_dir() else requirement
+        return (
+            str(self.snapshots.of(path))
+            if self.snapshots and path and path.is_dir()
+            else requirement
+        )
 
     def _local_package(self, path: Path) -> str:
         """Digest a local package. If it holds the project, runs change it, so do not watch it."""
@@ -189,7 +204,11 @@ class Pinning:
         return self.fingerprints.of_libraries(variables.get("LD_LIBRARY_PATH", ""))
 
     def _packages(
-        self, purpose: str, requirements: list[str], local_digests: tuple[str, ...], excluded: tuple[str, ...] = ()
+        self,
+        purpose: str,
+        requirements: list[str],
+        local_digests: tuple[str, ...],
+        excluded: tuple[str, ...] = (),
     ) -> tuple[str, ...]:
         # The exporter borrows the host's torch, unless the branch asks for another.
         stock = self._stock(purpose)
@@ -199,7 +218,8 @@ class Pinning:
         asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
         pins = self.lock.pinned(
             self.lock.pins.packages,
-            f"{purpose}: {', '.join(asked) or 'stock'}" + "".join(f" without {n}" for n in excluded if asked),
+            f"{purpose}: {', '.join(asked) or 'stock'}"
+            + "".join(f" without {n}" for n in excluded if asked),
             lambda: resolve.resolve(stock, requirements, self._runtimes.get(purpose), excluded),
         )
         return resolve.for_this_platform(pins)

@@ -25,9 +25,10 @@ from paceline.workflow.elsewhere import run_in
 OLD, NEW, MODEL = "old", "new", "model"
 # Messages speak of a config's keys, and here those are flags.
 FLAGS = {
-    "give the model `shapes` with a size for `(.*?)`, or an `input_file`": r"give --shape \1=SIZE, or --inputs",
+    "give the model `shapes` with a size for `(.*?)`": r"give --shape \1=SIZE",
+    "(?<=, or )an `input_file`": "--inputs",
     "give the model an `input_file`": "give --inputs",
-    "set the device's `tolerance`, or `may_differ: true`|set `may_differ: true`": "give --tolerance",
+    "set (the device's `tolerance`, or )?`may_differ: true`": "give --tolerance",
     r"`budget_s: (\d+)` should settle it, by adding to its pairs": r"--budget \1 should settle it",
     "raise `budget_s`(, and --remeasure)?": "raise --budget",
     "the config needs a fix:\n  ": "",
@@ -49,7 +50,9 @@ class TwoFiles:
 
     def compare(self) -> int:
         """Print the verdict, and return the status that `paceline check` would."""
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "paceline/compare").expanduser()
+        folder = Path(
+            os.environ.get("XDG_CACHE_HOME") or "~/.cache", "paceline/compare"
+        ).expanduser()
         try:
             validate(config := self._config())
             folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +87,9 @@ class TwoFiles:
     def _shape(self, old: list[TensorInfo], new: list[TensorInfo]) -> dict[str, int]:
         """Add the usual sizes for the dynamic axes that the flags do not name."""
         unnamed = [
-            tensor.model_copy(update={"dims": [self.sizes.get(str(d), d) for d in tensor.dims or []]})
+            tensor.model_copy(
+                update={"dims": [self.sizes.get(str(d), d) for d in tensor.dims or []]}
+            )
             for tensor in (*old, *new)
         ]
         shape = usual_shape(unnamed) | self.sizes
@@ -128,7 +133,8 @@ def _difference(old: list[TensorInfo], new: list[TensorInfo]) -> str:
         sizes = zip(tensor.dims, other, strict=False)
         clash = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
         if clash or len(tensor.dims) != len(other):
-            return f"`{tensor.name}` has the shape {tensor.dims} in the old one, and {other} in the new"
+            shapes = f"{tensor.dims} in the old one, and {other} in the new"
+            return f"`{tensor.name}` has the shape {shapes}"
     return ""
 
 

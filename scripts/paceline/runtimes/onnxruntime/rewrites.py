@@ -105,7 +105,9 @@ def _quantize(graph: Path, recipe: str, target: Path, precision: str) -> Path:
     if share < LEAST_QUANTIZED_SHARE or not _float_weights(graph):
         has_other = precision == "int8" and recipe != "dynamic"
         hint = "; `quantization: dynamic` takes convolutions too" if has_other else ""
-        raise Refusal(f"the {recipe} recipe leaves most of this graph in fp32, not {precision}{hint}")
+        raise Refusal(
+            f"the {recipe} recipe leaves most of this graph in fp32, not {precision}{hint}"
+        )
     return target
 
 
