@@ -28,6 +28,7 @@ def after_an_edit() -> None:
     config = re.findall(r"```yaml\n(.*?)```", (DOCS / "own-models.md").read_text(), re.DOTALL)[0]
     (folder / "config/config.yaml").write_text(config)
     code = folder / "ranker/bench.py"
+    # The first run builds the baseline too.
     for width in WIDTHS:
         code.write_text(re.sub(r"WIDTH = \d+", f"WIDTH = {width}", code.read_text()))
         seconds, _ = pipeline.measure(*pipeline.PACELINE, "run", folder=folder)
