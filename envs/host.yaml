@@ -27,4 +27,4 @@ dependencies:
       - scipy>=1.13
       - tabulate>=0.9
       - typer>=0.15
-      - uv>=0.9
+      - uv>=0.10

@@ -74,7 +74,7 @@ def compare(
     ] = None,
     inputs: Annotated[Path | None, typer.Option(help="Your own inputs, as an .npz file.")] = None,
     threads: int = 1,
-    runtime: str = "onnxruntime",
+    runtime: Annotated[str | None, typer.Option(help="Default: as for a device.")] = None,
     target: str = "cpu",
     tolerance: Annotated[float | None, typer.Option(help="The largest error that agrees.")] = None,
     threshold: Annotated[float, typer.Option(help="The smallest change that matters.")] = 0.02,

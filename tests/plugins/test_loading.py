@@ -137,7 +137,10 @@ def test_a_wrong_scenario_is_refused(scenario, problem):
 def test_the_docs_hold_the_declared_devices_and_the_examples_as_they_are():
     devices, plugins = ((ROOT / f"docs/{name}.md").read_text() for name in ("devices", "plugins"))
     assert device_table(built_in()) in devices, "paste in `paceline devices --markdown`"
-    assert all(path.read_text() in plugins for path in (ROOT / "docs/examples").rglob("*.py"))
+    examples = (
+        path for path in (ROOT / "docs/examples").rglob("*.py") if "ranker" not in path.parts
+    )
+    assert all(path.read_text() in plugins for path in examples)
 
 
 def test_only_its_own_plugin_and_the_released_names_mention_a_runtime():

@@ -47,6 +47,18 @@ def test_a_waiver_excuses_nothing_else(waiver, branch, objection):
     assert "waived" not in wording.states(result.cells[0])
 
 
+@pytest.mark.parametrize(("high", "blocks"), [(1.14, False), (3.0, True)])
+def test_under_strict_a_waiver_excuses_only_the_doubt_within_its_bound(high, blocks):
+    result = waived({}, factor=1.1)
+    undecided = {"verdict": "inconclusive", "waived": False, "ci_low": 0.9, "ci_high": high}
+    metrics = result.cells[0].metrics
+    metrics[1] = metrics[1].model_copy(update=undecided)
+    apply_waivers(result)
+    assert not objections(result)
+    apply_waivers(result, strict=True)
+    assert bool(objections(result, strict=True)) == blocks
+
+
 def test_a_waiver_never_excuses_a_wrong_answer():
     result = waived({}, factor=1.1)
     result.cells[0].summary.status = "inaccurate"

@@ -69,6 +69,7 @@ def test_a_partial_plan_has_the_very_jobs_of_the_whole_one():
         make_plan(validate(raw), FakePins(), only=["bb"])
 
 
+@pytest.mark.long
 def test_a_partial_run_says_so_and_leaves_the_rest_as_it_was(folder):
     models = [graphs.unary(folder.path / f"{name}.onnx", name) for name in ("Abs", "Neg")]
     folder.configure(models).run()

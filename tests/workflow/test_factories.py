@@ -36,7 +36,7 @@ def test_the_manual_leads_from_a_fresh_repository_to_a_block_a_waiver_and_a_pass
     assert code.read_text() in MANUAL
     assert len(second.splitlines()) <= 12
     config.write_text(first)
-    code.write_text(code.read_text().replace("WIDTH = 512", "WIDTH = 2048"))
+    code.write_text(code.read_text().replace("WIDTH = 512", "WIDTH = 1280"))
     folder.run()
     out = folder.paceline("check", status=1).out
     assert "slower: ranker" in out

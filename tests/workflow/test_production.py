@@ -173,6 +173,7 @@ def test_every_shape_is_verified_and_again_when_it_comes_back(folder):
     assert [(row.branch, row.scenario) for row in wrong] == [("stale", "mixed_shapes")]
 
 
+@pytest.mark.long
 def test_a_lock_around_the_call_slows_concurrent_clients(folder):
     model = batched(folder, shapes={"batch": 1}, scenarios=[{"name": "concurrent", "clients": 2}])
     branches = planted(folder, "lock", wait_s=0.005)
@@ -189,6 +190,7 @@ def test_clients_that_get_each_others_answers_are_inaccurate(folder):
     assert [(row.branch, row.scenario) for row in wrong] == [("swap", "concurrent")]
 
 
+@pytest.mark.long
 def test_a_server_meets_one_schedule_counts_the_queue_and_keeps_loadgens_logs(folder):
     loads = [{"name": "server", "qps": qps} for qps in (50, 100_000)]
     model = batched(folder, shapes={"batch": 1}, scenarios=loads)

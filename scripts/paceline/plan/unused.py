@@ -9,7 +9,7 @@ from paceline.plan.tasks import GENERATION, axes_of
 
 # The first also applies to a ready graph on the Hub.
 EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
-LIKE_A_PERCENTAGE = 2
+LIKE_A_PERCENTAGE, WAIVER_LIKE_A_PERCENTAGE = 2, 5
 HOST_MEMORY = ("peak_memory", "memory_growth")
 
 
@@ -43,6 +43,11 @@ def unused_in(plan: Plan) -> Iterator[str]:
                 f"the gate `{name}: {threshold:g}` lets it grow {1 + threshold:g} times as large; "
                 f"for {threshold:g}%, write {threshold / 100:g}"
             )
+    for waiver in (waiver for waiver in config.waivers if waiver.up_to >= WAIVER_LIKE_A_PERCENTAGE):
+        yield (
+            f"the waiver of `{waiver.model}` lets it be {waiver.up_to:g} times worse; "
+            f"for {waiver.up_to:g}%, write {1 + waiver.up_to / 100:g}"
+        )
     for device in config.devices:
         own = list(_of_device(device))
         yield from (f"device `{device.name}`: {text}" for text in own)

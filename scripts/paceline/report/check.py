@@ -139,7 +139,7 @@ def check(
     result = read_result(path)
     if result.basis:
         require_unchanged(result.basis, path.parent)
-    apply_waivers(result)
+    apply_waivers(result, strict=strict)
     lines = objections(result, strict)
     if junit:
         write_whole(junit, junit_xml(result, strict))

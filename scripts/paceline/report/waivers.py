@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import date
 
+from paceline.analysis.margins import could_hide
 from paceline.plan.config import Waiver
 from paceline.plugins.metric import ALWAYS_GATED
 from paceline.report.result import MetricRow, RunResult
@@ -16,7 +17,7 @@ def waivers_of(result: RunResult) -> list[Waiver]:
     return [Waiver.model_validate(entry) for entry in result.config.get("waivers", [])]
 
 
-def apply_waivers(result: RunResult, today: date | None = None) -> None:
+def apply_waivers(result: RunResult, today: date | None = None, strict: bool = False) -> None:
     """Mark what is waived. The check does this again, as a waiver may have expired since."""
     if not (waivers := waivers_of(result)):
         return
@@ -25,6 +26,11 @@ def apply_waivers(result: RunResult, today: date | None = None) -> None:
         bounds = [w.up_to for w in waivers if _is_about(w, latency) and not w.has_expired(today)]
         if latency.verdict == "worse" and bounds and mean.ratio > MEAN_SLACK * max(bounds):
             mean.blocks = True
+        elif latency.verdict == "worse" and mean.verdict == "inconclusive" and bounds:
+            mean.doubt = could_hide(mean.ci_high) if mean.ci_high > max(bounds) else ""
+    for row in (row for cell in result.cells for row in cell.metrics if strict and row.gates):
+        # Any doubt then blocks, so a waiver has to be asked about that too.
+        row.blocks |= bool(row.doubt) and any(_is_about(waiver, row) for waiver in waivers)
     for row in _objecting(result):
         is_rate = row.metric in result.rates
         faults = {w: _fault(w, row, is_rate, today) for w in waivers if _is_about(w, row)}

@@ -141,9 +141,7 @@ def doubt(cell: CellResult) -> str:
         return ""
     open_gates = (m for m in further_metrics(cell) if m.doubt and not m.waived)
     doubts = [f"{gate.doubt} ({gate.metric})" for gate in open_gates]
-    if "latency" in waived:
-        return ", and ".join(doubts)
-    if row.verdict == "inconclusive" and not (mean and mean.blocks):
+    if row.verdict == "inconclusive" and "latency" not in waived and not (mean and mean.blocks):
         doubts.insert(0, could_hide(row.ci_high))
     elif mean and mean.doubt and not mean.waived:
         doubts.insert(0, f"{mean.doubt} (mean_latency)")

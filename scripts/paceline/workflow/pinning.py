@@ -241,8 +241,10 @@ class Pinning:
         found = probe(python, declared.module, declared.setup)
         if not found.module_folders:
             raise PacelineError(f"{python} has no {declared.module}: install it there")
-        folders = found.module_folders
+        folders, elsewhere = found.module_folders, []
         if declared.purpose == OWN_CODE:
+            # A factory may import other editable code, so two interpreters never share a model.
+            elsewhere = [digest(python)]
             packages = dict.fromkeys(map(package_of, self._factories))
             folders = [f for p in packages for f in probe(python, p, declared.setup).own_code]
         return dataclasses.replace(
@@ -250,7 +252,7 @@ class Pinning:
             platform=f"python-{found.python_version}",
             packages=tuple(f"{name}=={version}" for name, version in found.packages.items()),
             # A developer's rebuild keeps its version number, so the files themselves count.
-            local_digests=tuple(map(self.fingerprints.watch, folders)),
+            local_digests=(*map(self.fingerprints.watch, folders), *elsewhere),
             is_own=True,
             python=python,
         )

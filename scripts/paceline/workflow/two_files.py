@@ -65,7 +65,7 @@ class TwoFiles:
             raise PacelineError(_with_flags(str(error))) from None
         print(_with_flags(describe(result, str(self.old), str(self.new), folder)))
         print(f"Report: {folder / files.HTML}")
-        return 1 if objections(result) else 0
+        return 1 if objections(result) or not result.cells[-1].comparison else 0
 
     def _config(self) -> dict[str, Any]:
         old, new = map(_inputs_of, (self.old, self.new))
