@@ -216,7 +216,7 @@ def test_a_server_meets_one_schedule_counts_the_queue_and_keeps_loadgens_logs(fo
 def test_other_runtimes_run_the_scenarios_too(folder, tiny, runtime):
     models = [
         tiny("bert", shapes={"batch": 2, "sequence": [8, 12]}, scenarios=["mixed_shapes"]),
-        tiny("bert", name="loaded", scenarios=["concurrent", {"name": "server", "qps": 20}]),
+        tiny("bert", scenarios=["concurrent", {"name": "server", "qps": 20}]) | {"name": "loaded"},
     ]
     result = direct.run(folder, models, ("profile",), devices=[{"name": "d", "runtime": runtime}])
     assert [cell.summary.status for cell in result.cells] == ["ok"] * 3
