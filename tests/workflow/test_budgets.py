@@ -10,6 +10,8 @@ from tests.projects import ENOUGH
 
 # No heat of identical sides can settle this.
 UNDECIDABLE = 1e-9
+# On a call of microseconds, the floor would be a threshold wide enough to decide.
+LARGE = (2048, 1024)
 TWINS = [{"name": "a"}, {"name": "b"}]
 
 
@@ -58,7 +60,7 @@ def test_a_sleep_around_the_runtimes_call_blames_no_operator(folder):
 
 @pytest.mark.long
 def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
-    graph = graphs.unary(folder.path / "g.onnx")
+    graph = graphs.unary(folder.path / "g.onnx", dims=LARGE)
 
     def configure(budget_s):
         timing = {"budget_s": budget_s, "threshold": UNDECIDABLE, "confidence": 0.9999}
@@ -77,7 +79,7 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
 @pytest.mark.long
 def test_what_decided_heats_leave_of_the_total_goes_to_the_undecided(folder):
     model, branches = with_slower_branch(folder)
-    models = [model, graphs.unary(folder.path / "g.onnx")]
+    models = [model, graphs.unary(folder.path / "g.onnx", dims=LARGE)]
     timing = {"total_budget_s": 30, "threshold": UNDECIDABLE, "confidence": 0.99}
     assert folder.configure(models, timing, branches=branches).run().jobs["extend"] == 1
     rows = folder.table("comparison", "model")
