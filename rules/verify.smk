@@ -2,6 +2,7 @@ rule inputs:
     """Make a shape's seeded inputs and, for a PyTorch model, its outputs."""
     input:
         model=graph.made_by("download"),
+        library=graph.made_by("environment"),
         ready_graph=graph.made_by("export"),
         baseline_inputs=graph.made_by("inputs"),
         baseline_reference=graph.made_by("reference"),

@@ -38,7 +38,8 @@ def accuracy(
 
 def token_agreement(logits: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
     """Return the share of greedy token choices that match the reference's."""
-    return float(np.mean([logits[n].argmax(-1) == expected[n].argmax(-1) for n in expected]))
+    names = [name for name in expected if name.startswith("logits")] or list(expected)
+    return float(np.mean([logits[n].argmax(-1) == expected[n].argmax(-1) for n in names]))
 
 
 def tensors_in(value: Any) -> Iterator[np.ndarray]:

@@ -13,6 +13,7 @@ from paceline.measure.references import at_each_shape, fed_inputs, run_unoptimis
 from paceline.measure.stack import compiled_file, scenario_of, stack_of
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run
+from paceline.plugins.records import CROSS, ENCODED, PRESENT
 from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp
 from paceline.store.records import Agreement, VerifyFacts
 from paceline.support.arrays import load_arrays
@@ -72,6 +73,11 @@ def _checked(
     )
     if "baseline" in artifact.job.needs and (baseline := artifact.need("baseline")).ok:
         wanted = scenario.expected(load_arrays(baseline.folder / EXPECTED))
+        if scenario.decodes:
+            # Another model may lay out its cache in another way, and still give the same answers.
+            wanted = {
+                n: v for n, v in wanted.items() if not n.startswith((PRESENT, CROSS, ENCODED))
+            }
         facts.baseline = Agreement(
             **dataclasses.asdict(accuracy(outputs, wanted, mask)),
             had_other_inputs=_differ(fed, load_arrays(baseline.folder / INPUTS)),

@@ -10,6 +10,7 @@ import onnx
 from paceline.branches.environment import interpreter
 from paceline.models import graphs
 from paceline.models.download import FILES, GRAPH
+from paceline.models.lent import library_folder
 from paceline.plan.jobs import Environment, Export, Source
 from paceline.store.artifacts import EXAMPLE, INPUTS, MODEL, Artifact
 from paceline.store.records import ExportFacts, Record, TensorInfo
@@ -41,6 +42,8 @@ class ExportRequest(Record):
     baseline_inputs: Path | None = None
     # Its code must lie in this environment, unless that is the user's own.
     venv: Path | None = None
+    # This folder holds the package whose layers the model is built from.
+    library: Path | None = None
 
 
 class Exported(Record):
@@ -135,6 +138,7 @@ def _run_exporter(artifact: Artifact[Export], graph: Path, folder: Path) -> Expo
         source=download.spec,
         graph=graph.absolute(),
         reply=graph.absolute().with_name("reply.json"),
+        library=library_folder(artifact),
     )
     has_own = "exporter" in artifact.job.needs
     python = interpreter(artifact.need("exporter", Environment)) if has_own else sys.executable

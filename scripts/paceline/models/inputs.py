@@ -9,9 +9,10 @@ import numpy as np
 from paceline.models import user_files
 from paceline.models.download import FILES
 from paceline.models.graph_inputs import concrete_shapes
+from paceline.models.lent import import_timm, library_folder
 from paceline.models.made_up import Style, dtype_of, is_whole, made_up
 from paceline.plan.jobs import Export, Inputs, Source
-from paceline.plugins.records import NEXT_TOKENS, PAST
+from paceline.plugins.records import CROSS, NEXT_TOKENS, PAST
 from paceline.store.artifacts import EXAMPLE, EXPECTED, INPUTS, MODEL, Artifact
 from paceline.store.records import ExportFacts, InputFacts, MadeUp
 from paceline.support.arrays import foreign_type, load_arrays, save_arrays
@@ -35,7 +36,7 @@ def inputs(artifact: Artifact[Inputs], folder: Path) -> InputFacts:
         shapes={
             name: [len(value)] if isinstance(value, list) else list(value.shape)
             for name, value in arrays.items()
-            if value is not None and not name.startswith(PAST)
+            if value is not None and not name.startswith((PAST, CROSS))
         },
         made_up=free,
         decode_steps=arrays[NEXT_TOKENS].shape[1] if NEXT_TOKENS in arrays else 0,
@@ -43,10 +44,13 @@ def inputs(artifact: Artifact[Inputs], folder: Path) -> InputFacts:
 
 
 def _for_pytorch(artifact: Artifact[Inputs], folder: Path) -> Arrays:
-    from paceline.models.tasks import Decoder, Text, load_task
+    import_timm(library_folder(artifact))
+    from paceline.models.tasks import Decoder, Generating, Text, load_task
 
     download, spec = artifact.need("download", Source), artifact.spec
-    task = load_task(str(spec.task), download.folder / FILES, download.spec, spec.names)
+    task = load_task(
+        str(spec.task), download.folder / FILES, download.spec, spec.names, graph=spec.graph
+    )
     has_arrays = spec.file and spec.file.path.lower().endswith(".npz")
     if spec.file and not has_arrays:
         if not isinstance(task, Text):
@@ -62,7 +66,11 @@ def _for_pytorch(artifact: Artifact[Inputs], folder: Path) -> Arrays:
             arrays = task.prompt(*arrays.values())
     # Reuse the baseline's tokens: this model's greedy ones would diverge at the first near tie.
     tokens = _of_baseline(artifact).get(NEXT_TOKENS)
-    if tokens is not None and isinstance(task, Decoder) and tokens.max() < task.config.vocab_size:
+    if (
+        tokens is not None
+        and isinstance(task, Decoder | Generating)
+        and tokens.max() < task.vocabulary
+    ):
         task.tokens = tokens
     arrays, expected = task.with_answers(arrays, spec.shape)
     save_arrays(folder / EXPECTED, expected)

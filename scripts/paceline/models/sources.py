@@ -8,12 +8,12 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
+from paceline.models.declared import Declared, declared
 from paceline.plan.config import Model
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Source
-from paceline.plan.tasks import estimate_weights_bytes, infer_task
+from paceline.plan.tasks import DEFAULT_TASK, estimate_weights_bytes
 from paceline.store.fingerprints import Fingerprints
-from paceline.store.records import Record
 from paceline.support.errors import PacelineError
 from paceline.support.files import files_under
 
@@ -47,10 +47,9 @@ WEIGHT_FILES = (
 Fetch = Callable[[str], Path]
 
 
-class HubPin(Record):
+class HubPin(Declared):
     commit: str
     files: dict[str, int]  # with their sizes
-    task: str
     weights_bytes: int
     # For a ready graph, these are its file, and the usual sizes of its dynamic axes.
     graph: str = ""
@@ -103,7 +102,7 @@ def pin_hub_model(model: Model) -> HubPin:
             + " ".join(str(error).split())[:300]
         ) from None
     size = max(sum(files.values()), estimate_weights_bytes(config))
-    return HubPin(commit=commit, files=files, task=infer_task(config), weights_bytes=size)
+    return HubPin(commit=commit, files=files, weights_bytes=size, **vars(declared(config)))
 
 
 def _only_graph(model: Model, names: list[str]) -> str:
@@ -186,7 +185,7 @@ def hub_source(model: Model, pin: HubPin) -> Source:
     if pin.graph:
         named: dict[str, Any] = {"hub_file": pin.graph, "usual_shape": pin.usual_shape}
         return Source("graph", pin.commit, files, model.id, size, **named)
-    return Source("hub", pin.commit, files, model.id, size, *_choices(model), pin.task)
+    return Source("hub", pin.commit, files, model.id, size, **_choices(model, pin))
 
 
 def local_source(model: Model, fingerprints: Fingerprints) -> Source:
@@ -210,9 +209,11 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
     kind: Literal["graph", "folder"] = "graph" if model.is_graph else "folder"
     size = max(sum((folder / n).stat().st_size for n in files), estimate_weights_bytes(config))
     version = local_version(kind, files, contents)
-    return Source(
-        kind, version, tuple(files), str(folder), size, *_choices(model), infer_task(config)
-    )
+    found = Declared(task=DEFAULT_TASK)
+    if config:
+        known = fingerprints.remembered("declared", folder / "config.json", _declared_in)
+        found = Declared.model_validate(known)
+    return Source(kind, version, tuple(files), str(folder), size, **_choices(model, found))
 
 
 def local_version(kind: str, files: Iterable[str], contents: list[str]) -> str:
@@ -220,8 +221,15 @@ def local_version(kind: str, files: Iterable[str], contents: list[str]) -> str:
     return digest(contents if kind == "graph" else [list(files), contents])
 
 
-def _choices(model: Model) -> tuple[bool, bool]:
-    return model.trust_remote_code, model.weights == "random"
+def _choices(model: Model, found: Declared) -> dict[str, Any]:
+    return found.model_dump(include=set(Declared.model_fields)) | {
+        "trust_remote_code": model.trust_remote_code,
+        "has_random_weights": model.weights == "random",
+    }
+
+
+def _declared_in(config: Path) -> dict[str, str]:
+    return declared(_read_config(config)).model_dump()
 
 
 def _read_config(path: Path) -> dict[str, Any]:

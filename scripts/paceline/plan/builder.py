@@ -32,7 +32,16 @@ from paceline.plan.packages import (
     runtime_of,
 )
 from paceline.plan.shapes import shape_label
-from paceline.plan.tasks import DEFAULT_DYNAMIC_AXES, DEFAULT_TASK, GENERATION, axes_of
+from paceline.plan.tasks import (
+    DEFAULT_DYNAMIC_AXES,
+    DEFAULT_TASK,
+    ENCODER_DECODER_TASKS,
+    FROM_TEXT,
+    GENERATION,
+    ONE_PASS,
+    axes_of,
+    generates,
+)
 from paceline.plugins import Scenario
 from paceline.plugins.loading import Plugin
 from paceline.support.credentials import redact
@@ -53,6 +62,8 @@ class Pins(Protocol):
     def environment(self, branch: Branch, purpose: str) -> Environment: ...
 
     def scenario_packages(self, scenario: Scenario) -> Environment: ...
+
+    def library(self, name: str) -> Environment: ...
 
     def build(self, branch: Branch) -> Build: ...
 
@@ -108,7 +119,7 @@ class JobBuilder:
             group="" if compiled in self._verified else compiled.group,
         )
         self._verified.add(compiled)
-        if cell.phase:
+        if self.task(model) == GENERATION:
             needs: dict[str, Job[AnySpec]] = {"compile": compiled, "corpus": self._corpus(model)}
             cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
             is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
@@ -126,6 +137,15 @@ class JobBuilder:
             return ""
         download = self._download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
+
+    def generation_task(self, model: Model) -> str:
+        """Return the task in which an encoder-decoder generates, or "" for any other model."""
+        task = self.task(model)
+        if not task or self._download(model).problem or task == GENERATION:
+            return ""
+        if task in ENCODER_DECODER_TASKS:
+            return task
+        return self._download(model).spec.generation or (FROM_TEXT if task == ONE_PASS else "")
 
     def is_known(self, model: Model) -> bool:
         """Say whether the task is certain. It is a guess if the model's files were not found."""
@@ -177,9 +197,9 @@ class JobBuilder:
         model, first = cell.model, self.config.branches[0]
         truths: dict[str, Job[AnySpec]] = {}
         if is_on_baseline and not cell.has_baselines_model:
-            theirs = self._inputs(baseline_model, shape, first, cell.device)
+            theirs = self._inputs(baseline_model, shape, first, cell)
             truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
-        inputs = self._inputs(model, shape, cell.branch, cell.device, like=truths.get("baseline"))
+        inputs = self._inputs(model, shape, cell.branch, cell, like=truths.get("baseline"))
         # Only the branch's runtime is sure to open a graph that the branch brings.
         runner = first if self._is_same(model, baseline_model) else cell.branch
         truths["reference"] = self._reference(model, shape, inputs, runner)
@@ -193,6 +213,16 @@ class JobBuilder:
             return self.add("environment", [scenario.name], spec, {})
 
         return self._add_pinned("environment", f"the scenario {scenario.name}", make)
+
+    def _library(self, model: Model) -> dict[str, Job[AnySpec]]:
+        download = self._download(model)
+        if download.problem or not (name := download.spec.library):
+            return {}
+        return {"library": self.add("environment", [name], self.pins.library(name), {})}
+
+    def _graph(self, model: Model, cell: Cell) -> str:
+        has_two = self.task(model) in ENCODER_DECODER_TASKS
+        return self.config.loaded.scenarios[cell.scenario].encoder_decoder_graph if has_two else ""
 
     def _add_pinned(self, stage: str, request: str, make: Callable[[], Job[Made]]) -> Job[Made]:
         """Add a pinned job. If pinning fails, add a failing job that blocks only its cells."""
@@ -255,15 +285,17 @@ class JobBuilder:
         branch: Branch,
         device: Device,
         is_mixed: bool = False,
+        graph: str = "",
     ) -> Job[Export]:
         needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
         if model.is_graph:
             return self.add("export", [short_name(model.id)], Export(model.opset), needs)
-        spec = self._export_spec(model, shape, device, is_mixed)
+        spec = dataclasses.replace(self._export_spec(model, shape, device, is_mixed), graph=graph)
+        needs |= self._library(model)
         if set(requirements_for(EXPORTER, branch.pip, self._builds)) - set(spec.packages):
             needs["exporter"] = self.environment(branch, EXPORTER)
         kind = f"opset{spec.opset}" if spec.opset else "program"
-        return self.add("export", [short_name(model.id), kind], spec, needs)
+        return self.add("export", [short_name(model.id), *filter(None, [graph]), kind], spec, needs)
 
     def _built(
         self, model: Model, branch: Branch, device: Device, like: Job[AnySpec] | None
@@ -286,7 +318,7 @@ class JobBuilder:
     ) -> Export:
         task, is_program = self.task(model), device.plugin.model_format == "pt2"
         dynamic = model.dynamic_axes
-        if task == GENERATION or (dynamic is None and (is_mixed or not is_program)):
+        if generates(task) or (dynamic is None and (is_mixed or not is_program)):
             dynamic = list(DEFAULT_DYNAMIC_AXES)
         axes = [axis for axis in axes_of(task) if axis != "new_tokens"]
         spec = Export(
@@ -317,22 +349,25 @@ class JobBuilder:
         model: Model,
         shape: dict[str, int],
         branch: Branch,
-        device: Device,
+        cell: Cell,
         like: Job[AnySpec] | None = None,
     ) -> Job[Inputs]:
         words = [short_name(model.id), shape_label(shape)]
         if model.factory:
-            built = self._built(model, branch, device, like)
+            built = self._built(model, branch, cell.device, like)
             return self.add("inputs", words, Inputs(shape), {"export": built})
         file = self.pins.user_file(model.input_file) if model.input_file else None
         if not model.is_graph:
             names = tuple(model.inputs) if model.inputs else None
-            spec = Inputs(shape, self.task(model), names, self.pins.host_packages(), file)
+            packages, graph = self.pins.host_packages(), self._graph(model, cell)
+            spec = Inputs(shape, self.task(model), names, packages, file, graph)
+            words += filter(None, [graph])
             needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
+            needs |= self._library(model)
         else:
             spec = Inputs(shape, file=file)
             needs = {"export": self._export(model, {}, branch, REFERENCE_DEVICE)}
-        if like and (spec.task == GENERATION or (model.is_graph and not file)):
+        if like and (generates(spec.task or "") or (model.is_graph and not file)):
             needs["like"] = like
         return self.add("inputs", words, spec, needs, tolerates=frozenset(["like"]))
 
@@ -368,7 +403,8 @@ class JobBuilder:
         if cell.model.factory:
             export = inputs.needs["export"]
         else:
-            export = self._export(cell.model, cell.shapes[0], cell.branch, device, bool(cell.mixed))
+            kind = bool(cell.mixed), self._graph(cell.model, cell)
+            export = self._export(cell.model, cell.shapes[0], cell.branch, device, *kind)
         environment = self.environment(cell.branch, device.runtime)
         needs: dict[str, Job[AnySpec]] = {"export": export, "environment": environment}
         settings, setup = device.settings(cell.model.is_graph), tuple(device.setup)

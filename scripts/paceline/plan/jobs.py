@@ -43,6 +43,10 @@ class Source:
     # A graph on the Hub is this file of its commit, and runs at this shape unless it is given one.
     hub_file: str = ""
     usual_shape: dict[str, int] = field(default_factory=dict, compare=False)
+    # An encoder-decoder can also generate, in this task.
+    generation: str = incidental("")
+    # The model is built from the layers of this package, which gets an environment of its own.
+    library: str = incidental("")
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,8 @@ class Export:
     fixed_sizes: dict[str, int] = field(default_factory=dict)
     precision: str = "fp32"
     factory: str = ""
+    # An encoder-decoder has one graph for its prefill, and another for its steps.
+    graph: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,7 @@ class Inputs:
     names: tuple[str, ...] | None = None
     packages: tuple[str, ...] = ()
     file: UserFile | None = None
+    graph: str = ""
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.digests import digest
+from paceline.plan.generation import by_task
 from paceline.plan.jobs import AnySpec, Extension, Heat, Job
 from paceline.plan.options import options_section
 from paceline.plan.shapes import shape_label
-from paceline.plan.tasks import GENERATION, shape_for
+from paceline.plan.tasks import ENCODER_DECODER_TASKS, generates, shape_for
 from paceline.plan.unused import unused_settings
 from paceline.plugins import Scenario
 from paceline.support.errors import PacelineError, suggest
@@ -72,18 +73,18 @@ def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
 
 def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
     first = config.branches[0]
-    models = {b.name: [builder.bound(m, b) for m in config.models_of(b)] for b in config.branches}
-    for index, baseline_model in enumerate(models[first.name]):
+    models = [[builder.bound(m, b) for m in config.models_of(b)] for b in config.branches]
+    for alike in (v for each in zip(*models, strict=True) for v in by_task(list(each), builder)):
         baselines: dict[tuple[str, str], Cell] = {}
         shapes: set[str] = set()
-        for branch in config.branches:
-            for cell in _cells_of(models[branch.name][index], branch, config, builder):
+        for branch, model in zip(config.branches, alike, strict=True):
+            for cell in _cells_of(model, branch, config, builder):
                 key = (cell.shape_label, cell.device.name)
                 labels = set(map(shape_label, cell.shapes))
                 if branch is first:
                     shapes |= labels
                 if not cell.skipped:
-                    builder.equip(cell, baseline_model, labels <= shapes)
+                    builder.equip(cell, alike[0], labels <= shapes)
                     cell.baseline = baselines.get(key)
                     if branch is first:
                         baselines[key] = cell
@@ -92,7 +93,8 @@ def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
 
 def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder) -> Iterator[Cell]:
     task, shapes = builder.task(model), model.shapes or [builder.default_shape(model)]
-    unused = list(unused_settings(model, task)) if builder.is_known(model) else []
+    tasks = task, builder.generation_task(model)
+    unused = list(unused_settings(model, *tasks)) if builder.is_known(model) else []
     if task and builder.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
     scenarios = _scenarios_of(model, task, config)
@@ -102,7 +104,7 @@ def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder)
             cell = Cell(
                 model,
                 shape,
-                scenario.name if scenario.decodes and task == GENERATION else "",
+                scenario.name if scenario.decodes and generates(task) else "",
                 branch,
                 device,
                 unused=unused,
@@ -122,7 +124,7 @@ def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenari
     for choice in model.scenarios:
         scenario = known[choice.name]
         given = options_section(scenario).model_validate(choice.options)
-        if task == GENERATION and scenario.for_decoders:
+        if generates(task) and scenario.for_decoders:
             found += [(known[name], dict[str, Any]()) for name in scenario.for_decoders]
         else:
             found.append((scenario, given.model_dump(exclude_defaults=True)))
@@ -134,9 +136,11 @@ def _mismatch(model: Model, task: str, scenario: Scenario, device: Device) -> st
     runtime = device.plugin
     if model.is_graph and runtime.model_format != "onnx":
         return f"{runtime.name} cannot run a ready .onnx graph"
-    if scenario.decodes != (task == GENERATION):
+    if scenario.decodes != generates(task):
         kind = "only for" if scenario.decodes else "not for"
         return f"the scenario `{scenario.name}` is {kind} text-generation models"
+    if task in ENCODER_DECODER_TASKS and not scenario.encoder_decoder_graph:
+        return f"the scenario `{scenario.name}` is not for encoder-decoders"
     if scenario.decodes and (device.shapes == "fixed" or not runtime.decodes):
         runner = device.target if runtime.decodes else runtime.name
         return f"Paceline has no decoding on {runner}, where a growing cache needs new shapes"

@@ -65,7 +65,7 @@ _ALL = [
     ),
     Stage(
         "inputs", jobs.Inputs, "models.inputs:inputs",
-        needs=("download", "export", "inputs", "reference"),
+        needs=("download", "environment", "export", "inputs", "reference"),
         place=Place.ANY_NODE, cost=Cost(2000, 2, 10, 5),
     ),
     Stage(

@@ -19,9 +19,21 @@ TaskName = Literal[
     "audio-feature-extraction",
     "audio-classification",
     "audio-ctc",
+    "zero-shot-image-classification",
+    "zero-shot-object-detection",
+    "seq2seq-generation",
+    "automatic-speech-recognition",
+    "image-to-text",
 ]
 DEFAULT_TASK = "feature-extraction"
 GENERATION = "text-generation"
+ONE_PASS = "text2text-generation"
+# In these tasks, a decoder generates from what an encoder made of a text, a sound or a picture.
+FROM_TEXT, FROM_SPEECH, FROM_IMAGE = ENCODER_DECODER_TASKS = (
+    "seq2seq-generation",
+    "automatic-speech-recognition",
+    "image-to-text",
+)
 DEFAULT_NEW_TOKENS = 16
 # Each key is matched against the end of the model's class name.
 TEXT_HEADS = {
@@ -44,9 +56,15 @@ IMAGE_HEADS = {
 IMAGE_KEYS = {"num_channels", "image_size", "backbone_config", "pretrained_cfg"}
 # These are each task's sizes and defaults. None lets the model choose, and is not in the label.
 TEXT_AXES: dict[str, int | None] = {"batch": 1, "sequence": 128}
+IMAGE_AXES: dict[str, int | None] = {"batch": 1, "height": None, "width": None}
+AUDIO_AXES: dict[str, int | None] = {"batch": 1, "samples": None}
 AXES_BY_PREFIX: dict[str, dict[str, int | None]] = {
-    **{kind: {"batch": 1, "height": None, "width": None} for kind in ("image", "object", "depth")},
-    "audio": {"batch": 1, "samples": None},
+    FROM_IMAGE: IMAGE_AXES | {"new_tokens": None},
+    FROM_SPEECH: AUDIO_AXES | {"new_tokens": None},
+    FROM_TEXT: TEXT_AXES | {"new_tokens": None},
+    **dict.fromkeys(("image", "object", "depth"), IMAGE_AXES),
+    "zero-shot": IMAGE_AXES | {"sequence": None},
+    "audio": AUDIO_AXES,
     "text2text": TEXT_AXES | {"target": None},
     GENERATION: TEXT_AXES | {"new_tokens": None},
 }
@@ -57,6 +75,10 @@ DEFAULT_DYNAMIC_AXES = ("batch", "sequence", "target", "samples")
 
 def axes_of(task: str) -> dict[str, int | None]:
     return next((axes for p, axes in AXES_BY_PREFIX.items() if task.startswith(p)), TEXT_AXES)
+
+
+def generates(task: str) -> bool:
+    return task == GENERATION or task in ENCODER_DECODER_TASKS
 
 
 def shape_for(task: str, shape: Mapping[str, int]) -> dict[str, int]:
@@ -73,12 +95,14 @@ def infer_task(config: Mapping[str, Any]) -> str:
         return "audio-ctc" if architecture.endswith("ForCTC") else "audio-feature-extraction"
     if head := next((task for part, task in IMAGE_HEADS.items() if part in architecture), None):
         return head
+    if "pretrained_cfg" in config and config.get("num_classes"):
+        return "image-classification"
     if "vocab_size" not in config and IMAGE_KEYS & config.keys():
         return "image-feature-extraction"
     if head := next((task for end, task in TEXT_HEADS.items() if architecture.endswith(end)), None):
         return head
     if config.get("is_encoder_decoder"):
-        return DEFAULT_TASK if architecture.endswith("5Model") else "text2text-generation"
+        return DEFAULT_TASK if architecture.endswith("5Model") else ONE_PASS
     # A config that was saved without its model names no class.
     is_decoder = not architecture and bool({"num_key_value_heads", "n_layer"} & config.keys())
     return GENERATION if is_decoder else DEFAULT_TASK

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from paceline.plan.cells import Plan
 from paceline.plan.config import Model
 from paceline.plan.devices import Device
-from paceline.plan.tasks import GENERATION, axes_of
+from paceline.plan.tasks import FROM_TEXT, GENERATION, ONE_PASS, axes_of
 
 # The first also applies to a ready graph on the Hub.
 EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
@@ -13,7 +13,8 @@ LIKE_A_PERCENTAGE, WAIVER_LIKE_A_PERCENTAGE = 2, 5
 HOST_MEMORY = ("peak_memory", "memory_growth")
 
 
-def unused_settings(model: Model, task: str) -> Iterator[str]:
+def unused_settings(model: Model, task: str, generation: str = "") -> Iterator[str]:
+    """An encoder-decoder's cells share its settings, so it also has the task `generation`."""
     if model.is_graph:
         # A branch's override can give these to a ready graph.
         given = [key for key in EXPORT_KEYS[bool(model.file) :] if getattr(model, key)]
@@ -21,7 +22,9 @@ def unused_settings(model: Model, task: str) -> Iterator[str]:
             yield f"`{key}` is not used: a ready graph runs as it was saved"
         return
     sizes = [axis for shape in model.shapes or [] for axis in shape] + (model.dynamic_axes or [])
-    for axis in dict.fromkeys(axis for axis in sizes if axis not in axes_of(task)):
+    known = axes_of(task) | (axes_of(generation) if generation else {})
+    known |= axes_of(ONE_PASS) if generation == FROM_TEXT else {}
+    for axis in dict.fromkeys(axis for axis in sizes if axis not in known):
         yield f"`{axis}` is not used: {task} takes only {', '.join(axes_of(task))}"
     if task == GENERATION and model.dynamic_axes is not None:
         yield "`dynamic_axes` is not used: a decoder's sizes are always dynamic"
@@ -30,7 +33,7 @@ def unused_settings(model: Model, task: str) -> Iterator[str]:
 def unused_in(plan: Plan) -> Iterator[str]:
     """Describe the unused settings that do not belong to any one model."""
     config = plan.config
-    if config.quality.model_fields_set and not any(cell.phase for cell in plan.cells):
+    if config.quality.model_fields_set and not any(cell.quality for cell in plan.cells):
         yield "`quality` is not used: no model's task is text-generation"
     if config.gates and not any(cell.baseline for cell in plan.cells):
         yield "`gates` is not used: nothing is compared with a baseline"

@@ -10,6 +10,12 @@ CALL_MARK = "model_run"
 PAST, PRESENT = "past_key_values.", "present."
 # Beside a decoder's inputs: the tokens that its decode steps are fed, one column a step.
 NEXT_TOKENS = "next_tokens"
+# An encoder-decoder's prefill gives these two, and each of its steps reads them unchanged.
+CROSS, ENCODED = "cross_key_values.", "encoder_hidden_states"
+# These are its two graphs, and the input of either that takes the decoder's tokens.
+PREFILL_GRAPH, STEP_GRAPH, DECODER_IDS = "prefill", "step", "decoder_input_ids"
+# A reference's logits for each decode step have this name, followed by the step's number.
+STEP_LOGITS = "logits of step "
 # Beside a torch program, whose own inputs and outputs have no names.
 SIGNATURE = "signature.json"
 

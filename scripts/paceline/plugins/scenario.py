@@ -60,6 +60,8 @@ class Scenario(ABC):
     options: Mapping[str, Option] = {}
     # It is for text-generation models, and for no others.
     decodes: bool = False
+    # It also serves encoder-decoders, with this one of their graphs: `prefill` or `step`.
+    encoder_decoder_graph: str = ""
     # The scenarios that take its place on a text-generation model.
     for_decoders: tuple[str, ...] = ()
     # How many inferences `start` itself runs. They are left out of profiles.

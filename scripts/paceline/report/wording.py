@@ -244,13 +244,14 @@ def recommendations(result: RunResult) -> list[str]:
 
 def generation(cell: CellResult) -> str:
     row = cell.summary
-    if row.tokens_per_s is None or not row.phase:
+    if not (row.phase and row.p50_ms):
         return ""
     what = "to the first token" if row.phase == "prefill" else "a token"
+    rate = "" if row.tokens_per_s is None else f", {row.tokens_per_s:,.0f} tokens/s"
+    loss = "" if row.loss is None else f"; loss {row.loss:.5g} against {row.reference_loss:.5g}"
     return (
-        f"{milliseconds(row.p50_ms)} ms {what}, {row.tokens_per_s:,.0f} tokens/s; "
-        f"{row.token_agreement:.0%} of greedy tokens are PyTorch's; "
-        f"loss {row.loss:.5g} against {row.reference_loss:.5g}"
+        f"{milliseconds(row.p50_ms)} ms {what}{rate}; "
+        f"{row.token_agreement:.0%} of greedy tokens are PyTorch's{loss}"
     )
 
 

@@ -1,6 +1,7 @@
 """The two phases of generating text.
 
-A decoder's reference holds the logits of the prompt, and then those of each step.
+A decoder's reference holds the logits of the prompt, and then those of each step. An
+encoder-decoder has a graph for each phase, and its prefill's reference holds the cache too.
 """
 
 from __future__ import annotations
@@ -9,36 +10,47 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from paceline.plugins import Scenario, Session, Workload
-from paceline.plugins.records import NEXT_TOKENS, PAST, PRESENT
+from paceline.plugins.records import (
+    DECODER_IDS,
+    NEXT_TOKENS,
+    PAST,
+    PREFILL_GRAPH,
+    PRESENT,
+    STEP_GRAPH,
+    STEP_LOGITS,
+)
 from paceline.plugins.scenario import Arrays, put_all
 
 
 class Prefill(Scenario):
     name = "prefill"
     decodes = True
+    encoder_decoder_graph = PREFILL_GRAPH
 
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
-        return WholePrompt(session, inputs)
+        return (Workload if DECODER_IDS in inputs else WholePrompt)(session, inputs)
 
     def expected(self, reference: Arrays) -> Arrays:
-        return dict(list(reference.items())[:1])
+        return {name: v for name, v in reference.items() if not name.startswith(STEP_LOGITS)}
 
     def figures(
         self, p50_ms: float, throughput: float, sizes: Mapping[str, int]
     ) -> dict[str, float]:
-        return {"ttft_ms": p50_ms, "tokens_per_s": throughput * sizes["sequence"]}
+        rate = {"tokens_per_s": throughput * sizes["sequence"]} if "sequence" in sizes else {}
+        return {"ttft_ms": p50_ms, **rate}
 
 
 class Decode(Scenario):
     name = "decode"
     decodes = True
+    encoder_decoder_graph = STEP_GRAPH
     setup_calls = 1
 
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
         return DecodeSteps(session, inputs)
 
     def expected(self, reference: Arrays) -> Arrays:
-        return dict(list(reference.items())[1:])
+        return {name: v for name, v in reference.items() if name.startswith(STEP_LOGITS)}
 
     def period(self, decode_steps: int) -> int:
         return decode_steps
@@ -61,15 +73,23 @@ class DecodeSteps(Workload):
     """
 
     def __init__(self, session: Session, inputs: Arrays) -> None:
-        from paceline.plugins.decoders import step_feeds
-
         self.session = session
-        tokens, mask = inputs[NEXT_TOKENS], inputs["attention_mask"]
-        steps = (step_feeds(mask, tokens, step) for step in range(tokens.shape[1]))
-        self._steps = [put_all(session, feeds) for feeds in steps]
         self._links = [(n, n.replace(PAST, PRESENT)) for n in inputs if n.startswith(PAST)]
-        prefilled = session.run(put_all(session, inputs))
-        self._steps[0].update((past, session.keep(prefilled[now])) for past, now in self._links)
+        feeds, tokens = put_all(session, inputs), inputs[NEXT_TOKENS]
+        first = session.run(feeds)
+        if DECODER_IDS in inputs:
+            # The inputs hold the prefill's cache already, so that run only warmed the step up.
+            fixed = {name: tensor for name, tensor in feeds.items() if not name.startswith(PAST)}
+            columns = (tokens[:, step : step + 1].copy() for step in range(tokens.shape[1]))
+            self._steps = [{**fixed, DECODER_IDS: session.put(column)} for column in columns]
+            self._steps[0].update((past, feeds[past]) for past, _ in self._links)
+        else:
+            from paceline.plugins.decoders import step_feeds
+
+            mask = inputs["attention_mask"]
+            steps = (step_feeds(mask, tokens, step) for step in range(tokens.shape[1]))
+            self._steps = [put_all(session, step) for step in steps]
+            self._steps[0].update((past, session.keep(first[now])) for past, now in self._links)
         self._index = 0
         self._latest: Mapping[str, Any] = {}
         self._bound: Callable[[], Mapping[str, Any]] | None = None
@@ -95,4 +115,4 @@ class DecodeSteps(Workload):
     def outputs(self) -> Arrays:
         self._index = 0
         steps = range(1, len(self._steps) + 1)
-        return {f"logits of step {n}": self.session.get(self.call()["logits"]) for n in steps}
+        return {f"{STEP_LOGITS}{n}": self.session.get(self.call()["logits"]) for n in steps}

@@ -131,7 +131,7 @@ class Bisection:
 
     def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, object]:
         """Make a step's config. It runs elsewhere, so paths are absolute; no digest has them."""
-        model = self.model.model_dump(exclude_defaults=True, exclude={"threshold"})
+        model = self.model.model_dump(exclude_unset=True, exclude={"threshold"})
         timing = self.config.timing
         if (path := Path(self.model.id).expanduser()).exists():
             model["id"] = str(path.absolute())

@@ -181,6 +181,10 @@ class Pinning:
             scenario.name, PLATFORM, packages, as_written=" ".join(asked), module=scenario.module
         )
 
+    def library(self, name: str) -> Environment:
+        """It borrows most of what it needs from the host, so only the host can import it."""
+        return Environment(name, PLATFORM, tuple(self._stock(name)), module="sys")
+
     def _from_a_copy(self, requirement: str) -> str:
         path = local_path(requirement)
         return (

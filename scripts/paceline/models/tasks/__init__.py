@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from paceline.models.tasks.base import Task
+from paceline.models.tasks.encoder_decoders import FromImage, FromSpeech, FromText, Generating
 from paceline.models.tasks.generation import Decoder
 from paceline.models.tasks.media import Audio, Image
+from paceline.models.tasks.pairs import ImageAndText
 from paceline.models.tasks.text import EncoderDecoder, Text
 from paceline.plan.jobs import Source
 
-# Each task maps to its class here, and to the transformers class that loads the model.
+# Each task maps to its class here, and to the transformers classes that can load the model.
 TASKS: dict[str, tuple[type[Task], str]] = {
     "feature-extraction": (Text, "AutoModel"),
     "fill-mask": (Text, "AutoModelForMaskedLM"),
@@ -20,12 +22,22 @@ TASKS: dict[str, tuple[type[Task], str]] = {
     "image-feature-extraction": (Image, "AutoModel"),
     "image-classification": (Image, "AutoModelForImageClassification"),
     "object-detection": (Image, "AutoModelForObjectDetection"),
-    "image-segmentation": (Image, "AutoModelForSemanticSegmentation"),
+    "image-segmentation": (
+        Image,
+        "AutoModelForSemanticSegmentation AutoModelForImageSegmentation "
+        "AutoModelForUniversalSegmentation",
+    ),
     "depth-estimation": (Image, "AutoModelForDepthEstimation"),
     "audio-feature-extraction": (Audio, "AutoModel"),
     "audio-classification": (Audio, "AutoModelForAudioClassification"),
     "audio-ctc": (Audio, "AutoModelForCTC"),
+    "zero-shot-image-classification": (ImageAndText, "AutoModelForZeroShotImageClassification"),
+    "zero-shot-object-detection": (ImageAndText, "AutoModelForZeroShotObjectDetection"),
+    "seq2seq-generation": (FromText, "AutoModelForSeq2SeqLM"),
+    "automatic-speech-recognition": (FromSpeech, "AutoModelForSpeechSeq2Seq"),
+    "image-to-text": (FromImage, "AutoModelForImageTextToText"),
 }
+__all__ = ["TASKS", "Decoder", "Generating", "Text", "load_task"]
 
 
 def load_task(
@@ -34,6 +46,9 @@ def load_task(
     source: Source,
     inputs: tuple[str, ...] | None = None,
     attention: str | None = "eager",
+    graph: str = "",
 ) -> Task:
     kind, auto_class = TASKS[name]
-    return kind(folder, source, auto_class, inputs, attention)
+    task = kind(folder, source, auto_class, inputs, attention)
+    task.graph = graph
+    return task

@@ -1,6 +1,7 @@
 """What all tasks share."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,15 @@ class Flat(torch.nn.Module):
         self.model, self.task = task.model, task
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.task.forward(dict(zip(self.task.names, inputs, strict=True))).values())
+        named = dict(zip(self.task.graph_inputs, inputs, strict=True))
+        return tuple(self.task.forward(named).values())
 
 
 class Task(ABC):
     # The model's main input must have one of these names.
     MAIN_INPUTS: tuple[str, ...]
+    # This chooses one of an encoder-decoder's graphs.
+    graph = ""
 
     def __init__(
         self,
@@ -45,7 +49,7 @@ class Task(ABC):
         self.folder, self.warnings, self.left_out = folder, list[str](), list[str]()
         self.local = {"trust_remote_code": source.trust_remote_code, "local_files_only": True}
         self.config: Any = transformers.AutoConfig.from_pretrained(folder, **self.local)
-        self.model = self._load(getattr(transformers, auto_class), source, attention)
+        self.model = self._load(self._auto_class(auto_class.split()), source, attention)
         if self.model.main_input_name not in self.MAIN_INPUTS:
             raise PacelineError(
                 f"a `{self.config.model_type}` model takes `{self.model.main_input_name}`, "
@@ -75,6 +79,13 @@ class Task(ABC):
     def trace_sizes(self) -> dict[str, int]:
         """Size the dynamic axes for tracing. An exporter would bake in a 1, or two equal sizes."""
 
+    @cached_property
+    def graph_inputs(self) -> list[str]:
+        return self.names
+
+    def graph_axes(self) -> Axes:
+        return self.axes()
+
     def inputs(self, shape: dict[str, int]) -> Arrays:
         made = self.make(shape)
         return {name: made[name] for name in self.names}
@@ -94,13 +105,18 @@ class Task(ABC):
     def forward(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         outputs = self.model(**inputs, return_dict=True).items()
         tensors = {name: value for name, value in outputs if isinstance(value, torch.Tensor)}
-        if "logits" not in tensors:
+        if not any("logits" in name for name in tensors):
             return tensors
         return {name: value for name, value in tensors.items() if "hidden_state" not in name}
 
     def fusion_hints(self) -> tuple[int, int] | None:
         """Return the attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
         return None
+
+    def _auto_class(self, names: list[str]) -> Any:
+        """Choose the first of the task's auto classes that knows this kind of model."""
+        classes = [getattr(transformers, name) for name in names]
+        return next((c for c in classes if type(self.config) in c._model_mapping), classes[0])
 
     def _other_classes(self, model: Any) -> list[str]:
         """List the classes that the checkpoint was saved from, if it was loaded as another."""

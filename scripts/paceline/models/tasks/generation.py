@@ -12,7 +12,7 @@ from paceline.models.tasks.base import Arrays, Axes
 from paceline.models.tasks.text import TEXT_AXES, Text
 from paceline.plan.tasks import DEFAULT_NEW_TOKENS
 from paceline.plugins.decoders import prompt_feeds, step_feeds
-from paceline.plugins.records import NEXT_TOKENS, PAST, PRESENT
+from paceline.plugins.records import NEXT_TOKENS, PAST, PRESENT, STEP_LOGITS
 from paceline.support.errors import PacelineError
 
 PARTS = ("key", "value")
@@ -23,6 +23,10 @@ class Decoder(Text):
     # If set before `with_answers`, decode steps get these tokens instead of the greedy ones.
     tokens: np.ndarray | None = None
 
+    @property
+    def vocabulary(self) -> int:
+        return int(self.config.vocab_size)
+
     @cached_property
     def empty_cache(self) -> Arrays:
         """Make one row's empty cache. A run gives the sizes, as families name them differently."""
@@ -30,7 +34,7 @@ class Decoder(Text):
             outputs = self.model(torch.zeros(1, 2, dtype=torch.int64), use_cache=True)
         if not (cache := getattr(outputs, "past_key_values", None)):
             raise PacelineError("this model keeps no KV cache: set `task: feature-extraction`")
-        return {name: t[:, :, :0].float().numpy() for name, t in _flattened(cache, PAST).items()}
+        return {name: t[:, :, :0].float().numpy() for name, t in flattened(cache, PAST).items()}
 
     def axes(self) -> Axes:
         return {
@@ -69,18 +73,13 @@ class Decoder(Text):
         whole["logit_positions"] = np.arange(ids.shape[1] - 1, ids.shape[1] + steps)
         with torch.no_grad():
             logits = self._call({n: torch.from_numpy(a) for n, a in whole.items()}, None)
-        names = ["logits", *(f"logits of step {step + 1}" for step in range(steps))]
+        names = ["logits", *(f"{STEP_LOGITS}{step + 1}" for step in range(steps))]
         expected = {name: logits[:, [index]].numpy() for index, name in enumerate(names)}
         return inputs | {NEXT_TOKENS: tokens}, expected
 
     def forward(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        cache = transformers.DynamicCache()
-        for layer in range(len(self.empty_cache) // len(PARTS)):
-            key, value = (inputs[f"{PAST}{layer}.{part}"] for part in PARTS)
-            # Update with nothing, then assign: a real update would copy the cache in the graph.
-            cache.update(key[:, :, :0], value[:, :, :0], layer)
-            cache.layers[layer].keys, cache.layers[layer].values = key, value
-        return {"logits": self._call(inputs, cache)} | _flattened(cache, PRESENT)
+        cache = restored(inputs, PAST)
+        return {"logits": self._call(inputs, cache)} | flattened(cache, PRESENT)
 
     def fusion_hints(self) -> None:
         return None
@@ -104,7 +103,17 @@ class Decoder(Text):
         return logits if "logits_to_keep" in takes else logits[:, inputs["logit_positions"]]
 
 
-def _flattened(cache: transformers.Cache, prefix: str) -> dict[str, torch.Tensor]:
+def restored(inputs: dict[str, torch.Tensor], prefix: str) -> transformers.Cache:
+    cache = transformers.DynamicCache()
+    for layer in range(sum(name.startswith(prefix) for name in inputs) // len(PARTS)):
+        key, value = (inputs[f"{prefix}{layer}.{part}"] for part in PARTS)
+        # Update with nothing, then assign: a real update would copy the cache in the graph.
+        cache.update(key[:, :, :0], value[:, :, :0], layer)
+        cache.layers[layer].keys, cache.layers[layer].values = key, value
+    return cache
+
+
+def flattened(cache: transformers.Cache, prefix: str) -> dict[str, torch.Tensor]:
     return {
         f"{prefix}{index}.{part}": tensor
         for index, layer in enumerate(cache.layers)

@@ -18,14 +18,21 @@ WAVES = 6
 
 
 class Image(Task):
-    MAIN_INPUTS = ("pixel_values",)
+    MAIN_INPUTS: tuple[str, ...] = ("pixel_values",)
 
     @cached_property
     def processor(self) -> dict[str, Any]:
         """Read the image processor's settings as JSON, since its classes need torchvision."""
         paths = (self.folder / PROCESSOR, self.folder / PREPROCESSOR)
         found: list[Any] = [json.loads(p.read_bytes()) if p.exists() else {} for p in paths]
+        if timm := getattr(self.config, "pretrained_cfg", None):
+            size = timm.get("input_size", [0])[1:]
+            return {"size": size, "image_mean": timm.get("mean"), "image_std": timm.get("std")}
         return found[0].get("image_processor") or found[1]
+
+    @property
+    def image_config(self) -> Any:
+        return getattr(self.config, "encoder", self.config)
 
     def axes(self) -> Axes:
         return {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
@@ -36,7 +43,7 @@ class Image(Task):
     def make(self, shape: dict[str, int]) -> Arrays:
         own_height, own_width = self._own_size()
         height, width = shape.get("height", own_height), shape.get("width", own_width)
-        planes = (shape["batch"], getattr(self.config, "num_channels", 3))
+        planes = (shape["batch"], getattr(self.image_config, "num_channels", 3))
         random = np.random.default_rng(SEED)
         # The picture is smooth with some grain, like a photograph.
         rows, columns = (_waves(random, planes, size, 8) for size in (height, width))
@@ -51,7 +58,7 @@ class Image(Task):
     def _own_size(self) -> tuple[int, int]:
         is_cropped = self.processor.get("do_center_crop")
         size = (is_cropped and self.processor.get("crop_size")) or self.processor.get("size")
-        size = size or getattr(self.config, "image_size", USUAL_IMAGE_SIZE)
+        size = size or getattr(self.image_config, "image_size", USUAL_IMAGE_SIZE)
         if isinstance(size, dict):
             size = size.get("shortest_edge") or (size["height"], size["width"])
         return (size, size) if isinstance(size, int) else (size[0], size[1])
@@ -62,7 +69,10 @@ class Audio(Task):
 
     @property
     def takes_waveform(self) -> bool:
-        return hasattr(self.config, "conv_stride")
+        encoder = getattr(self.config, "encoder", self.config)
+        return hasattr(encoder, "conv_stride") or (
+            self.model.main_input_name == "input_values" and (self.config.is_encoder_decoder)
+        )
 
     def axes(self) -> Axes:
         if self.takes_waveform:

@@ -18,7 +18,7 @@ TEXT_AXES = {0: "batch", 1: "sequence"}
 
 
 class Text(Task):
-    MAIN_INPUTS = ("input_ids",)
+    MAIN_INPUTS: tuple[str, ...] = ("input_ids",)
     # If this is set before the inputs are made, it replaces the sample text.
     text = ""
 
@@ -30,8 +30,12 @@ class Text(Task):
         return None
 
     @property
+    def text_config(self) -> Any:
+        return self.config
+
+    @property
     def longest_sequence(self) -> int | None:
-        limit = getattr(self.config, "max_position_embeddings", None)
+        limit = getattr(self.text_config, "max_position_embeddings", None)
         embeddings = getattr(getattr(self.model, "base_model", None), "embeddings", None)
         # RoBERTa and its kin count positions from just past the padding index.
         padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
@@ -61,8 +65,8 @@ class Text(Task):
         return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
     def token_rows(self, mask: np.ndarray, seed: int = SEED) -> np.ndarray:
-        padding = getattr(self.config, "pad_token_id", None) or 0
-        ids = np.full_like(mask, padding if 0 <= padding < self.config.vocab_size else 0)
+        padding = getattr(self.text_config, "pad_token_id", None) or 0
+        ids = np.full_like(mask, padding if 0 <= padding < self.text_config.vocab_size else 0)
         random = np.random.default_rng(seed)
         for row, kept in zip(ids, mask != 0, strict=True):
             row[kept] = self._tokens(int(kept.sum()), random)
@@ -77,7 +81,7 @@ class Text(Task):
         if self.tokenizer is None:
             if self.text:
                 raise PacelineError("the model has no tokenizer, so it cannot take a text file")
-            return list(random.integers(self.config.vocab_size, size=length))
+            return list(random.integers(self.text_config.vocab_size, size=length))
         words = (self.text or SAMPLE_TEXT.read_text(encoding="utf-8")).split()
         start = random.integers(len(words))
         # Take twice as many words as tokens, since a tokenizer may drop some.

@@ -1,0 +1,45 @@
+"""Which Hub models get from their id alone to verified cells, and with what error."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks import rig
+from paceline.plan.validation import validate
+from paceline.report.cells import verified_row
+from paceline.report.records import CellRecords
+from paceline.workflow.loading import plan_project
+from paceline.workflow.lock import Lock
+
+
+def try_model(name: str) -> bool:
+    config, began = {"models": [{"id": name}]}, time.monotonic()
+    Path("config.json").write_text(json.dumps(config))
+    command = [sys.executable, "-m", "paceline", "run", "--until", "verify"]
+    subprocess.run([*command, "--configfile", "config.json"], capture_output=True)
+    print(f"{name}, in {time.monotonic() - began:.0f} s")
+    project, are_right = plan_project(validate(config), Lock(), save=False), []
+    for cell in project.plan.cells:
+        records = CellRecords(cell, project.store)
+        row, failure = verified_row(records), records.verified.outcome.failure
+        found = f"{row.status}, error {row.rel_error}, agreement {row.token_agreement}"
+        told = f"failed: {failure.reason[:400]}" if failure else found
+        print(f"  {row.task} {row.shape}: {told}; left out {row.left_out}; {row.warnings}")
+        are_right.append(not failure and row.status == "ok")
+    sys.stdout.flush()
+    return all(are_right)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+")
+    names = parser.parse_args().models
+    rig.enter_work_folder()
+    print(f"{sum(map(try_model, names))} of {len(names)} verify")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Import timm from an environment of its own, beside the host's torch."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from unittest import mock
+
+from paceline.branches.environment import VENV, packages_in
+from paceline.store.artifacts import Artifact
+
+# timm imports these for its data loaders. Its models only test for one class of theirs.
+TORCHVISION = (
+    *("torchvision", "torchvision.ops", "torchvision.ops.misc", "torchvision.datasets"),
+    *("torchvision.transforms", "torchvision.transforms.functional"),
+)
+
+
+def library_folder(artifact: Artifact[object]) -> Path | None:
+    has_one = "library" in artifact.job.needs
+    return packages_in(artifact.need("library").folder / VENV) if has_one else None
+
+
+def import_timm(folder: Path | None) -> None:
+    """Call this before transformers is imported. Each torchvision fits one build of torch alone."""
+    if not folder or "timm" in sys.modules:
+        return
+    sys.path.insert(0, str(folder))
+    if importlib.util.find_spec("torchvision"):
+        return
+    stand_ins = {name: _StandIn() for name in TORCHVISION}
+    sys.modules.update(stand_ins)
+    try:
+        importlib.import_module("timm")
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
+
+
+class _StandIn(mock.MagicMock):
+    """It has every name. Those of classes are real classes, which timm can derive from."""
+
+    def __getattr__(self, name: str) -> object:
+        is_class = name[0].isupper() and not name.isupper() and name != "InterpolationMode"
+        return type(name, (), {}) if is_class else super().__getattr__(name)
