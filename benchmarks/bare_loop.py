@@ -27,6 +27,8 @@ def timed(call: Callable[..., object], *arguments: object) -> Iterator[int]:
 
 def decode(run: Callable[[dict], list]) -> Iterator[int]:
     """Yield the time of each decode step, counting only the runtime's own call."""
+    if "decoder_input_ids" in feeds:
+        yield from decode_after_encoder(run)
     tokens, mask = feeds.pop("next_tokens"), feeds["attention_mask"]
     pasts = [name for name in feeds if name.startswith("past")]
     prefilled = [np.array(output) for output in run(feeds)]
@@ -42,6 +44,18 @@ def decode(run: Callable[[dict], list]) -> Iterator[int]:
         yield time.perf_counter_ns() - start
 
 
+def decode_after_encoder(run: Callable[[dict], list]) -> Iterator[int]:
+    tokens, pasts = feeds.pop("next_tokens"), [name for name in feeds if name.startswith("past")]
+    while True:
+        fed = dict(feeds)
+        for step in range(tokens.shape[1]):
+            fed["decoder_input_ids"] = tokens[:, [step]]
+            start = time.perf_counter_ns()
+            outputs = run(fed)
+            yield time.perf_counter_ns() - start
+            fed.update(zip(pasts, outputs[1:], strict=True))
+
+
 def onnxruntime() -> Iterator[int]:
     import onnxruntime as ort
 
@@ -49,9 +63,10 @@ def onnxruntime() -> Iterator[int]:
     options.intra_op_num_threads = threads
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return (
-        decode(lambda fed: session.run(None, fed)) if is_decode else timed(session.run, None, feeds)
-    )
+    names = [wanted.name for wanted in session.get_inputs()]
+    if is_decode:
+        return decode(lambda fed: session.run(None, {name: fed[name] for name in names}))
+    return timed(session.run, None, feeds)
 
 
 def openvino() -> Iterator[int]:

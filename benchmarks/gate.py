@@ -9,8 +9,7 @@ from typing import Any
 from paceline.measure.hardware import hardware_of
 from paceline.plan.cells import Cell
 from paceline.plan.validation import validate
-from paceline.report.cells import verified_row
-from paceline.report.records import CellRecords
+from paceline.report.collect import verified_rows
 from paceline.report.result import SummaryRow
 from paceline.store.artifacts import Project, write_whole
 from paceline.workflow import runner
@@ -20,10 +19,10 @@ from paceline.workflow.lock import Lock
 TIMED = ("time", "extend", "profile", "corpus", "quality")
 
 
-def verify(config: dict[str, Any]) -> Project:
+def verify(config: dict[str, Any], skipped: tuple[str, ...] = ()) -> Project:
     """Run a config's jobs up to verification, skipping those that already succeeded here."""
     project = plan_project(validate(config), Lock(), save=True)
-    for job in (job for job in project.plan.jobs.values() if job.stage not in TIMED):
+    for job in (job for job in project.plan.jobs.values() if job.stage not in TIMED + skipped):
         if not (artifact := project.store.artifact(job)).outcome_path.exists() or not artifact.ok:
             hardware = hardware_of(job.device) if job.device else ""
             with _silenced():
@@ -33,10 +32,7 @@ def verify(config: dict[str, Any]) -> Project:
 
 
 def row_of(project: Project, cell: Cell) -> SummaryRow:
-    row = verified_row(records := CellRecords(cell, project.store))
-    if failure := records.verified.outcome.failure:
-        row.status, row.reason = "failed", f"{failure.stage}: {failure.reason}"
-    return row
+    return verified_rows(project.plan, project.store, with_losses=False)[cell]
 
 
 def discard(project: Project, kept: Project | None = None) -> None:

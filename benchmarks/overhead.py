@@ -33,6 +33,8 @@ MODELS = {
     "minilm": ("minilm", 0.1),
     "resnet": ("resnet-50", 0.2),
     "decode": ("distilgpt2", 0.3),
+    "t5": ("google-t5/t5-small", 0.3),
+    "whisper": ("openai/whisper-tiny", 0.3),
 }
 
 

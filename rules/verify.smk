@@ -43,12 +43,13 @@ rule reference:
 
 
 rule verify:
-    """Compare a cell's outputs with the reference."""
+    """Compare a cell's outputs with the reference and, if they are wrong, find the node."""
     input:
         compiled=graph.made_by("compile"),
         inputs=graph.made_by("inputs"),
         reference=graph.made_by("reference"),
-        scenario_packages=graph.made_by("environment"),
+        packages=graph.made_by("environment"),
+        baseline_graph=graph.made_by("export"),
         job=graph.job_file,
     output:
         outcome="results/jobs/verify/{job}.json",

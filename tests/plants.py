@@ -1,6 +1,9 @@
 """A tiny package that changes how ONNX Runtime behaves, as a folder or a git repository."""
 
+import shlex
+import shutil
 import subprocess
+from pathlib import Path
 
 # A backend in the tree, so that a build needs no download.
 PYPROJECT = """
@@ -50,6 +53,16 @@ def package(folder, statement, needs=""):
     (folder / "backend.py").write_text(BACKEND.format(metadata=metadata))
     (folder / "plant.py").write_text(WRAPPER.format(statement=statement))
     return str(folder)
+
+
+def wrong_at(folder, node, operator="Mul", amount=1.5):
+    """Give the keys of a branch whose runtime spoils the output of the node with this name."""
+    package(folder, HARMLESS)
+    shutil.copyfile(
+        Path(__file__).parent.parent / "benchmarks/wrong_runtime.py", folder / "plant.py"
+    )
+    setup = f"export WRONG_NODE={shlex.quote(f'{node},{operator},{amount}')}"
+    return {"pip": [str(folder)], "setup": [setup]}
 
 
 def git(folder, *arguments):

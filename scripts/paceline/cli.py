@@ -114,22 +114,25 @@ def bisect(
         bool, typer.Option("--pip", help="Bisect the requirements that follow.")
     ] = False,
     git: Annotated[str | None, typer.Option(help="Bisect this repository's commits.")] = None,
-    good: Annotated[str | None, typer.Option(help="A ref that is fast.")] = None,
-    bad: Annotated[str | None, typer.Option(help="A later ref that is slow.")] = None,
+    good: Annotated[str | None, typer.Option(help="A ref without the fault.")] = None,
+    bad: Annotated[str | None, typer.Option(help="A later ref that has it.")] = None,
     branch: Annotated[
         str | None,
         typer.Option(help="Take its pins, overrides and build. Default: one with that git URL."),
     ] = None,
     build: Annotated[str | None, typer.Option(help="A command that builds a wheel.")] = None,
     wheel: Annotated[str | None, typer.Option(help="Where the build leaves it.")] = None,
+    find: Annotated[str, typer.Option(help="slow, wrong, failed, or a metric's name.")] = "slow",
 ) -> None:
-    """Find the first slow release or commit."""
+    """Find the first release or commit that is slow, wrong, failed, or worse in a metric."""
     from paceline.plan.config import Branch, Git
     from paceline.plan.packages import builds_of
     from paceline.workflow import bisection
+    from paceline.workflow.bisect_kinds import kind_for
     from paceline.workflow.loading import load_config
 
     config = load_config(configfile or [], {})
+    kind = kind_for(find, config)
     same_url = (b for b in config.branches if b.git and b.git.url == git)
     like = next(same_url, Branch(name="stock"))
     if branch:
@@ -147,7 +150,23 @@ def bisect(
         )
     chosen_model = bisection.choose(config.models_of(like), model, "--model")
     chosen_device = like.set_up(bisection.choose(config.devices, device, "--device"))
-    bisection.Bisection(config, chosen_model, chosen_device, versions, like.setup).run()
+    kind(config, chosen_model, chosen_device, versions, like.setup, find).run()
+
+
+@app.command()
+def reduce(
+    out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("reduced"),
+    model: Annotated[str | None, typer.Option(help="Needed if several have a fault.")] = None,
+    branch: Annotated[str | None, typer.Option(help="Needed if several have a fault.")] = None,
+    device: Annotated[str | None, typer.Option(help="Default: that of the worst cell.")] = None,
+    shape: Annotated[str | None, typer.Option(help="Its label, or its sizes: batch=1.")] = None,
+    configfile: Annotated[list[Path] | None, typer.Option(help="Default: the last run's.")] = None,
+) -> None:
+    """Shrink a wrong, failing or slower cell to a small graph, in a folder to send upstream."""
+    from paceline.workflow.reduction import reduce as reduce_cell
+
+    labels = {"model": model, "branch": branch, "device": device, "shape": shape}
+    raise typer.Exit(reduce_cell(configfile or [], labels, out))
 
 
 @app.command()

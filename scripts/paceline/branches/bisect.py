@@ -1,4 +1,4 @@
-"""Find the first slow version in an ordered list. The caller does all the measuring."""
+"""Find the first bad version in an ordered list. The caller does all the measuring."""
 
 import math
 from collections.abc import Callable
@@ -33,20 +33,29 @@ class Found:
 
 
 def bisect(count: int, measure: Measure, threshold: float) -> Found:
-    good, slow = 0, count - 1
-    whole = _confirm_ends(slow, measure, threshold)
-    # Aim halfway to the whole slowdown, so that a small step on the way is not mistaken for it.
-    step_threshold = float(f"{min(math.sqrt(whole) - 1, WIDEST_THRESHOLD):.2g}")
-    untried = set(range(1, slow))
-    while candidates := sorted(index for index in untried if good < index < slow):
-        index = min(candidates, key=lambda index: abs(2 * index - good - slow))
+    whole = _confirm_ends(count - 1, measure, threshold)
+    step_threshold = halfway_to(whole)
+    return Found(*search(count, lambda index: _is_slow(index, measure, step_threshold)), whole)
+
+
+def halfway_to(ratio: float) -> float:
+    """Give the steps' threshold, so that a small change on the way is not taken for the whole."""
+    return float(f"{min(math.sqrt(ratio) - 1, WIDEST_THRESHOLD):.2g}")
+
+
+def search(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int, int]:
+    """Return the last good and the first bad index. `is_bad` gives None for one to be skipped."""
+    good, bad = 0, count - 1
+    untried = set(range(1, bad))
+    while candidates := sorted(index for index in untried if good < index < bad):
+        index = min(candidates, key=lambda index: abs(2 * index - good - bad))
         untried.remove(index)
-        match _is_slow(index, measure, step_threshold):
+        match is_bad(index):
             case True:
-                slow = index
+                bad = index
             case False:
                 good = index
-    return Found(good, slow, whole)
+    return good, bad
 
 
 def _confirm_ends(last: int, measure: Measure, threshold: float) -> float:

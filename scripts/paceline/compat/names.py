@@ -40,6 +40,8 @@ LEFT_FOR: dict[str, tuple[str, ...]] = {
     "plan.stages": ("plan.builder", "compat.host"),
     "store": ("store.artifacts", "compat.host"),
     "store.records": (),
+    "report.correctness": ("plan.cells",),
+    "runtimes.openvino.adapter": ("runtimes.openvino.properties",),
     "worker.protocol": ("plugins.records",),
     "runtimes.onnxruntime.adapter": ("runtimes.onnxruntime.sessions",),
     **dict.fromkeys(

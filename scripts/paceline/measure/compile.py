@@ -16,6 +16,25 @@ CONTROL_FLOW = {"If", "Loop", "Scan", "SequenceMap"}
 
 def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
     export, spec = artifact.need("export"), artifact.spec
+    exported, graph = export.facts(ExportFacts), graph_info(artifact)
+    with stack_of(artifact).start(spec.timeout_s) as worker:
+        compiled = worker.compile(spec.device, graph, str(folder.absolute()))
+    facts = CompileFacts.model_validate({**compiled, "fusions": {}})
+    if facts.shipped == graph["path"]:
+        facts.ships_source, facts.shipped = True, ""
+    if "optimised_graph" in compiled:
+        facts.fusions = _fusions(folder / compiled["optimised_graph"])
+        facts.fused_attention = sum(n for name, n in facts.fusions.items() if "Attention" in name)
+    was_expected = exported.encoder and compiled.get("fuses_attention") and not facts.warnings
+    if was_expected and not facts.fused_attention:
+        is_sdpa = exported.recipe.get("attention") == "sdpa"
+        hint = "try `attention: eager`" if is_sdpa else "this runtime does not know its pattern"
+        facts.warnings.append(f"no attention was fused: {hint}")
+    return facts
+
+
+def graph_info(artifact: Artifact[Run]) -> GraphInfo:
+    export = artifact.need("export")
     exported = export.facts(ExportFacts)
     graph = GraphInfo(
         path=str(export.folder.absolute() / exported.file),
@@ -35,20 +54,7 @@ def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
         graph["transformer"] = TransformerHints(heads=heads, hidden_size=hidden_size)
     if "inputs" in artifact.job.needs:
         graph["inputs"] = str(artifact.need("inputs").folder.absolute() / INPUTS)
-    with stack_of(artifact).start(spec.timeout_s) as worker:
-        compiled = worker.compile(spec.device, graph, str(folder.absolute()))
-    facts = CompileFacts.model_validate({**compiled, "fusions": {}})
-    if facts.shipped == graph["path"]:
-        facts.ships_source, facts.shipped = True, ""
-    if "optimised_graph" in compiled:
-        facts.fusions = _fusions(folder / compiled["optimised_graph"])
-        facts.fused_attention = sum(n for name, n in facts.fusions.items() if "Attention" in name)
-    was_expected = exported.encoder and compiled.get("fuses_attention") and not facts.warnings
-    if was_expected and not facts.fused_attention:
-        is_sdpa = exported.recipe.get("attention") == "sdpa"
-        hint = "try `attention: eager`" if is_sdpa else "this runtime does not know its pattern"
-        facts.warnings.append(f"no attention was fused: {hint}")
-    return facts
+    return graph
 
 
 def _fusions(graph: Path) -> dict[str, int]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from paceline.analysis.accuracy import tensors_in
 from paceline.measure.process import WorkerError, WorkerHung
-from paceline.measure.stack import stack_of
+from paceline.measure.stack import scenario_of, stack_of
 from paceline.models.made_up import Style, made_up, narrowed, styles_for
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run, role_at
+from paceline.plugins.records import DECODER_IDS
 from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
 from paceline.store.records import Facts, InputFacts
 from paceline.support.arrays import load_arrays, save_arrays
@@ -55,6 +56,17 @@ def fed_inputs(verified: Artifact[Run]) -> Path:
     """Return the path of a cell's inputs, which are the ones that its reference ran on."""
     truth = verified.need("reference")
     return (truth if truth.ok else verified.need("inputs")).folder / INPUTS
+
+
+def compared_positions(verified: Artifact[Run], fed: Mapping[str, Any]) -> np.ndarray | None:
+    """Give the attention mask, unless the outputs are a decoder's, which do not line up with it."""
+    is_decoder = scenario_of(verified).decodes or DECODER_IDS in fed
+    return None if is_decoder else fed.get("attention_mask")
+
+
+def corrected_file(folder: Path, reference: Artifact[Any]) -> Path:
+    """A verify job that finds its reference to be wrong stores the right outputs here."""
+    return folder / f"corrected-{reference.job.digest}.npz"
 
 
 def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path) -> list[str]:

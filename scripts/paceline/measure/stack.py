@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 from paceline.branches.environment import VENV, interpreter, packages_in
 from paceline.measure.process import Worker
@@ -17,6 +18,11 @@ from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE
 class Stack:
     python: str
     variables: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, environment: Artifact[Any]) -> "Stack":
+        """Give an environment as it is, with only the built-in plug-ins."""
+        return cls(interpreter(environment), variables_set_by(environment.spec.setup))
 
     def start(self, timeout_s: float) -> Worker:
         return Worker(self.python, timeout_s, self.variables)

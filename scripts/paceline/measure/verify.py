@@ -3,35 +3,43 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paceline.analysis.accuracy import accuracy, token_agreement
-from paceline.measure.references import at_each_shape, fed_inputs, run_unoptimised, thin_outputs
+from paceline.measure.references import (
+    at_each_shape,
+    compared_positions,
+    fed_inputs,
+    run_unoptimised,
+    thin_outputs,
+)
 from paceline.measure.stack import compiled_file, scenario_of, stack_of
+from paceline.measure.tolerance import failed_checks
 from paceline.plan.builder import REFERENCE_DEVICE
-from paceline.plan.jobs import Run
+from paceline.plan.jobs import BASELINE_EXPORT, Run
 from paceline.plugins.records import CROSS, ENCODED, PRESENT
 from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp
-from paceline.store.records import Agreement, VerifyFacts
+from paceline.store.records import Agreement, ExportFacts, VerifyFacts
 from paceline.support.arrays import load_arrays
 from paceline.support.errors import PacelineError
 from paceline.support.files import files_under
 
 OUTPUTS, OUTPUTS_AGAIN = "outputs.npz", "outputs-again.npz"
+FOUND_BY_CHECKING = ("rel_error", "worst_output", "mismatch", "token_agreement", "thin")
 
 
 def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
     spec, compiled, shapes = artifact.spec, artifact.need("compile", Run), at_each_shape(artifact)
-    folders = [folder, *(folder / f"shape-{index}" for index in range(1, len(shapes)))]
+    folders = _shape_folders(folder, len(shapes))
     for own in folders[1:]:
         own.mkdir()
     truths = list(map(_expected, shapes, folders))
     products, inputs = _stamps(compiled.folder), [str(fed_inputs(shape)) for shape in shapes]
-    # A second pass finds a runtime that goes wrong when a shape comes back.
-    names = [OUTPUTS, OUTPUTS_AGAIN] if shapes[1:] else [OUTPUTS]
+    names = _passes(len(shapes))
     with stack_of(compiled, artifact).start(spec.timeout_s) as worker:
         worker.seed(spec.device)
         identity = worker.load(
@@ -46,13 +54,47 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
     if _stamps(compiled.folder) != products:
         raise PacelineError("the runtime compiled the model again, so its cache does not serve")
     known = dict(identity) | {"peak_memory_bytes": peak, "device_memory_bytes": on_device}
-    return _worst(
+    facts = _worst(
         [
             _checked(shape, own / name, expected, known | {"warnings": warnings})
             for shape, own, (expected, warnings) in zip(shapes, folders, truths, strict=True)
             for name in names
         ]
     )
+    facts.built_in = _built_in_precisions(artifact)
+    own_limit, baselines_limit = failed_checks(facts, spec.held_to)
+    if tolerance := own_limit or baselines_limit:
+        from paceline.measure.faults.diagnosis import diagnose
+
+        facts.diagnosis = diagnose(artifact, folder, tolerance, is_own=bool(own_limit))
+    return facts
+
+
+def checked_again(artifact: Artifact[Run], corrected: Mapping[str, Path]) -> VerifyFacts:
+    """Compare the stored outputs again. `corrected` replaces references, by their jobs' names."""
+    shapes, facts, checks = at_each_shape(artifact), artifact.facts(VerifyFacts), []
+    known = facts.model_dump(exclude=set(FOUND_BY_CHECKING))
+    for shape, own in zip(shapes, _shape_folders(artifact.folder, len(shapes)), strict=True):
+        truth = shape.need("reference")
+        expected = corrected.get(truth.job.name, (truth.folder if truth.ok else own) / EXPECTED)
+        checks += [_checked(shape, own / name, expected, known) for name in _passes(len(shapes))]
+    return _worst(checks)
+
+
+def _shape_folders(folder: Path, shapes: int) -> list[Path]:
+    return [folder, *(folder / f"shape-{index}" for index in range(1, shapes))]
+
+
+def _passes(shapes: int) -> list[str]:
+    """A second pass finds a runtime that goes wrong when a shape comes back."""
+    return [OUTPUTS, OUTPUTS_AGAIN] if shapes > 1 else [OUTPUTS]
+
+
+def _built_in_precisions(artifact: Artifact[Run]) -> tuple[str, str]:
+    own = theirs = artifact.need("compile").need("export")
+    if BASELINE_EXPORT in artifact.job.needs and artifact.need(BASELINE_EXPORT).ok:
+        theirs = artifact.need(BASELINE_EXPORT)
+    return own.facts(ExportFacts).precision, theirs.facts(ExportFacts).precision
 
 
 def _checked(
@@ -63,8 +105,7 @@ def _checked(
     wanted = scenario.expected(load_arrays(expected))
     if not wanted:
         raise PacelineError(f"the scenario `{scenario.name}` leaves no output to check")
-    # A decoder's outputs do not line up with the attention mask, so no mask is applied.
-    mask = None if scenario.decodes or "decoder_input_ids" in fed else fed.get("attention_mask")
+    mask = compared_positions(artifact, fed)
     facts = VerifyFacts(
         **dataclasses.asdict(accuracy(outputs, wanted, mask)),
         **known,

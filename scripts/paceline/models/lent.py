@@ -35,6 +35,12 @@ def import_timm(folder: Path | None) -> None:
     finally:
         for name in stand_ins:
             del sys.modules[name]
+    from transformers.utils import import_utils
+
+    # It remembers its answer, for which some releases also ask whether torchvision is there.
+    import_utils.is_timm_available.cache_clear()
+    with mock.patch.object(import_utils, "is_torchvision_available", lambda: True):
+        import_utils.is_timm_available()
 
 
 class _StandIn(mock.MagicMock):

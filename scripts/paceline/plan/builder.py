@@ -9,6 +9,9 @@ from paceline.plan.config import Branch, Config, Model, short_name
 from paceline.plan.devices import Device
 from paceline.plan.digests import code_digest, digest, plugin_digest, slug
 from paceline.plan.jobs import (
+    ADVISORY_ROLES,
+    BASELINE_ENVIRONMENT,
+    BASELINE_EXPORT,
     AnySpec,
     Build,
     Corpus,
@@ -102,6 +105,7 @@ class JobBuilder:
         scenario = self.config.loaded.scenarios[cell.scenario]
         options = options_section(scenario).model_validate(cell.scenario_options).model_dump()
         packages = {"packages": self._packages_of(scenario)} if scenario.packages else {}
+        advisory = self._advisory(cell, compiled)
         cell.verify = self.add(
             "verify",
             [compiled.stem.removesuffix(shape_label(cell.shape)), cell.shape_label],
@@ -110,9 +114,10 @@ class JobBuilder:
                 scenario=scenario.name,
                 scenario_options=options,
                 plugin_code=self.code_of(scenario),
+                held_to=[],
             ),
-            {"compile": compiled, **fed, **packages},
-            tolerates=frozenset(role for role in fed if not role.startswith("inputs")),
+            {"compile": compiled, **fed, **packages, **advisory},
+            tolerates=frozenset(r for r in (*fed, *advisory) if not r.startswith("inputs")),
             device=device,
             cores=device.cores_for(scenario.clients(options)),
             # A group requests the sum of its parallel jobs, so only one verify joins its compile.
@@ -124,6 +129,7 @@ class JobBuilder:
             cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
             is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
             cell.quality_reference = self._corpus(baseline_model if is_alike else model)
+        cell.verify.spec.held_to.append((cell.given_tolerance or 0.0, model.may_differ))
 
     def bound(self, model: Model, branch: Branch) -> Model:
         """A factory is another model wherever its code differs, so that is made its revision."""
@@ -177,7 +183,7 @@ class JobBuilder:
         **details: Any,
     ) -> Job[Made]:
         """Return the job, which is an existing one if another cell has asked for the same."""
-        upstream = {role: job.digest for role, job in needs.items()}
+        upstream = {role: job.digest for role, job in needs.items() if role not in ADVISORY_ROLES}
         key = digest([stage, code_digest(stage), spec, upstream])
         name = f"{slug(*words)}-{key}"
         if (stage, name) not in self.jobs:
@@ -204,6 +210,18 @@ class JobBuilder:
         runner = first if self._is_same(model, baseline_model) else cell.branch
         truths["reference"] = self._reference(model, shape, inputs, runner)
         return {"inputs": inputs, **truths}
+
+    def _advisory(self, cell: Cell, compiled: Job[Run]) -> dict[str, Job[AnySpec]]:
+        """Return the baseline's graph and reference runtime, where the run has them anyway."""
+        first, runtime = self.config.branches[0], REFERENCE_DEVICE.runtime
+        found: dict[str, Job[AnySpec] | None] = {BASELINE_EXPORT: cell.baseline_export}
+        if not cell.has_baselines_model and cell.baseline and cell.baseline.verify:
+            found[BASELINE_EXPORT] = cell.baseline.verify.needs["compile"].needs["export"]
+        has_runtime = any(device.runtime == runtime for device in self.config.devices_of(first))
+        if has_runtime and not cell.model.is_graph:
+            found[BASELINE_ENVIRONMENT] = self.environment(first, runtime)
+        own = compiled.needs.values()
+        return {role: job for role, job in found.items() if job and job not in own}
 
     def _packages_of(self, scenario: Scenario) -> Job[Environment]:
         """A scenario's packages are kept apart, so a branch has one environment for all cells."""

@@ -17,6 +17,8 @@ Spec = TypeVar("Spec", covariant=True)
 LONGEST_OVERRUN_S = 30.0
 # If one of their metrics gates, cold starts may take this share of the budget, on top of it.
 GATED_STARTS_SHARE = 0.5
+# These needs of a verify job only help to explain a wrong answer, so they are in no digest.
+BASELINE_ENVIRONMENT, BASELINE_EXPORT = ADVISORY_ROLES = ("peer environment", "peer export")
 
 
 def role_at(role: str, shape: int) -> str:
@@ -137,6 +139,8 @@ class Run:
     scenario_options: dict[str, Any] = field(default_factory=dict)
     # This digests the plug-in that the job adds. The digests of its needs cover the others.
     plugin_code: str = ""
+    # For each cell that shares a verify job: its `tolerance`, or 0 if none, and its `may_differ`.
+    held_to: list[tuple[float, bool]] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)

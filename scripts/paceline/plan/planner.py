@@ -84,8 +84,8 @@ def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
                 if branch is first:
                     shapes |= labels
                 if not cell.skipped:
-                    builder.equip(cell, alike[0], labels <= shapes)
                     cell.baseline = baselines.get(key)
+                    builder.equip(cell, alike[0], labels <= shapes)
                     if branch is first:
                         baselines[key] = cell
                 yield cell

@@ -82,8 +82,8 @@ _ALL = [
     ),
     Stage(
         "verify", jobs.Run, "measure.verify:verify",
-        needs=("compile", "inputs", "reference", "environment"),
-        place=Place.DEVICE, cost=Cost(1500, 3, 5, 5), is_measured=True,
+        needs=("compile", "inputs", "reference", "environment", "export"),
+        place=Place.DEVICE, cost=Cost(1500, 3, 12, 5), is_measured=True,
     ),
     Stage(
         "quality", jobs.Run, "measure.quality:quality",

@@ -51,6 +51,8 @@ class _GraphChoices(TypedDict, total=False):
     # These are a ready graph's own file, of which `path` is our copy, and the IR version in it.
     saved: str
     saved_ir_version: int
+    # It was cut out of a graph to find a fault, so it need not have anything to quantise.
+    is_piece: bool
 
 
 class GraphInfo(_GraphChoices):

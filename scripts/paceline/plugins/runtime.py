@@ -113,6 +113,8 @@ class Runtime(ABC):
     default_opset: int = 18
     # The defaults of options that differ for a ready graph, which must run as it was saved.
     ready_graph_options: Mapping[str, Any] = {}
+    # The options that turn its graph optimisation off, to see whether a wrong answer goes away.
+    unoptimised_options: Mapping[str, Any] = {}
     # Further names for `paceline run --engines`, each with the options that it stands for.
     aliases: Mapping[str, Mapping[str, Any]] = {}
     # It can run a decoder, whose cache grows by one token with each call.
@@ -180,6 +182,14 @@ class Runtime(ABC):
     def extra_requirements(self, pins: Sequence[str]) -> Sequence[str]:
         """Return the requirements that these resolved versions have, but do not state."""
         return ()
+
+    def script(self, device: DeviceSettings) -> str:
+        """Return Python that uses only NumPy and the runtime, for the `run.py` of a bug report.
+
+        It sets `VERSION`, and defines `load(path)`, which returns a function from a dict of
+        inputs to a dict of outputs. Without it, `run.py` goes through this plug-in.
+        """
+        return ""
 
     def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:
         """Return its own values for the columns of `paceline export`."""

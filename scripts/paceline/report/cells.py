@@ -56,8 +56,8 @@ def verified_row(records: CellRecords) -> SummaryRow:
         row.fused_attention = compiled.fused_attention
         row.compiled_path = str(records.compiled.folder / compiled.file)
     if records.verified.ok:
-        _add_verified(row, records.verified.facts(VerifyFacts))
-        judge(row, records.verified.facts(VerifyFacts), records)
+        _add_verified(row, records.checked)
+        judge(row, records.checked, records)
     row.warnings += cell.unused
     roles = (role for role in records.verified.job.needs if role.startswith(TRUTHS))
     truths = list(map(records.verified.need, roles))

@@ -29,8 +29,8 @@ def read_result(path: Path) -> RunResult:
 def objections_to(cell: CellResult, strict: bool, threshold: float = 0.0) -> dict[str, str]:
     """Map each state of the cell that blocks a merge to its detail."""
     summary, row, found = cell.summary, cell.comparison, dict[str, str]()
-    if summary.status in ("failed", "inaccurate"):
-        found[summary.status] = summary.reason
+    if summary.status in ("failed", "inaccurate") and not cell.is_mended:
+        found[summary.status] = "; ".join(filter(None, [summary.reason, summary.cause]))
     if cell.lacking:
         found["no counterpart"] = wording.lacking(cell)
     if not row:
@@ -148,6 +148,11 @@ def check(
         f"waived: {cell.summary.title}: {wording.ratio_with_interval(cell.comparison)}; {text}"
         for cell in result.cells
         if (text := wording.waivers(cell, waived=True))
+    ]
+    remarks += [
+        f"mended: the baseline is wrong in {cell.summary.title}: {cell.summary.cause}"
+        for cell in result.cells
+        if cell.is_mended
     ]
     remarks += [f"warning: {text}" for text in idle_waivers(result)]
     if not result.basis:

@@ -9,9 +9,10 @@ from paceline.plan.cells import Cell, Plan
 from paceline.plan.unused import unused_in
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
-from paceline.report.cells import skipped_row, summary_row
+from paceline.report.cells import skipped_row, summary_row, verified_row
 from paceline.report.comparisons import Compared, noise_warnings
-from paceline.report.counterparts import add_uncompared
+from paceline.report.counterparts import add_baselines_faults, add_uncompared
+from paceline.report.overruling import apply_corrections
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
 from paceline.report.recipes import differences, drift_warnings, provenance, setting_differences
@@ -23,6 +24,7 @@ from paceline.report.result import (
     OperatorRow,
     Provenance,
     RunResult,
+    SummaryRow,
 )
 from paceline.report.waivers import apply_waivers, idle_waivers
 from paceline.store.artifacts import Store
@@ -36,11 +38,14 @@ NODES_KEPT = 10
 def collect(plan: Plan, store: Store) -> RunResult:
     config = plan.config
     results: dict[Cell, CellResult] = {}
+    stored = {cell: CellRecords(cell, store) for cell in plan.cells if not cell.skipped}
+    apply_corrections(stored.values())
     for cell in plan.cells:
         if cell.skipped:
             results[cell] = CellResult(summary=skipped_row(cell), provenance=Provenance())
             continue
-        records = CellRecords(cell, store)
+        # It is let go of here, with the samples that it will have read.
+        records = stored.pop(cell)
         result = results[cell] = CellResult(
             summary=summary_row(records), provenance=provenance(records)
         )
@@ -51,6 +56,7 @@ def collect(plan: Plan, store: Store) -> RunResult:
         if not records.failure:
             _add_measured(result, records, plan)
     add_uncompared(results, plan)
+    add_baselines_faults(results)
     _pool_token_agreement(results, store)
     ranking = [row for planned in plan.rankings for row in rank(planned, results, store)]
     ran, metrics = plan.only or [m.name for m in config.models], config.loaded.metrics.values()
@@ -70,6 +76,21 @@ def collect(plan: Plan, store: Store) -> RunResult:
     apply_waivers(run)
     run.warnings += idle_waivers(run)
     return run
+
+
+def verified_rows(plan: Plan, store: Store, with_losses: bool = True) -> dict[Cell, SummaryRow]:
+    """Judge each cell's answers alone, for a run that has timed nothing."""
+    stored = {cell: CellRecords(cell, store) for cell in plan.cells if not cell.skipped}
+    apply_corrections(stored.values())
+    rows = {cell: skipped_row(cell) for cell in plan.cells}
+    for cell, records in stored.items():
+        row = rows[cell] = verified_row(records)
+        add_quality(CellResult(summary=row, provenance=Provenance()), records, plan.config.quality)
+        artifacts = (records.verified, *(records.losses if with_losses else []))
+        if failure := next((a.outcome.failure for a in artifacts if not a.ok), None):
+            row.status, row.reason = "failed", f"{failure.stage}: {failure.reason}"
+            row.log = failure.log
+    return rows
 
 
 def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None:

@@ -1,13 +1,12 @@
 """Whether a cell's answers are right: its errors, against a tolerance that it cannot loosen."""
 
+from paceline.measure.tolerance import tolerance_for
 from paceline.plugins.precisions import TOLERANCES, is_coarser
 from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
 from paceline.store.records import Agreement, ExportFacts, VerifyFacts
 
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
-# Four bits move a language model's logits a lot, so its loss is the gate, and this catches garbage.
-JUDGED_BY_LOSS = 0.5
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
@@ -17,10 +16,7 @@ def tolerance_of(records: CellRecords, own_precision: str) -> float:
     if cell.baseline_export and not cell.model.may_differ:
         export = records.store.artifact(cell.baseline_export)
         built_in = export.facts(ExportFacts).precision if export.ok else built_in
-    given = cell.model.tolerance or cell.device.tolerance
-    if cell.quality and cell.device.precision == "int4":
-        return given or JUDGED_BY_LOSS
-    return given or max(TOLERANCES[cell.device.precision], TOLERANCES[built_in])
+    return tolerance_for(cell.given_tolerance, cell.device.precision, built_in)
 
 
 def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
@@ -42,6 +38,12 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
         )
         row.status = "inaccurate"
         row.reason = f"against the baseline's model{why}, {against}{hint}"
+    found = verified.diagnosis
+    if found and row.status == "inaccurate":
+        row.first_wrong_node, row.first_wrong_operator = found.node, found.operator
+        row.cause = found.cause
+    elif found and found.overrules:
+        row.warnings.append(f"it was checked against a corrected reference: {found.cause}")
     if verified.thin:
         row.warnings.append(
             f"these inputs show almost nothing of output `{verified.thin[0]}`, which is empty or "

@@ -1,4 +1,4 @@
-"""The baseline's cells that a branch was not compared with."""
+"""How the baseline's cells stand to the branches': not compared, mended, or failing alike."""
 
 from collections.abc import Mapping
 
@@ -20,3 +20,18 @@ def add_uncompared(results: Mapping[Cell, CellResult], plan: Plan) -> None:
                 result.lacking[branch.name] = "its overrides leave out this shape"
             elif other.summary.status == "skipped":
                 result.lacking[branch.name] = f"its cell is skipped: {other.summary.reason}"
+
+
+def add_baselines_faults(results: Mapping[Cell, CellResult]) -> None:
+    """Mark the faults that the baseline has, and those of them that every branch mends."""
+    others: dict[Cell, list[CellResult]] = {}
+    for cell, result in results.items():
+        if cell.baseline:
+            others.setdefault(cell.baseline, []).append(result)
+    for cell, branches in others.items():
+        own = results[cell]
+        if (status := own.summary.status) in ("failed", "inaccurate"):
+            are_right = (each.summary.status == "ok" and each.comparison for each in branches)
+            own.is_mended = status == "inaccurate" and all(are_right)
+            for result in (own, *branches):
+                result.is_shared = result.summary.status == status and not own.is_mended

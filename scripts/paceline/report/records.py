@@ -9,7 +9,7 @@ import numpy as np
 from paceline.plan.cells import Cell, PlannedHeat
 from paceline.plan.jobs import Corpus, Export, Heat, Run
 from paceline.store.artifacts import SAMPLES, Artifact, Store, profile_file
-from paceline.store.records import Failure, HeatFacts, Profile, Samples, SidesFacts
+from paceline.store.records import Failure, HeatFacts, Profile, Samples, SidesFacts, VerifyFacts
 
 
 @dataclass
@@ -21,6 +21,11 @@ class CellRecords:
     def verified(self) -> Artifact[Run]:
         assert self.cell.verify
         return self.store.artifact(self.cell.verify)
+
+    @cached_property
+    def checked(self) -> VerifyFacts:
+        """This is what verification found. It is replaced if the reference turns out wrong."""
+        return self.verified.facts(VerifyFacts)
 
     @cached_property
     def compiled(self) -> Artifact[Run]:

@@ -75,6 +75,10 @@ class SummaryRow(CellLabels):
     profile_note: str = ""
     # This folder has the scenario's own logs, such as LoadGen's, if it wrote any.
     scenario_logs_path: str = ""
+    # An inaccurate cell has a cause, and a node unless no one node is at fault.
+    first_wrong_node: str = ""
+    first_wrong_operator: str = ""
+    cause: str = ""
 
     @property
     def scenario_label(self) -> str:
@@ -227,6 +231,10 @@ class CellResult(Record):
     # `left_out_by` lists the branches whose `devices` leave the cell out.
     lacking: dict[str, str] = {}
     left_out_by: list[str] = []
+    # The baseline's cell is inaccurate, but every branch's is right, so it does not block.
+    is_mended: bool = False
+    # The cell fails or is inaccurate in the baseline, so no branch is to blame for that.
+    is_shared: bool = False
 
 
 class RunResult(Record):

@@ -11,6 +11,9 @@ from paceline.support.errors import suggest
 
 # An undecided mean blocks once its estimate is this far past the bound.
 MEAN_SLACK = 1.1
+# Wrong answers may come of skipped work, so a branch that mends them may take this much longer.
+MENDING = 1.5
+MENDING_METRICS = ("latency", "p99_latency", "throughput")
 
 
 def waivers_of(result: RunResult) -> list[Waiver]:
@@ -19,25 +22,31 @@ def waivers_of(result: RunResult) -> list[Waiver]:
 
 def apply_waivers(result: RunResult, today: date | None = None, strict: bool = False) -> None:
     """Mark what is waived. The check does this again, as a waiver may have expired since."""
-    if not (waivers := waivers_of(result)):
+    given, mended = waivers_of(result), _for_mending(result)
+    if not (given or mended):
         return
+
+    def about(row: MetricRow) -> list[Waiver]:
+        waivers = [*given, *mended.get((row.model, row.shape, row.device), [])]
+        return [waiver for waiver in waivers if _is_about(waiver, row)]
+
     for latency, mean in (cell.metrics[:2] for cell in result.cells if cell.metrics):
         # A heat stops once it is `slower`, which may leave a far worse mean undecided.
-        bounds = [w.up_to for w in waivers if _is_about(w, latency) and not w.has_expired(today)]
+        bounds = [w.up_to for w in about(latency) if not w.has_expired(today)]
         if latency.verdict == "worse" and bounds and mean.ratio > MEAN_SLACK * max(bounds):
             mean.blocks = True
         elif latency.verdict == "worse" and mean.verdict == "inconclusive" and bounds:
             mean.doubt = could_hide(mean.ci_high) if mean.ci_high > max(bounds) else ""
     for row in (row for cell in result.cells for row in cell.metrics if strict and row.gates):
         # Any doubt then blocks, so a waiver has to be asked about that too.
-        row.blocks |= bool(row.doubt) and any(_is_about(waiver, row) for waiver in waivers)
+        row.blocks |= bool(row.doubt and about(row))
     for row in _objecting(result):
         is_rate = row.metric in result.rates
-        faults = {w: _fault(w, row, is_rate, today) for w in waivers if _is_about(w, row)}
+        faults = {w: _fault(w, row, is_rate, today) for w in about(row)}
         if faults:
             best = min(faults, key=lambda waiver: (bool(faults[waiver]), waiver.has_expired(today)))
             row.waived, row.blocks = not faults[best], bool(faults[best])
-            terms = f"waived up to {best.up_to:g} until {best.until}"
+            terms = f"waived up to {best.up_to:g}" + (f" until {best.until}" * (best in given))
             row.waiver = f"{faults[best] or terms}: {best.reason}"
 
 
@@ -54,6 +63,17 @@ def idle_waivers(result: RunResult) -> Iterator[str]:
                 cause = f"there is no {key} `{name}`; {suggest(name, known)}"
         state = f"expired on {waiver.until}, and " if waiver.has_expired() else ""
         yield f"the waiver for {waiver.metric} of `{waiver.model}` {state}matches nothing: {cause}"
+
+
+def _for_mending(result: RunResult) -> dict[tuple[str, str, str], list[Waiver]]:
+    reason = "the baseline's answers are wrong, so its time is no fair measure"
+    return {
+        (row.model, row.shape, row.device): [
+            Waiver(model=row.model, metric=metric, up_to=MENDING, until=date.max, reason=reason)
+            for metric in MENDING_METRICS
+        ]
+        for row in (cell.summary for cell in result.cells if cell.is_mended)
+    }
 
 
 def _objecting(result: RunResult) -> Iterator[MetricRow]:

@@ -27,6 +27,7 @@ SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
 SHOWN_DOUBTS = 20
 SMALLEST_SHOWN_SHARE = 0.05
+MENDED = "the baseline is wrong and every branch is right, so this does not block"
 
 
 def states(cell: CellResult) -> list[str]:
@@ -167,11 +168,20 @@ def not_shown(result: RunResult) -> str:
     return f"{line}: {'; '.join(parts)}" if parts else line
 
 
-def worst_first(result: RunResult) -> list[CellResult]:
-    def rank(cell: CellResult) -> tuple[int, float]:
-        size = abs(math.log(cell.comparison.ratio)) if cell.comparison else 0
-        return STATES.index(states(cell)[0]), -size
+def rank(cell: CellResult) -> tuple[int, float]:
+    """What a branch made worse comes before the faults that the baseline has."""
+    size = abs(math.log(cell.comparison.ratio)) if cell.comparison else 0
+    place = STATES.index(next(iter(own_states(cell)), "same"))
+    return place, -size
 
+
+def own_states(cell: CellResult) -> list[str]:
+    """List a cell's states, less a fault that it has from the baseline."""
+    is_inherited = cell.is_shared or cell.is_mended
+    return [state for state in states(cell) if not (is_inherited and state == cell.summary.status)]
+
+
+def worst_first(result: RunResult) -> list[CellResult]:
     return sorted(result.cells, key=rank)
 
 
@@ -279,7 +289,8 @@ def shortened(names: list[str], between: str = ", ") -> str:
 def notes(cell: CellResult) -> list[tuple[str, str]]:
     """List what is worth saying about a cell beyond its row, as (label, text)."""
     summary, row = cell.summary, cell.comparison
-    found = [(summary.status, summary.reason), ("log", summary.log)]
+    found = [(summary.status, summary.reason), ("wrong because", summary.cause)]
+    found += [("mended", MENDED if cell.is_mended else ""), ("log", summary.log)]
     found += [
         ("no counterpart", lacking(cell)),
         ("not compared", left_out_by(cell)),

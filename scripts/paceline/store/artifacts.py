@@ -16,7 +16,7 @@ from typing import Generic, TypeVar, overload
 
 from paceline.plan.cells import Plan
 from paceline.plan.digests import digest
-from paceline.plan.jobs import AnySpec, Job, Spec, Unresolved
+from paceline.plan.jobs import ADVISORY_ROLES, AnySpec, Job, Spec, Unresolved
 from paceline.plan.stages import STAGES
 from paceline.store.records import Basis, Facts, Failure, Outcome
 from paceline.support.files import files_under
@@ -198,7 +198,7 @@ class Artifact(Generic[Spec]):
 
     def made_from(self) -> list[str]:
         """List the role and version of each need that succeeded."""
-        needs = {role: self.need(role) for role in sorted(self.job.needs)}
+        needs = {role: self.need(role) for role in sorted(self.job.needs.keys() - ADVISORY_ROLES)}
         return [f"{role} {need.outcome.version}" for role, need in needs.items() if need.ok]
 
     def is_outdated(self) -> bool:

@@ -52,6 +52,8 @@ class Basis(Record):
     # These working trees were digested without what git ignores, and without `not_code`.
     trees: dict[str, str] = {}
     not_code: list[str] = []
+    # Of `files`, these are the run's config files.
+    configs: list[str] = []
 
 
 class TensorInfo(Record):
@@ -145,6 +147,16 @@ class Agreement(Record):
     had_other_inputs: bool = False
 
 
+class Diagnosis(Record):
+    """Why a cell's answers are wrong. It has no node if no one node is at fault."""
+
+    node: str = ""
+    operator: str = ""
+    cause: str = ""
+    # It is the reference that is wrong there, and the verify job has stored corrected outputs.
+    overrules: bool = False
+
+
 class VerifyFacts(Facts):
     rel_error: float
     worst_output: str
@@ -162,6 +174,9 @@ class VerifyFacts(Facts):
     baseline: Agreement | None = None
     # These outputs are a weak check, because their reference is empty or repeats one value.
     thin: list[str] = []
+    # These precisions are built into its own graph, and into the baseline's.
+    built_in: tuple[str, str] = ("fp32", "fp32")
+    diagnosis: Diagnosis | None = None
 
 
 class Machine(Record):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -69,6 +69,8 @@ class Bisection:
     device: Device
     versions: list[Version]
     setup: list[str]
+    # The last line says `first slow`, or has this word in its place.
+    find: str = "slow"
 
     def run(self) -> None:
         BISECT.mkdir(parents=True, exist_ok=True)
@@ -78,7 +80,7 @@ class Bisection:
                 lock = Lock(path=BISECT / LOCK)
                 lock.adopt(Lock())
                 lock.save()
-                self._conclude(bisect(len(self.versions), self._measure, self._threshold))
+                self._search()
         except Timeout:
             raise PacelineError("another bisect is going on in this folder") from None
 
@@ -86,22 +88,31 @@ class Bisection:
     def _threshold(self) -> float:
         return self.config.timing_of(self.model).threshold
 
+    def _search(self) -> None:
+        self._conclude(bisect(len(self.versions), self._measure, self._threshold))
+
     def _conclude(self, found: Found) -> None:
         cell = self._step(found.last_good, found.first_slow, self._threshold, 1)
         assert cell.comparison
-        good, slow = self.versions[found.last_good], self.versions[found.first_slow]
-        print(f"\nlast good: {good.label} {good.subject}".rstrip())
-        print(f"ratio: {wording.ratio_with_interval(cell.comparison)}, {cell.comparison.verdict}")
-        print(f"ratio from end to end: {found.whole_ratio:.3f}")
-        print(f"operator: {cell.comparison.top_operator or 'none found'}")
-        print(f"report: {BISECT / files.MARKDOWN}")
-        if slow.subject:
-            print(f"subject: {slow.subject}")
-        skipped = ", ".join(self.versions[index].label for index in found.skipped)
+        self._say(
+            found.last_good,
+            found.first_slow,
+            f"ratio: {wording.ratio_with_interval(cell.comparison)}, {cell.comparison.verdict}",
+            f"ratio from end to end: {found.whole_ratio:.3f}",
+            f"operator: {cell.comparison.top_operator or 'none found'}",
+            f"report: {BISECT / files.MARKDOWN}",
+        )
+
+    def _say(self, last_good: int, first_bad: int, *details: str) -> None:
+        good, bad = self.versions[last_good], self.versions[first_bad]
+        print(f"\nlast good: {good.label} {good.subject}".rstrip(), *details, sep="\n")
+        if bad.subject:
+            print(f"subject: {bad.subject}")
+        skipped = ", ".join(version.label for version in self.versions[last_good + 1 : first_bad])
         if skipped:
-            print(f"range: {good.label}..{slow.label}")
+            print(f"range: {good.label}..{bad.label}")
         doubt = f" (or a skipped one: {skipped})" if skipped else ""
-        print(f"first slow: {slow.label}{doubt}")
+        print(f"first {self.find}: {bad.label}{doubt}")
 
     def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Interval:
         cell = self._step(baseline, index, threshold, factor)
@@ -116,20 +127,26 @@ class Bisection:
         return Interval(row.ratio, row.bound_low or 0.0, row.bound_high or math.inf)
 
     def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
-        first, second = (self.versions[i].label[:40] for i in (baseline, index))
-        longer = f", with {factor} times the budget" if factor > 1 else ""
-        print(f"{second} against {first}{longer}: ", end="", flush=True)
-        cells = run_in(BISECT, self._step_config([baseline, index], threshold, factor)).cells
-        compared = [(cell.comparison, cell) for cell in cells if cell.comparison]
-        if not compared:
-            failed = next(c.summary for c in cells if c.summary.status in ("failed", "skipped"))
-            print(f"skipped, {failed.reason.splitlines()[0]} ({BISECT / failed.log})")
-            raise Unusable(f"{failed.branch} cannot be measured: {failed.reason}")
-        row, cell = max(compared, key=lambda pair: (pair[0].verdict == "slower", pair[0].ratio))
+        compared = [(c.comparison, c) for c in self._compared(baseline, index, threshold, factor)]
+        rows = ((row, cell) for row, cell in compared if row)
+        row, cell = max(rows, key=lambda pair: (pair[0].verdict == "slower", pair[0].ratio))
         print(f"{wording.ratio_with_interval(row)} at {row.shape}")
         return cell
 
-    def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, object]:
+    def _compared(self, first: int, second: int, threshold: float, factor: int) -> list[CellResult]:
+        self._announce(first, second, f", with {factor} times the budget" if factor > 1 else "")
+        cells = run_in(BISECT, self._step_config([first, second], threshold, factor)).cells
+        if compared := [cell for cell in cells if cell.comparison]:
+            return compared
+        failed = next(c.summary for c in cells if c.summary.status in ("failed", "skipped"))
+        print(f"skipped, {failed.reason.splitlines()[0]} ({BISECT / failed.log})")
+        raise Unusable(f"{failed.branch} cannot be measured: {failed.reason}")
+
+    def _announce(self, baseline: int, index: int, how: str = "") -> None:
+        first, second = (self.versions[i].label[:40] for i in (baseline, index))
+        print(f"{second} against {first}{how}: ", end="", flush=True)
+
+    def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, Any]:
         """Make a step's config. It runs elsewhere, so paths are absolute; no digest has them."""
         model = self.model.model_dump(exclude_unset=True, exclude={"threshold"})
         timing = self.config.timing

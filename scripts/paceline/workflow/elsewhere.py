@@ -1,5 +1,6 @@
 """Run the workflow on a config that we made, in a folder that the caller has locked."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -9,32 +10,62 @@ from pathlib import Path
 
 from paceline.report import files
 from paceline.report.check import read_result
-from paceline.report.result import RunResult
+from paceline.report.result import RunResult, SummaryRow
+from paceline.store import job_files
 from paceline.store.artifacts import RESULTS
 from paceline.store.basis import unfinished
+from paceline.store.plan_file import project_of
 from paceline.support.errors import PacelineError
 from paceline.support.lifetime import die_with
+from paceline.workflow.pending import step_file
 
 REFUSED = "the last run was refused: "
+LOG = "step.log"
 
 
 def run_in(folder: Path, config: dict[str, object]) -> RunResult:
-    (folder / files.RESULT).unlink(missing_ok=True)
+    _run(folder, config, files.RESULT)
+    return read_result(folder / files.RESULT)
+
+
+def verify_in(folder: Path, config: dict[str, object]) -> list[SummaryRow]:
+    """Check the cells' answers, and time nothing."""
+    from paceline.report.collect import verified_rows
+
+    _run(folder, config, Path(step_file("compare")), "--until", "verify", "quality")
+    with contextlib.chdir(folder):
+        project = project_of(job_files.read(step_file("compare")))
+        # What a killed run left undone must not be taken for a version's failure.
+        jobs = (job for cell in project.plan.cells for job in (cell.verify, cell.quality) if job)
+        if not all(project.store.artifact(job).outcome_path.exists() for job in jobs):
+            raise _cut_short(Path())
+        return list(verified_rows(project.plan, project.store).values())
+
+
+def _run(folder: Path, config: dict[str, object], product: Path, *flags: str) -> None:
+    (folder / product).unlink(missing_ok=True)
     (folder / RESULTS).mkdir(exist_ok=True)
-    log = folder / "step.log"
     # The config file is kept outside the project, because a URL in it may hold credentials.
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as file, log.open("w") as output:
+    with (
+        tempfile.NamedTemporaryFile("w", suffix=".json") as file,
+        (folder / LOG).open("w") as output,
+    ):
         json.dump(config, file, ensure_ascii=False)
         file.flush()
         # Our own lock keeps others out, and unlike Snakemake's it ends when we are killed.
-        command = [sys.executable, "-m", "paceline", "run", "--nolock", "--configfile", file.name]
+        command = [sys.executable, "-m", "paceline", "run", *flags, "--nolock"]
+        command += ["--configfile", file.name]
         parent = os.getpid()
         subprocess.run(
             command, cwd=folder, stdout=output, stderr=output, preexec_fn=lambda: die_with(parent)
         )
-    if (folder / files.RESULT).exists():
-        return read_result(folder / files.RESULT)
+    if (folder / product).exists():
+        return
     if (cause := unfinished(folder / RESULTS)).startswith(REFUSED):
         raise PacelineError(cause.removeprefix(REFUSED))
-    tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-    raise PacelineError(f"the step did not finish ({log}):\n{tail}")
+    raise _cut_short(folder)
+
+
+def _cut_short(folder: Path) -> PacelineError:
+    tail = "\n".join((folder / LOG).read_text(errors="replace").splitlines()[-5:])
+    return PacelineError(f"the step did not finish ({(folder / LOG).absolute()}):\n{tail}")

@@ -77,6 +77,7 @@ def plan_project(
         pinning.fingerprints.save()
     files = dict(config_files or {}) | pinning.fingerprints.watched
     basis = Basis(folder=os.getcwd(), files=files, lock=lock_digest(lock.path))
+    basis.configs = list(config_files or {})
     if pinning.snapshots:
         basis.trees, basis.not_code = pinning.snapshots.digests, pinning.snapshots.not_code
     project = Project(plan, store, basis)

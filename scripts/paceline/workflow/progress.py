@@ -1,8 +1,11 @@
 """A line in the terminal for each job that ends, and for each that is taking long."""
 
+import contextlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from paceline.plan.jobs import AnySpec
 from paceline.store.artifacts import Artifact
@@ -27,6 +30,25 @@ def hush(logger: logging.Logger) -> None:
     for handler in logger.handlers:
         if not isinstance(handler, logging.FileHandler):
             handler.addFilter(is_news)
+
+
+@contextlib.contextmanager
+def only_our_lines(log: Path) -> Iterator[None]:
+    """Send what child processes print to a log, and keep the terminal for `print`."""
+    sys.stdout.flush()
+    terminal = {stream: os.dup(stream) for stream in (1, 2)}
+    with (
+        log.open("w") as file,
+        open(terminal[1], "w", buffering=1, errors="backslashreplace", closefd=False) as ours,
+        contextlib.redirect_stdout(ours),
+    ):
+        for stream in terminal:
+            os.dup2(file.fileno(), stream)
+        try:
+            yield
+        finally:
+            for stream, copy in terminal.items():
+                os.dup2(copy, stream)
 
 
 def still_running(artifact: Artifact[AnySpec], seconds: float) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Container
 
 from paceline.measure.hardware import hardware_of
-from paceline.plan.jobs import AnySpec, Heat, Job
+from paceline.measure.tolerance import failed_checks
+from paceline.plan.jobs import AnySpec, Heat, Job, Run
 from paceline.store.artifacts import Artifact
-from paceline.store.records import HeatFacts, Outcome
+from paceline.store.records import HeatFacts, Outcome, VerifyFacts
 
 
 def has_failed(artifact: Artifact[AnySpec], required: Container[Job[AnySpec]]) -> bool:
@@ -25,6 +26,14 @@ def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
     return heat.is_undecided and heat.budget_s < job.spec.budget_s
 
 
+def wants_diagnosis(job: Job[AnySpec], outcome: Outcome) -> bool:
+    """Say whether a cell has become inaccurate since it was verified, by a tighter tolerance."""
+    if job.stage != "verify" or outcome.failure or not isinstance(job.spec, Run):
+        return False
+    facts = VerifyFacts.model_validate(outcome.facts)
+    return not facts.diagnosis and any(failed_checks(facts, job.spec.held_to))
+
+
 def needs_another_try(
     artifact: Artifact[AnySpec], required: Container[Job[AnySpec]], runs_here: bool
 ) -> bool:
@@ -33,7 +42,7 @@ def needs_another_try(
         return True
     if device and runs_here and artifact.outcome.hardware != hardware_of(device):
         return True
-    if wants_more_pairs(artifact.job, artifact.outcome):
+    if any(wants(artifact.job, artifact.outcome) for wants in (wants_more_pairs, wants_diagnosis)):
         return True
     if has_failed(artifact, required):
         return True

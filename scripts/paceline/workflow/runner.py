@@ -23,7 +23,7 @@ from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError, describe_os_error
 from paceline.support.lifetime import die_with
 from paceline.workflow import progress
-from paceline.workflow.retries import wants_more_pairs
+from paceline.workflow.retries import wants_diagnosis, wants_more_pairs
 
 # With less free space than this, a failure is blamed on the disk, whatever the error says.
 FULL_DISK_BYTES = 16 << 20
@@ -105,7 +105,7 @@ def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: 
     with FileLock(f"{artifact.home}.lock"):
         # An extension has no product of its own: it acts on the heats as they are now.
         outcome = None if afresh or job.stage == "extend" else reusable_outcome(folder, made_from)
-        if not outcome:
+        if not outcome or wants_diagnosis(job, outcome):
             return _make(artifact, folder, made_from, afresh)
         if wants_more_pairs(job, outcome):
             return _make(artifact, folder, made_from, False, (HeatFacts(**outcome.facts), folder))

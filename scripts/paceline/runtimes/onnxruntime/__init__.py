@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,24 @@ GRAPH = "the optimised graph, or a ready one as it was saved"
 NVIDIA_BUILD = "onnxruntime-gpu[cuda,cudnn]"
 # Earlier releases were built against NumPy 1, and do not say so.
 FIRST_FOR_NUMPY_2 = (1, 19)
+SCRIPT = """
+import onnxruntime as ort
+
+VERSION = f"onnxruntime {{ort.__version__}}"
+
+
+def load(path):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{level}
+    options.intra_op_num_threads = {threads}
+    for key, value in {session!r}.items():
+        options.add_session_config_entry(key, value)
+    providers = {providers!r}
+    session = ort.InferenceSession(path, options, providers=providers)
+    assert session.get_providers()[0] == providers[0][0], "the provider did not load"
+    names = [output.name for output in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(names, feeds)))
+"""
 
 
 class OnnxRuntime(RuntimeWithAdapter):
@@ -49,6 +68,7 @@ class OnnxRuntime(RuntimeWithAdapter):
         "device_id": DEVICE_ID,
     }
     ready_graph_options = {"fusion": False}
+    unoptimised_options = {"optimization": "none", "fusion": False}
     decodes = has_profiler = True
 
     def adapter(self) -> ModuleType:
@@ -93,6 +113,19 @@ class OnnxRuntime(RuntimeWithAdapter):
             tuple(map(int, match.groups())) < FIRST_FOR_NUMPY_2 for match in found if match
         )
         return ["numpy<2"] if is_old else []
+
+    def script(self, device: DeviceSettings) -> str:
+        from paceline.runtimes.onnxruntime import providers
+
+        if device["target"] in providers.ENGINE_BUILDERS:
+            return ""
+        level = device["options"]["optimization"]
+        return SCRIPT.format(
+            level="DISABLE_ALL" if level == "none" else f"ENABLE_{level.upper()}",
+            providers=providers.chain(device, Path(), {}),
+            threads=device["threads"],
+            session=device["options"]["session"],
+        )
 
     def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:
         optimizer = "by_script" if is_fused else "by_ort"

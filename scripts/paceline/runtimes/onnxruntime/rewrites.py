@@ -42,6 +42,8 @@ def rewrite(device: DeviceSettings, graph: GraphInfo, scratch: Path) -> tuple[st
         # Quantise before fusing, because a fused Attention node would keep its weights in fp32.
         recipe = device["options"]["quantization"] if precision == "int8" else "blockwise"
         path = _quantize(path, recipe, scratch / f"{precision}.onnx", precision)
+        if not graph.get("is_piece"):
+            _require_quantized(Path(graph["path"]), path, recipe, precision)
     if hints:
         path = _fuse(path, hints, scratch / "fused.onnx")
     if converts and precision == "fp16":
@@ -101,6 +103,10 @@ def _quantize(graph: Path, recipe: str, target: Path, precision: str) -> Path:
         quantizer.model.replace_gemm_with_matmul()
         quantizer.process()
         _save(quantizer.model.model, target)
+    return target
+
+
+def _require_quantized(graph: Path, target: Path, recipe: str, precision: str) -> None:
     share = 1 - _float_weights(target) / max(1, _float_weights(graph))
     if share < LEAST_QUANTIZED_SHARE or not _float_weights(graph):
         has_other = precision == "int8" and recipe != "dynamic"
@@ -108,7 +114,6 @@ def _quantize(graph: Path, recipe: str, target: Path, precision: str) -> Path:
         raise Refusal(
             f"the {recipe} recipe leaves most of this graph in fp32, not {precision}{hint}"
         )
-    return target
 
 
 def _blockwise_quantizer(model: Any, precision: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from paceline.plugins import DeviceSettings, Option, Session, Target
 from paceline.plugins.runtime import RuntimeWithAdapter
+from paceline.runtimes.openvino.properties import properties_of
 from paceline.support.paths import ENVS
 
 # For each of these precisions, the CPU needs one of the features.
@@ -15,6 +16,18 @@ FEATURES = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
     "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
 }
+SCRIPT = """
+sys.modules["openvino.tools.ovc"] = None  # It would send telemetry.
+import openvino as ov
+
+VERSION = f"openvino {{ov.__version__}}"
+
+
+def load(path):
+    properties = {properties!r}
+    compiled = ov.Core().compile_model(path, {device!r}, properties)
+    return lambda feeds: {{n: v for port, v in compiled(feeds).items() for n in port.names}}
+"""
 
 
 class OpenVino(RuntimeWithAdapter):
@@ -50,6 +63,9 @@ class OpenVino(RuntimeWithAdapter):
     def cores_for_clients(self, device: DeviceSettings, clients: int) -> int:
         """Its threads are a total, which its streams divide among the callers."""
         return max(clients, device["threads"])
+
+    def script(self, device: DeviceSettings) -> str:
+        return SCRIPT.format(properties=properties_of(device), device=device["options"]["device"])
 
     def hardware(self, device: DeviceSettings) -> str:
         return "cpu" if device["options"]["device"] == "CPU" else device["options"]["device"]

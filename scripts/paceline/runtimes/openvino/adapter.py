@@ -27,15 +27,13 @@ from paceline.plugins.records import (
     Refusal,
 )
 from paceline.plugins.runtime import Session
+from paceline.runtimes.openvino.properties import ELEMENT_TYPES, properties_of
 from paceline.support.arrays import foreign_type, from_bytes, load_arrays, to_bytes
 from paceline.support.errors import nearest
 
 BLOB = "model.blob"
 # This is the first release that can import a model from a tensor.
 OLDEST = (2025, 4)
-# The type is always set, or OpenVINO would use bf16 wherever the CPU has it.
-ELEMENT_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
-ACTIVATION_GROUP = 32
 # For each type that NumPy lacks, this maps OpenVINO's name to ours.
 FOREIGN_TYPES = {
     "bf16": "bfloat16",
@@ -53,11 +51,11 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
     start, core = time.perf_counter(), _core(device)
     model = _read(core, graph["path"], load_arrays(graph["inputs"]) if graph["inputs"] else None)
     converts = device["precision"] == "int8" and is_coarser("int8", graph["precision"])
-    if converts:
-        _quantize_weights(model)
+    if converts and not _quantize_weights(model) and not graph.get("is_piece"):
+        raise Refusal("most of this graph would stay fp32: bring a graph that NNCF has quantised")
     name = device["options"]["device"]
     try:
-        compiled = core.compile_model(model, name, _properties(device))
+        compiled = core.compile_model(model, name, properties_of(device))
     except RuntimeError as error:
         # This list omits some valid properties, so a key is blamed only after it is refused.
         known = core.get_property(name, "SUPPORTED_PROPERTIES")
@@ -82,7 +80,7 @@ class OpenVinoSession(Session):
     ) -> None:
         self._device, self._core, self._trace_folder = device, _core(device), trace_folder
         self._name = device["options"]["device"]
-        properties = {**_properties(device), "PERF_COUNT": bool(trace_folder)}
+        properties = {**properties_of(device), "PERF_COUNT": bool(trace_folder)}
         if Path(model).name == BLOB:
             # It is kept alive, since the model's weights are in it.
             self._blob = ov.Tensor(np.fromfile(model, np.uint8), shared_memory=True)
@@ -210,24 +208,11 @@ def _read(core: Any, path: str, arrays: dict[str, np.ndarray] | None) -> Any:
     return model
 
 
-def _properties(device: DeviceSettings) -> dict[str, Any]:
-    properties: dict[str, Any] = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": ELEMENT_TYPES[device["precision"]],
-    }
-    if device["options"]["device"] == "CPU":
-        properties.update(
-            INFERENCE_NUM_THREADS=device["threads"],
-            NUM_STREAMS="1",
-            ENABLE_HYPER_THREADING=True,  # or it would quietly take fewer threads
-            ENABLE_CPU_PINNING=False,  # the heat pins both sides alike
-            DYNAMIC_QUANTIZATION_GROUP_SIZE=str(ACTIVATION_GROUP * (device["precision"] == "int8")),
-        )
-    return {**properties, **device["options"]["properties"]}
+def _quantize_weights(model: Any) -> bool:
+    """Quantise weights to 8 bits, scaled per column, and say whether that was most of them.
 
-
-def _quantize_weights(model: Any) -> None:
-    """Quantise weights to 8 bits, scaled per column. OpenVINO then does activations by group."""
+    OpenVINO then does the activations, by group.
+    """
     quantized = others = 0
     for node in model.get_ordered_ops():
         if node.get_type_name() not in ("MatMul", "Convolution"):
@@ -246,8 +231,7 @@ def _quantize_weights(model: Any) -> None:
         centered = ops.subtract(ops.convert(levels, weights.dtype), zero)
         node.input(1).replace_source_output(ops.multiply(centered, ops.constant(scale)).output(0))
         quantized += weights.size
-    if quantized <= others:
-        raise Refusal("most of this graph would stay fp32: bring a graph that NNCF has quantised")
+    return quantized > others
 
 
 def _name(port: Any, arrays: dict[str, np.ndarray]) -> str:

@@ -1,0 +1,28 @@
+"""The largest error that a cell may make."""
+
+from paceline.plugins.precisions import TOLERANCES
+from paceline.store.records import VerifyFacts
+
+
+def tolerance_for(given: float | None, device_precision: str, built_in: str) -> float:
+    return given or max(TOLERANCES[device_precision], TOLERANCES[built_in])
+
+
+def strictest(facts: VerifyFacts, held_to: list[tuple[float, bool]]) -> tuple[float, float]:
+    """Give the least tolerance of a job's cells: against their source, and the baseline's model."""
+    own, baselines = facts.built_in
+    tolerances = [
+        (tolerance_for(given, facts.precision, own if may_differ else baselines), may_differ)
+        for given, may_differ in held_to
+    ]
+    agreeing = (tolerance for tolerance, may_differ in tolerances if not may_differ)
+    lenient = float("inf")
+    return min((t for t, _ in tolerances), default=lenient), min(agreeing, default=lenient)
+
+
+def failed_checks(facts: VerifyFacts, held_to: list[tuple[float, bool]]) -> list[float | None]:
+    """Give the tolerance that each of the two errors is past, or None for one that is within."""
+    errors = facts.rel_error, facts.baseline.rel_error if facts.baseline else 0.0
+    pairs = zip(errors, strictest(facts, held_to), strict=True)
+    # The test is written this way round so that NaN fails.
+    return [None if error <= tolerance else tolerance for error, tolerance in pairs]

@@ -1,0 +1,69 @@
+"""Try a reduced graph as its reader would, and put what happened in the bug report."""
+
+import dataclasses
+import statistics
+
+from paceline.analysis.verdicts import Analysis, Evidence
+from paceline.measure.faults.runners import OnWorker
+from paceline.measure.faults.symptoms import Sighting, Slower
+from paceline.measure.faults.trials import Trial
+from paceline.measure.sides import Side
+from paceline.measure.stopping import run_heat
+from paceline.measure.turns import PairRunner
+from paceline.plan.jobs import Heat
+from paceline.report.reproducer import SCRIPT, Reproducer
+from paceline.support.errors import PacelineError
+
+LEAST_BUDGET_S, WARMUP_LIMIT_S = 10, 1
+
+
+def confirm_by_script(report: Reproducer, other: OnWorker | None) -> None:
+    has_passed, said = report.try_script(report.runtime)
+    if report.script and (has_passed or (report.kind == "wrong" and "WRONG" not in said)):
+        # The fault may need a rewrite that the plug-in makes, such as fusion or quantisation.
+        report.script = ""
+        report.write_texts()
+        has_passed, said = report.try_script(report.runtime)
+    report.checks = [_sentence(report.runtime.name, has_passed, said)]
+    if other and other.stack != report.runtime.stack:
+        name = other.name + (" of the other branch" if other.name == report.runtime.name else "")
+        report.checks.append(_sentence(name, *report.try_script(other)))
+    report.write_texts()
+
+
+def _sentence(runtime: str, has_passed: bool, said: str) -> str:
+    return f"On {runtime}, {SCRIPT} {'passes' if has_passed else 'fails'}: {said}"
+
+
+def confirm_by_heat(report: Reproducer, symptom: Slower, kept: list[list[int]], heat: Heat) -> None:
+    """Go back to a larger piece if a real heat does not bear a short reading out."""
+    heat = dataclasses.replace(heat, budget_s=max(heat.budget_s, LEAST_BUDGET_S), gates={})
+    for nodes in reversed(kept):
+        trial = symptom.trials.prepare(symptom.trials.graph.piece(nodes))
+        evidence = _heat_of(trial, symptom, dataclasses.replace(heat, comparisons=1))
+        if evidence.latency.verdict == "slower":
+            break
+    before, after = (statistics.median(evidence.pooled(side).latencies_ms) for side in (0, 1))
+    report.keep(trial, Sighting(times_ms=(before, after)))
+    found, verdict = evidence.latency.interval, evidence.latency.verdict
+    report.checks = [
+        f"In paired runs against {symptom.baseline.name}, it is {verdict}, at a ratio of "
+        f"{found.ratio:.3f} ({found.low:.3f} to {found.high:.3f}).",
+        f"Run {SCRIPT} on both, and compare the times that it prints.",
+    ]
+    report.write_texts()
+
+
+def _heat_of(trial: Trial, symptom: Slower, heat: Heat) -> Evidence:
+    sides = []
+    for index, runner in enumerate((symptom.baseline, symptom.runtime)):
+        files = runner.prepared(trial.file.path, trial.file.feeds, symptom.scratch_of(index))
+        runner.close()
+        sides.append(Side(index, runner.stack, runner.device, *files, 0, runner.timeout_s))
+    pairs = PairRunner(sides, True, WARMUP_LIMIT_S, why_whole="it is a short check")
+    timed = run_heat(pairs, heat)
+    if pairs.failures:
+        raise PacelineError(f"the reduced graph cannot be timed: {min(pairs.failures.values())}")
+    return Evidence(
+        timed.pairs, Analysis(heat.threshold, heat.confidence, 1, timed.ended == "budget")
+    )
