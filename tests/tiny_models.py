@@ -53,6 +53,16 @@ MODELS = {
         "T5ForConditionalGeneration",
         {"vocab_size": len(WORDS), "d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1},
     ),
+    "clip": (
+        "CLIPModel",
+        {"text_config": TEXT | TOKENS, "vision_config": PICTURE, "projection_dim": 8},
+    ),
+    "segmenter": (
+        "SegformerForSemanticSegmentation",
+        {"num_encoder_blocks": 1, "depths": [1], "sr_ratios": [2], "hidden_sizes": [8]}
+        | {"patch_sizes": [7], "strides": [4], "num_attention_heads": [1], "mlp_ratios": [2]}
+        | {"decoder_hidden_size": 8, "image_size": 32},
+    ),
     "gpt2": (
         "GPT2LMHeadModel",
         TOKENS | {key: size for key, size in TEXT.items() if key != "intermediate_size"},

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 import torch
+from transformers.modeling_outputs import BaseModelOutput
 
-from paceline.plan.tasks import infer_task
+from paceline.models.declared import declared
 from paceline.support.arrays import load_arrays
 from tests import direct, graphs, tiny_models
 from tests.projects import HASTY
@@ -24,6 +25,8 @@ TASKS = {
     "whisper": ("audio-feature-extraction", "b2"),
     "wav2vec2": ("audio-ctc", "b2"),
     "t5": ("text2text-generation", "b2_s12"),
+    "clip": ("zero-shot-image-classification", "b2_s12"),
+    "segmenter": ("image-segmentation", "b2"),
     "gpt2": ("text-generation", "b2_s12_n4_decode"),
     "llama": ("text-generation", "b2_s12_n4_decode"),
 }
@@ -41,12 +44,39 @@ def test_each_family_is_inferred_exported_and_verified(folder, tiny, name):
     cells = direct.verified(
         folder, [tiny(name, shapes={"batch": [2, 5], "sequence": 12, "new_tokens": 4})]
     )
-    assert infer_task(json.loads(folder.read(f"{name}/config.json"))) == task
+    assert declared(json.loads(folder.read(f"{name}/config.json"))).task == task
     assert (name, shape, "cpu") in cells
-    for facts in cells.values():
+    generates = name in ("gpt2", "llama", "t5", "whisper")
+    assert sum(label.endswith("decode") for _, label, _ in cells) == 2 * generates
+    for (_, label, _), facts in cells.items():
         assert not isinstance(facts, str), facts
         assert 0 < facts.rel_error < 1e-4
-        assert facts.token_agreement == (1 if task == "text-generation" else None)
+        assert facts.token_agreement == (1 if label.endswith(("prefill", "decode")) else None)
+
+
+def test_an_encoder_decoder_is_fed_the_tokens_of_transformers_own_generate(folder, tiny):
+    project = direct.build(folder, [tiny("t5", scenarios=["decode"])], skip=direct.AFTER_INPUTS)
+    fed = {n: torch.from_numpy(a) for n, a in stored(project, "inputs", "inputs.npz").items()}
+    encoded = BaseModelOutput(last_hidden_state=fed["encoder_hidden_states"])
+    own = tiny_models.build("t5").generate(
+        encoder_outputs=encoded,
+        attention_mask=fed["attention_mask"],
+        max_new_tokens=4,
+        eos_token_id=None,
+        decoder_start_token_id=0,
+    )
+    assert own[:, 1:].tolist() == fed["next_tokens"].tolist()
+
+
+@pytest.mark.long
+def test_a_timm_model_verifies_with_no_timm_on_the_host(folder):
+    config = {"architecture": "test_resnet", "num_classes": 5}
+    config["pretrained_cfg"] = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.5] * 3}
+    (folder.path / "net").mkdir()
+    (folder.path / "net/config.json").write_text(json.dumps(config))
+    folder.configure([{"id": "./net", "weights": "random"}]).run()
+    [row] = folder.table("summary")
+    assert (row["status"], row["task"]) == ("ok", "image-classification")
 
 
 def test_the_tokens_that_decoding_is_fed_are_those_of_transformers_own_generate(folder, tiny):
@@ -101,7 +131,7 @@ def test_random_weights_need_only_a_config_and_the_report_says_so(folder):
 def test_sizes_can_be_fixed_in_the_export_or_refused(folder, tiny):
     models = [
         tiny("resnet", shapes=[{"height": 40, "width": 24}], dynamic_axes=[]),
-        tiny("whisper", shapes=[{"samples": 99}]),
+        tiny("whisper", shapes=[{"samples": 99}], scenarios=["single"]),
         tiny("gpt2", shapes=[{"sequence": 60}]),
         tiny("vit", task="fill-mask"),
     ]

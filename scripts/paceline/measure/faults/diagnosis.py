@@ -194,7 +194,11 @@ def _of_model(suspect: Suspect, tolerance: float, deadline: float) -> Diagnosis 
         return Diagnosis(cause="the branch changed the model, whose outputs now have other names")
     label = ours.graph.label(parting.ours)
     cause = f"the branch changed the model, and the two graphs' values first part at {label}"
-    where = f", where the baseline's has {lost}" if lost not in ("", label) else ""
+    where = (
+        f"; the baseline's first values that it lacks are those of {lost}"
+        if lost not in ("", label)
+        else ""
+    )
     return _at(ours.graph, parting.ours, cause + where)
 
 

@@ -1,0 +1,143 @@
+"""The cause that an inaccurate cell is given, and who is found to be right."""
+
+import contextlib
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto as Type
+from onnx.helper import make_node as node
+
+from benchmarks import gate
+from paceline.report.check import objections
+from paceline.report.waivers import apply_waivers
+from tests import direct, faulty_graphs, plants, tiny_models
+from tests.faulty_graphs import releases
+from tests.graphs import tensor
+from tests.workflow.test_wrong_answers import rows, save
+
+WEIGHTS = {"w": np.random.default_rng(0).standard_normal((64, 64), "f") / 8}
+
+
+def chain(*operators, prefix=""):
+    names = ["x", *(f"{prefix}t{index}" for index in range(len(operators) - 1)), "y"]
+    return [
+        node(op, [names[i], *["w"] * (op == "MatMul")], [names[i + 1]], f"{prefix}{op}{i}")
+        for i, op in enumerate(operators)
+    ]
+
+
+def planted(folder, name):
+    return [{"name": "main"}, {"name": "pr", **plants.wrong_at(folder.path / "plant", name)}]
+
+
+def test_a_wrong_fusion_is_named_though_a_cut_between_its_nodes_undoes_it(folder):
+    good, bad = rows(folder, faulty_graphs.pool(folder), branches=releases("1.19.2", "1.21.0"))
+    assert (good.status, good.first_wrong_node, bad.status) == ("ok", "", "inaccurate")
+    assert (bad.first_wrong_node, bad.first_wrong_operator) == ("pool", "MaxPool")
+    assert "together with `pad`" in bad.cause
+    assert "it is right with optimisation off" in bad.cause
+
+
+def test_a_branch_that_mends_the_baselines_bug_twice_over_passes_unless_far_slower(folder):
+    graph = faulty_graphs.casts(folder, times=2)
+    result = direct.run(folder, [graph], branches=releases("1.23.2", "1.32.0"))
+    old, new = (cell.summary for cell in result.cells)
+    assert (old.status, old.first_wrong_operator, new.status) == ("inaccurate", "Cast", "ok")
+    assert new.rel_error < 1e-6 < 0.1 < old.rel_error
+    assert "evaluator agrees with onnxruntime 1.32.0" in old.cause
+    for ratio, blocks in ((1.3, False), (2.0, True)):
+        cell = result.cells[1]
+        cell.comparison.verdict = "slower"
+        for row in cell.metrics[:2]:
+            row.verdict, row.blocks, row.waived, row.ratio = "worse", True, False, ratio
+        apply_waivers(result)
+        assert bool(objections(result)) == blocks
+
+
+def test_a_branch_that_mends_one_bug_and_brings_another_is_wrong(folder):
+    old, new = releases("1.23.2", "1.32.0")
+    new |= plants.wrong_at(folder.path / "plant", "last")
+    _, pr = rows(folder, faulty_graphs.casts(folder), branches=[old, new])
+    assert (pr.status, pr.first_wrong_node) == ("inaccurate", "last")
+
+
+def test_a_branch_that_brings_the_bug_back_is_the_wrong_one(folder):
+    main, pr = rows(folder, faulty_graphs.casts(folder), branches=releases("1.32.0", "1.23.2"))
+    assert (main.status, pr.status) == ("ok", "inaccurate")
+    assert "wrong with optimisation off too" in pr.cause
+
+
+def test_references_that_disagree_with_each_other_block(folder):
+    graph = save(folder, "g", chain("Tanh", "MatMul", "Tanh"), **WEIGHTS)
+    branches = [
+        {"name": name, **plants.wrong_at(folder.path / "plant", "MatMul1", amount=amount)}
+        for name, amount in (("main", 2), ("pr", 3))
+    ]
+    _, pr = rows(folder, graph, branches=branches)
+    assert (pr.status, pr.first_wrong_node) == ("inaccurate", "MatMul1")
+    assert "the references disagree with each other" in pr.cause
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_a_wrong_kernel_is_named_in_an_exported_model_and_in_a_decoders_steps(folder, tiny, name):
+    devices = [{"name": "cpu", "options": {"fusion": False, "optimization": "none"}}]
+    graph = onnx.load(rows(folder, tiny(name), devices=devices)[0].onnx_path)
+    wrong = [each.name for each in graph.graph.node if each.op_type == "Softmax"][-1]
+    found = rows(folder, tiny(name), branches=planted(folder, wrong), devices=devices)
+    assert {(row.branch, row.first_wrong_node) for row in found} == {("main", ""), ("pr", wrong)}
+
+
+def test_a_fault_behind_a_subgraph_is_found_in_a_file_whose_nodes_are_out_of_order(folder):
+    def arm(name):
+        inner = [node("MatMul", ["a", "w"], [name])]
+        return onnx.helper.make_graph(inner, name, [], [tensor(name, None)])
+
+    nodes = [node("Tanh", ["x"], ["a"]), node("Size", ["x"], ["size"])]
+    nodes += [node("Cast", ["size"], ["is_any"], to=Type.BOOL)]
+    nodes += [node("If", ["is_any"], ["b"], "choice", then_branch=arm("p"), else_branch=arm("q"))]
+    graph = save(folder, "g", [node("Tanh", ["b"], ["y"]), *nodes], **WEIGHTS)
+    assert rows(folder, graph, branches=planted(folder, "choice"))[1].first_wrong_node == "choice"
+
+
+def test_where_error_builds_up_the_nodes_that_add_most_are_listed(folder):
+    graph = save(folder, "g", chain(*["MatMul", "Tanh"] * 4), **WEIGHTS)
+    [row] = rows(folder, graph, devices=[{"name": "d", "precision": "int8", "tolerance": 1e-3}])
+    assert (row.status, row.first_wrong_node) == ("inaccurate", "")
+    assert row.cause.partition("these add most: ")[2].count("(MatMul)") == 4
+
+
+@pytest.mark.parametrize(
+    ("changed", "first"),
+    [
+        (("Tanh", "MatMul", "Sigmoid", "MatMul", "Tanh"), "new_Sigmoid2"),
+        # The first three nodes are another way to the same values.
+        (("Neg", "Tanh", "Neg", "MatMul", "Relu", "MatMul", "Sigmoid"), "new_Sigmoid6"),
+        (("Tanh", "MatMul", "MatMul", "Tanh"), "new_MatMul2"),
+    ],
+)
+def test_two_graphs_part_where_their_values_do_whatever_the_names(folder, changed, first):
+    old = save(folder, "old", chain("Tanh", "MatMul", "Relu", "MatMul", "Tanh"), **WEIGHTS)
+    new = save(folder, "new", chain(*changed, prefix="new_"), **WEIGHTS)
+    assert rows(folder, old, new)[1].first_wrong_node == first
+
+
+def test_one_changed_weight_of_a_pytorch_model_is_traced_to_its_node(folder, tiny):
+    model = tiny_models.build("bert")
+    model.encoder.layer[1].intermediate.dense.weight.data[3, 5] += 1
+    tiny_models.save("bert", folder.path / "edited", model)
+    _, pr = rows(folder, tiny("bert"), "./edited")
+    assert pr.first_wrong_node.endswith("layer.1/intermediate/dense/MatMul")
+
+
+def test_a_tighter_tolerance_finds_the_cause_and_outdates_no_heat(folder):
+    graph = save(folder, "g", chain("Tanh", "MatMul"), **WEIGHTS)
+    seen = []
+    for tolerance in (0.9, None):
+        models = [{"id": graph, "tolerance": tolerance}]
+        project = direct.build(folder, models, gate.TIMED, branches=planted(folder, "MatMul1"))
+        with contextlib.chdir(folder.path):
+            cell = project.plan.cells[1]
+            version = project.store.artifact(cell.verify).outcome.version
+            seen.append((gate.row_of(project, cell).first_wrong_node, version))
+    assert seen == [("", version), ("MatMul1", version)]
