@@ -57,9 +57,9 @@ def lrn_in_resnet() -> str:
     return "fault.onnx"
 
 
-# Each report's number maps to its graph, and to releases from the oldest to the newest.
+# Each report's number maps to its graph, and to the two releases that are compared.
 REPORTS = {
-    "32228": (identity_transpose, ["1.20.1", "1.21.0", "1.22.0", "1.23.2", "1.27.0"]),
+    "32228": (identity_transpose, ["1.20.1", "1.32.0"]),
     "31980": (scale_after_norm, ["1.20.1", "1.32.0"]),
     "11836": (relu_clip_in_double, ["1.20.1", "1.32.0"]),
     "26293": (lrn_in_resnet, ["1.20.1", "1.21.0"]),
@@ -88,10 +88,6 @@ def main() -> None:
     Path("config.json").write_text(json.dumps(config))
     paceline("run", "--configfile", "config.json")
     paceline("reduce")
-    if releases[2:]:
-        paceline(
-            "bisect", "--configfile", "config.json", "--find", "wrong", "--pip", *pins.values()
-        )
 
 
 if __name__ == "__main__":

@@ -19,11 +19,15 @@ dependencies:
       - huggingface-hub>=1
       - jinja2>=3.1
       - ml-dtypes!=0.7.0
+      - msgspec>=0.19
       - numpy>=2
       - packaging>=24
+      - pandas>=2.2
       - psutil>=6
       - pydantic>=2.10,<3
       - pyyaml>=6
+      - requests>=2.32
+      - ruptures>=1.1.10
       - scipy>=1.13
       - tabulate>=0.9
       - typer>=0.15

@@ -177,18 +177,38 @@ def history(
     device: str | None = None,
     results: ResultsFolder = Path("results"),
     all_metrics: AllMetrics = False,
+    changes: Annotated[bool, typer.Option("--changes", help="List steps and creep.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the listing as CSV.")] = False,
 ) -> None:
-    """Show cells over time, one series for each kind of hardware."""
-    from paceline.report import files
-    from paceline.report.history import describe, series
+    """Show cells over time, or their change points. Each kind of hardware is a series."""
+    from paceline.report.listing import listing
 
     given = {"model": model, "shape": shape, "branch": branch, "device": device}
     labels = {key: name for key, name in given.items() if name}
-    folder = results / files.HISTORY.name
-    if not (found := series(folder, labels)):
-        of_what = " of such a cell" if labels else ""
-        raise PacelineError(f"{folder} holds no measurement{of_what}")
-    print(*(describe(cells, all_metrics) for cells in found), sep="\n")
+    print(listing(results, labels, changes, as_csv, all_metrics).removesuffix("\n"))
+
+
+@app.command()
+def ci(
+    configfile: ConfigFiles = None,
+    base: Annotated[str | None, typer.Option(help="Default: from GitHub or GitLab.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
+) -> None:
+    """Compare this checkout with its base, write a summary and JUnit, and exit as `check` does."""
+    from paceline.workflow.ci import compare_with_base
+
+    raise typer.Exit(compare_with_base(configfile or [], base, strict))
+
+
+@app.command()
+def comment(
+    page: Annotated[str, typer.Option(help="The URL of the uploaded report.")] = "",
+    key: Annotated[str, typer.Option(help="Each key has a comment of its own.")] = "paceline",
+) -> None:
+    """Post the summary of `paceline ci` on the pull request, or update the one that is there."""
+    from paceline.workflow.comments import post_summary
+
+    print(post_summary(key, page))
 
 
 @app.command()

@@ -1,19 +1,25 @@
 """One real run with hostile names, and each thing that it writes for people."""
 
+import contextlib
 import csv
 import os
 import shutil
+import sys
 import zipfile
 from xml.etree import ElementTree
 
 import onnx
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-from benchmarks import planted
+import paceline
+from benchmarks import histories, planted
+from paceline.report import details, history
 from paceline.report.check import read_result
+from paceline.report.html import html_report
 from paceline.report.markdown import markdown_report
+from paceline.report.terminal import terminal_report
 from tests import graphs
 from tests.projects import ENOUGH, Folder
 
@@ -21,6 +27,7 @@ MODEL = "-m 'a' \"b\" $(touch pwned) 模型"
 BRANCH = "=</script><script>alert(1)</script>|x"
 DEVICE = "`cpu` <img src=x> & {job}"
 NODE = "<b>|node</b>"
+ROWS = "#table tbody tr:visible"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
@@ -58,48 +65,179 @@ def test_hostile_names_come_out_as_typed(ran):
     assert not list(ran.path.parent.rglob("pwned"))
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="it needs Chromium on the PATH")
-def test_the_html_report_works_offline_filters_sorts_and_opens_a_cell(ran):
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("it needs Chromium on the PATH")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        requests, problems = [], []
-        page.on("request", lambda request: requests.append(request.url))
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser, ran):
+    with browser.new_context() as context:
+        page, problems = context.new_page(), []
+        page.on("request", lambda request: request.url[:4] == "http" and problems.append(request))
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(problem))
         page.goto((ran.path / "results/report.html").as_uri())
-        rows = page.locator("#table tbody tr:visible")
-        assert page.inner_text("h1") == "1 of 1 slower, 2 failed"
-        assert [text.split()[1] for text in rows.all_inner_texts()] == [
-            "failed",
-            "failed",
-            "slower",
-            "ok",
-        ]
-        assert "a size for `batch`" in page.inner_text("#failures")
+        yield page
+        assert problems == []
 
-        for _ in range(2):
-            page.click("#table th button:text('p50 ms')")
-        assert "slower" in rows.first.inner_text()
-        page.fill("#filter", "模型")
-        assert rows.count() == 2
-        page.select_option("#state", "slower")
-        rows.click()
-        assert page.inner_text("dialog h2") == f"{MODEL} fixed on {DEVICE}, {BRANCH}"
-        assert page.locator("dialog svg").count() == 3
-        assert "Memory over calls" in page.inner_text("dialog")
-        assert "mean_latency" in page.inner_text("dialog")
-        assert "peak_memory" not in page.inner_text("dialog")
-        page.click("dialog summary:text('neither gate nor got worse')")
-        assert "peak_memory" in page.inner_text("dialog")
-        assert all(text in page.inner_text("dialog") for text in ("MatMul", "slow.onnx", "History"))
-        assert (
-            ran.path / "results" / page.get_attribute("dialog a:text('trace')", "href")
-        ).is_file()
 
-        page.keyboard.press("Escape")
-        page.set_viewport_size({"width": 360, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        assert (len(requests), problems) == (1, [])
+def listed(page):
+    return [text.split()[1] for text in page.locator(ROWS).all_inner_texts()]
+
+
+def show(page, ran, result):
+    """Open the page of a result that differs from the real one."""
+    with contextlib.chdir(ran.path):
+        (edited := ran.path / "results/edited.html").write_text(html_report(result))
+    page.goto(edited.as_uri())
+
+
+def test_the_page_works_offline_and_filters_sorts_and_opens_a_cell(page):
+    for _ in range(2):
+        page.click("#table th button:text('branch')")
+    assert listed(page) == ["ok", "slower"]
+    page.fill("#filter", "模型")
+    page.select_option("#state", "slower")
+    page.click(ROWS)
+    assert page.inner_text("dialog h2") == f"{MODEL} fixed on {DEVICE}, {BRANCH}"
+    assert page.locator("dialog svg").count() == 3
+    assert "mean_latency" in page.inner_text("dialog")
+    assert "peak_memory" not in page.inner_text("dialog")
+    page.click("dialog summary:text('neither gate nor got worse')")
+    for text in ("peak_memory", "Memory over calls", "MatMul", "slow.onnx", "History"):
+        assert text in page.inner_text("dialog")
+
+
+def test_what_the_branch_made_worse_comes_first_and_the_baselines_failures_are_folded(page):
+    assert page.inner_text("h1").startswith(f"{MODEL} is ")
+    assert listed(page) == ["slower", "ok"]
+    assert "a size for `batch`" not in page.inner_text("body")
+    page.check("#inherited")
+    page.click("#inherited-failures > summary")
+    page.click("#inherited-failures details summary")
+    assert listed(page) == ["slower", "failed", "failed", "ok"]
+    assert "a size for `batch`" in page.inner_text("body")
+
+
+def test_an_inconclusive_run_says_what_it_could_hide_and_medians_that_disagree_say_why(page, ran):
+    result = read_result(ran.path / "results/result.json")
+    _, cell = result.cells = result.cells[:2]
+    figures = {"verdict": "inconclusive", "ratio": 1.02, "ci_low": 0.98, "ci_high": 1.07}
+    figures |= {"note": "`budget_s: 90` should settle it"}
+    cell.comparison, cell.metrics = cell.comparison.model_copy(update=figures), []
+    show(page, ran, result)
+    assert page.inner_text("h1") == f"It is not known whether {MODEL} got slower"
+    assert "0 of 1" not in page.inner_text("header")
+    assert "could hide a slowdown of 7.0%. `budget_s: 90` should settle" in page.inner_text(
+        "header"
+    )
+    assert "Trust the ratio" in page.inner_text("#cells")
+
+
+def test_a_cell_has_an_address_and_back_closes_it(page):
+    start = page.url
+    page.click(f"{ROWS} >> nth=0")
+    title, other = page.inner_text("dialog h2"), page.context.new_page()
+    other.goto(page.url)
+    assert other.inner_text("dialog h2") == title
+    for each, close in ((page, page.go_back), (other, lambda: other.keyboard.press("Escape"))):
+        close()
+        expect(each.locator("dialog")).to_be_hidden()
+        assert each.url == start
+
+
+def test_a_phone_shows_the_operator_and_the_milliseconds(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    row = page.locator(ROWS).first
+    assert "MatMul" in row.inner_text()
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert max(row.locator("td").evaluate_all(edges)) <= 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    row.click()
+    assert 0 < max(page.locator("dialog .operators td").evaluate_all(edges)) <= 360
+
+
+def test_the_operators_changes_add_up_to_what_the_ratio_says(page, ran):
+    [row] = ran.table("comparison")
+    page.click(f"{ROWS} >> nth=0")
+    changes = page.locator("dialog .operators").first.locator("td:nth-child(4)").all_inner_texts()
+    whole = (float(row["ratio"]) - 1) * float(row["baseline_p50_ms"])
+    assert sum(map(float, changes)) == pytest.approx(whole, rel=0.01)
+
+
+@pytest.mark.parametrize("is_in_page", [True, False])
+def test_the_trace_downloads_and_opens(page, ran, monkeypatch, tmp_path, is_in_page):
+    monkeypatch.setattr(details._Traces, "room", 10**6 * is_in_page)
+    show(page, ran, read_result(ran.path / "results/result.json"))
+    page.click(f"{ROWS} >> nth=0")
+    assert "ui.perfetto.dev" in page.inner_text("dialog")
+    with page.expect_download() as download:
+        page.click("dialog a:text('Download the trace')")
+    download.value.save_as(saved := tmp_path / download.value.suggested_filename)
+    assert saved.suffix == (".json" if is_in_page else ".gz")
+    assert "MatMul" in ran.paceline("trace", saved).out
+
+
+def test_a_choice_in_the_grid_only_narrows_the_list(page):
+    page.select_option("#state", "slower")
+    page.click("#grid button >> nth=0")
+    assert listed(page) == ["slower"]
+    page.select_option("#state", "")
+    page.fill("#filter", "base")
+    assert listed(page) == ["ok"]
+
+
+def test_the_history_is_drawn_with_its_intervals_and_its_step(page, ran, monkeypatch, tmp_path):
+    [record] = history.read(ran.path / "results/history")
+    for run in range(12):
+        histories.write_run(tmp_path, record, run, [(0.1 * (run >= 7), 0.01)], base=-1)
+    monkeypatch.setattr(details.files, "HISTORY", tmp_path)
+    show(page, ran, read_result(ran.path / "results/result.json"))
+    page.click(f"{ROWS} >> nth=0")
+    assert [page.locator(f"svg .{kind}").count() for kind in ("interval", "change")] == [12, 1]
+    assert "latency worse: a step of +10.5%" in page.inner_text("dialog")
+
+
+def test_the_pages_commands_run(page, ran):
+    bash, variables = ("bash", "-c"), {"PATH": f"{os.path.dirname(sys.executable)}:{os.defpath}"}
+    assert "MatMul" in ran.call(*bash, page.inner_text("#next"), **variables).out
+    before = ran.table("comparison")
+    ran.call(*bash, page.inner_text("#reproduce"), status=1, **variables)
+    assert ran.table("comparison") == before
+
+
+def test_the_terminal_has_the_verdict_then_what_blocks_then_the_next_command(ran):
+    out = ran.done.out
+    parts = (f"{MODEL} is ", "\nslower: ", "\nfailed in the baseline too: ", "\nNext: paceline")
+    assert sorted(parts, key=out.index) == list(parts)
+    assert "passed" not in ran.done.text
+
+    result = read_result(ran.path / "results/result.json")
+    result.cells = [cell.model_copy(deep=True) for _ in range(10) for cell in result.cells[:2]]
+    for index, cell in enumerate(result.cells):
+        cell.summary.model = f"model-{index // 2}"
+        cell.summary.warnings = [f"it was {index}% noisy"]
+    text = terminal_report(result)
+    assert (text.count("noisy"), "20 cells" in text) == (1, True)
+    assert all(f"slower: model-{index}" in text for index in range(10))
+    progress = ran.done.err.splitlines()
+    assert len(progress) + len(text.splitlines()) <= 40
+
+
+def test_the_tables_load_as_typed_frames_with_names_as_typed(ran):
+    loaded = paceline.load(ran.path / "results")
+    assert loaded.comparison[["model", "branch"]].to_numpy().tolist() == [[MODEL, BRANCH]]
+    kinds = loaded.summary.dtypes.astype(str)
+    assert [kinds[name] for name in ("threads", "p50_ms", "status")] == [
+        "Int64",
+        "float64",
+        "string",
+    ]
+    assert (loaded.metrics["gates"].sum(), len(loaded.history), len(loaded.ranking)) == (2, 2, 0)
 
 
 def test_junit_has_a_case_for_each_cell(ran):
@@ -139,5 +277,5 @@ def test_the_markdown_fits_a_comment_at_any_size_with_changes_first(ran):
     result.cells = result.cells[:1] * 3000 + result.cells[1:2] * 500 + result.cells[2:3] * 9
     text = markdown_report(result)
     assert len(text.encode()) < 65_536
-    assert text.index("| failed |") < text.index("| slower |") < text.index("<details>")
+    assert text.index("| slower |") < text.index("<details>") < text.index("| failed |")
     assert "500 of 500 slower" in text

@@ -20,7 +20,7 @@ def test_the_wheel_holds_the_workflow(tmp_path, folder):
     assert folder.read("config/config.yaml") == (ROOT / "config/config.yaml").read_text()
     assert "exists already" in folder.paceline("init", status=2, **installed).err
 
-    done = folder.configure([graphs.unary(folder.path / "g.onnx")]).run(**installed)
+    done = folder.configure([graphs.unary(folder.path / "g.onnx")]).run("--verbose", **installed)
     assert str(tmp_path / "site/paceline/bundled/Snakefile") in done.err
     assert folder.table("summary")[0]["status"] == "ok"
 

@@ -1,5 +1,6 @@
 """The profile stage: the heat's sides take turns again, with the profiler on."""
 
+import gzip
 import statistics
 import tempfile
 from collections import Counter
@@ -40,7 +41,9 @@ def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
     for index, pairs in captured.items():
         (folder / profile_file(index)).write_text(summarize(pairs).model_dump_json())
         shown = [events for turn in pairs[0] for events, _ in turn][-INFERENCES_IN_TRACE:]
-        (folder / trace_file(index)).write_text(timeline([e for events in shown for e in events]))
+        (folder / trace_file(index)).write_text(text := timeline([e for es in shown for e in es]))
+        # A browser shows a link to JSON as text, but downloads this, which Perfetto opens too.
+        (folder / f"{trace_file(index)}.gz").write_bytes(gzip.compress(text.encode(), 6))
     return SidesFacts(seats=runner.indices, failures=runner.failures)
 
 

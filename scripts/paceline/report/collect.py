@@ -1,6 +1,5 @@
 """Gather every cell's records into the run's result."""
 
-import dataclasses
 from collections import defaultdict
 from typing import Literal
 
@@ -12,6 +11,7 @@ from paceline.plugins.loading import built_in
 from paceline.report.cells import skipped_row, summary_row, verified_row
 from paceline.report.comparisons import Compared, noise_warnings
 from paceline.report.counterparts import add_baselines_faults, add_uncompared
+from paceline.report.next_steps import next_command
 from paceline.report.overruling import apply_corrections
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
@@ -57,6 +57,10 @@ def collect(plan: Plan, store: Store) -> RunResult:
             _add_measured(result, records, plan)
     add_uncompared(results, plan)
     add_baselines_faults(results)
+    for cell, result in results.items():
+        result.next_command = next_command(
+            result, results[cell.baseline] if cell.baseline else None
+        )
     _pool_token_agreement(results, store)
     ranking = [row for planned in plan.rankings for row in rank(planned, results, store)]
     ran, metrics = plan.only or [m.name for m in config.models], config.loaded.metrics.values()
@@ -109,7 +113,7 @@ def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None
 
 def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
     cell, heat, profile = records.cell, records.heat.facts(HeatFacts), records.own_profile
-    result.summary.warnings += noise_warnings(records.samples, heat)
+    result.summary.warnings += noise_warnings(records.samples, heat, cell.device.threads)
     if profile:
         labels = cell.labels
         result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
@@ -150,8 +154,10 @@ def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profil
     result.comparison.top_operator = found.top
     kinds: list[tuple[Literal["operator", "node"], list[Change]]]
     kinds = [("operator", found.operators), ("node", found.nodes[:NODES_KEPT])]
+    # The profiler slows a call, so the shares are laid on the heat's own time, not the profile's.
+    whole_ms = (result.comparison.ratio - 1) * result.comparison.baseline_p50_ms
     result.changes = [
-        ChangeRow(**cell.labels, kind=kind, **dataclasses.asdict(change))
+        ChangeRow(**cell.labels, kind=kind, **vars(change) | {"delta_ms": change.share * whole_ms})
         for kind, changes in kinds
         for change in changes
     ]

@@ -141,7 +141,7 @@ def latency_row(
     return row
 
 
-def noise_warnings(samples: Samples, heat: HeatFacts) -> list[str]:
+def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[str]:
     machine, warnings = heat.machine, []
     if (machine.steal or 0) > NOISY_STEAL:
         warnings.append(
@@ -154,7 +154,9 @@ def noise_warnings(samples: Samples, heat: HeatFacts) -> list[str]:
             "stop them, or give the run cores of its own with taskset"
         )
     if heat.seats == [0, 1] and (scatter := _scatter(samples.pairs)) > NOISY_SCATTER:
-        fix = "try fewer `threads`, or a quieter machine"
+        fix = (
+            "try fewer `threads`, or a quieter machine" if threads > 1 else "try a quieter machine"
+        )
         if machine.governor not in (None, "performance"):
             fix = f"the CPU governor is `{machine.governor}`; try `performance`"
         warnings.append(f"noisy machine: neighbouring turns differ by {scatter:.0%}; {fix}")

@@ -34,4 +34,10 @@ def add_baselines_faults(results: Mapping[Cell, CellResult]) -> None:
             are_right = (each.summary.status == "ok" and each.comparison for each in branches)
             own.is_mended = status == "inaccurate" and all(are_right)
             for result in (own, *branches):
-                result.is_shared = result.summary.status == status and not own.is_mended
+                result.is_shared = _fault(result) == _fault(own) and not own.is_mended
+
+
+def _fault(result: CellResult) -> tuple[str, str]:
+    """Two cells have one fault if they fail in the same stage, or are wrong at the same node."""
+    row = result.summary
+    return row.status, row.reason.partition(":")[0] if row.log else row.first_wrong_node

@@ -1,5 +1,7 @@
 """What the HTML report's script draws: each cell's figures, cut down to what a chart can show."""
 
+import base64
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -7,9 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from paceline.report import files, history, wording
+from paceline.report import files, wording
+from paceline.report.changes import ChangePointRow, Search, describe
+from paceline.report.lineage import lineages_of
+from paceline.report.past import Measurement, Series, key_of, read_series
 from paceline.report.records import latencies_ms
 from paceline.report.result import CellResult, MetricRow, RunResult
+from paceline.report.verdict import is_inherited
 from paceline.scenarios.concurrent import Concurrent
 from paceline.scenarios.server import Server
 from paceline.store.records import Samples
@@ -18,7 +24,9 @@ POINTS_OVER_TIME = 90
 MEMORY_POINTS = 20
 QUANTILES = np.linspace(0, 1, 41).clip(0, 0.99)
 SHOWN_OPERATORS = 12
-SHOWN_RUNS = 30
+SHOWN_RUNS = 60
+# The page holds the traces of its first cells, up to this size, so they travel with it.
+TRACE_BYTES = 1 << 20
 HISTORY_BYTES = 150 << 20
 LOADED_SCENARIOS = (Concurrent.name, Server.name)
 # The page shows these summary columns, under these labels.
@@ -53,12 +61,18 @@ def page_data(
     result: RunResult, cells: list[CellResult], link: Callable[[str], str]
 ) -> dict[str, Any]:
     """Build the page's data. Most cells share a recipe, so each is stored once, by number."""
-    past = {history.series_key(s[0]): s for s in history.series(files.HISTORY, {}, HISTORY_BYTES)}
+    past, traces = read_series(files.HISTORY, {}, HISTORY_BYTES), _Traces()
+    changes: dict[tuple[str, str], list[ChangePointRow]] = {}
+    for change in Search(past.values()).rows:
+        changes.setdefault((change.title, change.record_after), []).append(change)
+    samples = functools.lru_cache(64)(
+        lambda path: Samples.model_validate_json(Path(path).read_bytes())
+    )
     recipes: dict[tuple[tuple[str, str], ...], int] = {}
     ranked = {(r.model, r.shape, r.branch, r.device): r for r in result.ranking}
     shown = []
     for cell in cells:
-        row, source = cell.summary, cell.provenance
+        row, source, compared = cell.summary, cell.provenance, cell.comparison
         rank = ranked.get((row.model, row.shape, row.branch, row.device))
         figures = ((label, getattr(row, key)) for key, label in FIGURES.items())
         entry = {
@@ -74,7 +88,9 @@ def page_data(
             "rank": rank and [rank.p50_ms, rank.recommended],
             "figures": [(label, value) for label, value in figures if value not in (None, "")],
             "notes": wording.notes(cell),
-            "sides": _sides(cell, result.baseline),
+            "sides": _sides(cell, samples(row.samples_path), result.baseline)
+            if row.samples_path
+            else [],
             "metrics": list(map(_metric, cell.metrics)),
             "operators": [
                 [o.operator, o.calls, o.self_ms] for o in cell.operators[:SHOWN_OPERATORS]
@@ -82,10 +98,14 @@ def page_data(
             "changes": _changes(cell),
             "differences": cell.differences,
             "quality": [[q.mode, q.loss, q.reference_loss, q.perplexity] for q in cell.quality],
-            "history": list(map(_past_run, past.get(history.series_key(cell), [])[-SHOWN_RUNS:])),
+            "history": _history(past.get(key_of(cell), []), row.title, changes),
+            "next": cell.next_command,
+            "isInherited": is_inherited(cell),
+            "medians": compared and [compared.baseline_p50_ms, compared.branch_p50_ms],
+            "trace": traces.embedded(row.trace_path),
             "recipe": recipes.setdefault(tuple(source.recipe.items()), len(recipes)),
             "links": {
-                "trace": link(row.trace_path),
+                "trace": link(row.trace_path and f"{row.trace_path}.gz"),
                 "samples": link(row.samples_path),
                 "log": link(row.log),
                 "scenario logs": link(row.scenario_logs_path),
@@ -96,11 +116,8 @@ def page_data(
     return {"cells": shown, "recipes": list(recipes), "baseline": result.baseline}
 
 
-def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
-    if not cell.summary.samples_path:
-        return []
-    samples, sides = Samples.model_validate_json(Path(cell.summary.samples_path).read_bytes()), []
-    names = {0: baseline} if cell.comparison else {}
+def _sides(cell: CellResult, samples: Samples, baseline: str) -> list[dict[str, Any]]:
+    names, sides = {0: baseline} if cell.comparison else {}, []
     for side, name in (names | {cell.provenance.seat: cell.summary.branch}).items():
         times = latencies_ms(samples, side)
         picked = np.linspace(0, len(times) - 1, min(len(times), POINTS_OVER_TIME)).astype(int)
@@ -131,21 +148,55 @@ def _metric(row: MetricRow) -> list[Any]:
 
 def _changes(cell: CellResult) -> list[list[Any]]:
     rows = [change for change in cell.changes if change.kind == "operator"]
-    largest = sorted(rows, key=lambda change: -abs(change.delta_ms))[:SHOWN_OPERATORS]
-    return [[c.name, c.baseline_calls, c.branch_calls, c.delta_ms] for c in largest]
+    rows.sort(key=lambda change: -abs(change.delta_ms))
+    shown = [[c.name, c.baseline_calls, c.branch_calls, c.delta_ms] for c in rows[:SHOWN_OPERATORS]]
+    others = sum(change.delta_ms for change in rows[SHOWN_OPERATORS:])
+    return [*shown, ["(all others)", None, None, others]] if others else shown
 
 
-def _past_run(cell: CellResult) -> list[Any]:
-    source = cell.provenance
-    version = " ".join([cell.summary.runtime_version, source.recipe.get("commit", "")[:10]]).strip()
-    ratio = cell.comparison and cell.comparison.ratio
+class _Traces:
+    room = TRACE_BYTES
+
+    def embedded(self, trace: str) -> str:
+        if self.room <= 0 or not (path := Path(f"{trace}.gz")).is_file():
+            return ""
+        content = path.read_bytes()
+        self.room -= len(content)
+        return base64.b64encode(content).decode() if self.room > 0 else ""
+
+
+def _history(
+    series: Series, title: str, changes: dict[tuple[str, str], list[ChangePointRow]]
+) -> dict[str, Any]:
+    """Give the latest runs, and the changes that ended in them."""
+    numbered = list(enumerate(series, 1))[-SHOWN_RUNS:]
+    levels: dict[int, float] = {}
+    for lineage in lineages_of(series) if series[1:] else []:
+        found = np.exp(lineage.tracks()["latency"].levels).tolist()
+        levels |= dict(zip(map(id, lineage.runs), found, strict=True))
+    found_here = [c for _, run in numbered for c in changes.get((title, run.run), [])]
+    return {
+        "runs": [[number, *_past_run(run)] for number, run in numbered],
+        "points": [
+            [number, *(levels[id(run)] * v / c.ratio for v in (c.ratio, c.ci_low, c.ci_high))]
+            for number, run in numbered
+            if (c := run.comparison) and id(run) in levels
+        ],
+        "changes": [
+            [c.metric, c.run_before, c.run_after, describe(c), c.bisect] for c in found_here
+        ],
+    }
+
+
+def _past_run(run: Measurement) -> list[Any]:
+    cell = run.as_cell
     return [
-        source.measured[:16],
-        version,
-        cell.summary.p50_ms,
-        ratio,
-        cell.comparison and cell.comparison.baseline,
-        ", ".join(wording.states(cell)),
+        run.measured[:16].replace("T", " "),
+        f"{run.summary.runtime_version} {run.version.commit[:10]}".strip(),
+        run.summary.p50_ms,
+        wording.ratio_with_interval(cell.comparison),
+        run.comparison and run.comparison.baseline,
+        ", ".join(run.states),
         wording.metric_verdicts(wording.further_metrics(cell)),
     ]
 

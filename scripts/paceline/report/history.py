@@ -91,7 +91,7 @@ def series(
 ) -> list[list[CellResult]]:
     """List each cell's measurements, oldest first, from the latest `most_bytes` of records."""
     newest = sorted(folder.glob("*.json"), reverse=True)
-    sizes = itertools.accumulate(path.stat().st_size for path in newest)
+    sizes = itertools.accumulate(path.lstat().st_size for path in newest)
     paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
     found: dict[str, dict[str, CellResult]] = {}
     for record in _opened(reversed(paths), _WithoutSamples):
@@ -111,7 +111,7 @@ def _opened(paths: Iterable[Path], kind: type[SomeRecord]) -> Iterator[SomeRecor
     for path in paths:
         try:
             yield kind.model_validate_json(path.read_bytes())
-        except ValueError:
+        except (OSError, ValueError):
             print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
 
 

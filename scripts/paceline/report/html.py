@@ -12,6 +12,7 @@ import yaml
 
 from paceline.report import details, files, wording
 from paceline.report.result import CellResult, RunResult
+from paceline.report.verdict import is_inherited, verdict_of
 from paceline.store.artifacts import RESULTS
 
 # Each state has a symbol, so that none is shown by colour alone.
@@ -30,6 +31,7 @@ def html_report(result: RunResult) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["medians_aside"] = wording.medians_aside
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     cells, reach = wording.worst_first(result), _reach(result)
 
@@ -45,7 +47,10 @@ def html_report(result: RunResult) -> str:
         counts=Counter(state for cell in cells for state in wording.states(cell)),
         devices=list(dict.fromkeys(cell.summary.device for cell in result.cells)),
         grid=_grid(cells),
-        failures=_failures(cells),
+        verdict=verdict_of(result),
+        failures=_failures([cell for cell in cells if not cell.is_shared]),
+        inherited=[cell for cell in cells if is_inherited(cell)],
+        inherited_failures=_failures([cell for cell in cells if cell.is_shared]),
         data=details.page_data(result, cells, _link),
         config=yaml.safe_dump(result.config, allow_unicode=True, sort_keys=False),
         command=f"paceline run --configfile {files.CONFIG}",

@@ -7,6 +7,7 @@ import jinja2
 
 from paceline.report import wording
 from paceline.report.result import RunResult
+from paceline.report.verdict import grouped_warnings, is_inherited, verdict_of
 
 MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 # GitHub takes 65,536 characters in a comment. This leaves room for a line of the poster's own.
@@ -32,8 +33,12 @@ def markdown_report(result: RunResult) -> str:
         lstrip_blocks=True,
     ).get_template("report.md.j2")
     cells = wording.worst_first(result)
+    verdict = verdict_of(result)
     parts = {
-        "news": [cell for cell in cells if wording.is_news(cell)],
+        "verdict": verdict,
+        "warnings": grouped_warnings(result),
+        "news": [cell for cell in cells if wording.is_news(cell) and not is_inherited(cell)],
+        "inherited": [cell for cell in cells if is_inherited(cell)],
         "rest": [cell for cell in cells if not wording.is_news(cell)],
         "fastest": wording.recommendations(result),
     }

@@ -129,7 +129,12 @@ class Reproducer:
         except subprocess.TimeoutExpired:
             return False, f"no answer in {runner.timeout_s:g} s"
         has_raised = done.returncode and b"Traceback" in done.stderr
-        said = (done.stderr if has_raised else done.stdout).decode(errors="replace").splitlines()
+        said = (
+            (done.stderr if has_raised else done.stdout)
+            .decode(errors="replace")
+            .strip()
+            .splitlines()
+        )
         last = next((line for line in said if "WRONG" in line), "".join(said[-1:]))
         return (
             not done.returncode,

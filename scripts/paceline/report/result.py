@@ -235,6 +235,7 @@ class CellResult(Record):
     is_mended: bool = False
     # The cell fails or is inaccurate in the baseline, so no branch is to blame for that.
     is_shared: bool = False
+    next_command: str = ""
 
 
 class RunResult(Record):

@@ -23,17 +23,24 @@ from paceline.store.records import Record
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_tables(result: RunResult) -> None:
+def tables_of(result: RunResult) -> dict[Path, tuple[type[Record], Iterable[Record]]]:
     cells = result.cells
-    _write(files.SUMMARY, SummaryRow, (cell.summary for cell in cells))
-    _write(files.COMPARISON, ComparisonRow, (cell.comparison for cell in cells if cell.comparison))
-    _write(files.METRICS, MetricRow, (row for cell in cells for row in cell.metrics))
-    _write(files.OPERATORS, OperatorRow, (row for cell in cells for row in cell.operators))
-    _write(files.CHANGES, ChangeRow, (row for cell in cells for row in cell.changes))
     # A decoder's shapes and phases share one loss.
     losses = {(r.model, r.branch, r.device, r.mode): r for cell in cells for r in cell.quality}
-    _write(files.QUALITY, QualityRow, losses.values())
-    _write(files.RANKING, RankRow, result.ranking)
+    return {
+        files.SUMMARY: (SummaryRow, (cell.summary for cell in cells)),
+        files.COMPARISON: (ComparisonRow, (cell.comparison for cell in cells if cell.comparison)),
+        files.METRICS: (MetricRow, (row for cell in cells for row in cell.metrics)),
+        files.OPERATORS: (OperatorRow, (row for cell in cells for row in cell.operators)),
+        files.CHANGES: (ChangeRow, (row for cell in cells for row in cell.changes)),
+        files.QUALITY: (QualityRow, losses.values()),
+        files.RANKING: (RankRow, result.ranking),
+    }
+
+
+def write_tables(result: RunResult) -> None:
+    for path, (kind, rows) in tables_of(result).items():
+        _write(path, kind, rows)
 
 
 def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -1,18 +1,92 @@
-"""The table at the end of a run."""
+"""The end of a run in the terminal: the verdict, what blocks, and the next command."""
 
 from tabulate import tabulate
 
 from paceline.report import files, wording
-from paceline.report.result import RunResult
+from paceline.report.result import CellResult, RunResult
+from paceline.report.verdict import Verdict, grouped_warnings, is_inherited, verdict_of
 
 COLUMNS = ("model", "shape", "device", "branch", "p50 ms", "ratio [interval]", "result", "operator")
-MOST_ROWS = 60
-# In a larger run, only cells with something to say get lines of their own.
+# The report has this many lines, which leaves room for the progress on a screen of 40.
+MOST_ROWS = 21
+# A run this small has less progress to show, and gets twice the lines.
 MOST_DETAILED = 8
+MOST_WARNINGS = 3
+TABLE_HEAD = 2
+# Where a cell gets only a line or two, these notes come after the others.
+MINOR = ("settings", "log", "offset by", "nodes", "appeared", "vanished", "moved", "gates")
 
 
 def terminal_report(result: RunResult) -> str:
-    worst, hidden = wording.worst_first(result)[:MOST_ROWS], len(result.cells) - MOST_ROWS
+    verdict, is_small = verdict_of(result), len(result.cells) <= MOST_DETAILED
+    opening = ["", f"{verdict.headline}: {wording.headline(result)}."]
+    opening += [f"{verdict.doubt} {verdict.advice}"] if verdict.doubt else []
+    warnings = [f"warning: {text}" for text in grouped_warnings(result)]
+    closing = _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")
+    closing += [f"Next: {verdict.command}"] if verdict.command else []
+    closing.append(f"Report: {files.HTML}")
+    room = MOST_ROWS * (1 + is_small) - len(opening) - len(closing)
+    blocks = _what_blocks(verdict, room - is_small * (TABLE_HEAD + len(result.cells)))
+    fastest = [f"fastest for {line}" for line in wording.recommendations(result)]
+    fastest = _at_most(fastest, max(0, room - len(blocks)) // 3, "rankings")
+    table = _table(result, room - len(blocks) - len(fastest))
+    rest = _other_notes(result, verdict) if is_small else []
+    rest = _at_most(rest, room - len(blocks) - len(fastest) - len(table), "lines")
+    return "\n".join([*opening, *table, *blocks, *rest, *fastest, *closing])
+
+
+def _what_blocks(verdict: Verdict, room: int) -> list[str]:
+    """Cells that block for one reason are said once, and all share the lines that there are."""
+    groups: dict[str, list[CellResult]] = {}
+    for cell in (*verdict.blocking, *verdict.inherited):
+        row = cell.summary
+        key = row.reason if row.status == "failed" or is_inherited(cell) else row.title
+        groups.setdefault(key, []).append(cell)
+    shown = list(groups.values())
+    more = [f"and {len(shown) - room + 1} more: `paceline check` lists all"] if shown[room:] else []
+    shown, lines = shown[: room - len(more)], list[str]()
+    for index, cells in enumerate(shown):
+        share = (room - len(more) - len(lines)) // (len(shown) - index)
+        lines += _cell_lines(cells, share)
+    return lines + more
+
+
+def _cell_lines(cells: list[CellResult], most: int) -> list[str]:
+    cell, others = cells[0], len(cells) - 1
+    notes = wording.notes(cell, with_warnings=False)
+    heading = ", ".join(wording.states(cell)) + " in the baseline too" * cell.is_shared
+    heading += f": {cell.summary.title}" + (f", and {others} more" if others else "")
+    heading += f": {wording.ratio_with_interval(cell.comparison)}" if cell.comparison else ""
+    lines = [_indented(label, text) for label, text in notes]
+    if sum(map(len, lines)) >= most:
+        lines = [_indented(*note) for note in sorted(notes, key=lambda note: note[0] in MINOR)]
+    if most > 1 or not notes:
+        return [heading, *(line for note in lines for line in note)][:most]
+    return [f"{heading}; {lines[0][0].strip()}"]
+
+
+def _indented(label: str, text: str) -> list[str]:
+    return f"  {label}: {text}".replace("\n", "\n    ").splitlines()
+
+
+def _other_notes(result: RunResult, verdict: Verdict) -> list[str]:
+    lines = []
+    for cell in (c for c in result.cells if c not in (*verdict.blocking, *verdict.inherited)):
+        notes = wording.notes(cell, with_warnings=False)
+        if cell.operators and not any(each.comparison for each in result.cells):
+            notes.append(("top operators", wording.top_operators(cell)))
+        lines += [cell.summary.title] if notes else []
+        lines += [line for note in notes for line in _indented(*note)]
+    return lines
+
+
+def _table(result: RunResult, room: int) -> list[str]:
+    cells, more = result.cells, []
+    if len(cells) + TABLE_HEAD > room:
+        # The baselines' own rows say least, so they go first.
+        worst = sorted(wording.worst_first(result), key=lambda cell: not cell.comparison)
+        cells = worst[: max(0, room - TABLE_HEAD - 1)]
+        more = [f"and {len(result.cells) - len(cells)} more cells: see {files.SUMMARY}"]
     rows = [
         [
             *(cell.summary.model, cell.summary.shape, cell.summary.device, cell.summary.branch),
@@ -21,18 +95,12 @@ def terminal_report(result: RunResult) -> str:
             ", ".join(wording.states(cell)),
             cell.comparison.top_operator if cell.comparison else "",
         ]
-        for cell in (worst if hidden > 0 else result.cells)
+        for cell in cells
     ]
-    lines = [""]
-    for cell in worst:
-        notes = wording.notes(cell)
-        if cell.operators and len(result.cells) <= MOST_DETAILED:
-            notes.append(("top operators", wording.top_operators(cell)))
-        lines += [cell.summary.title] if notes else []
-        lines += [f"  {label}: {text}".replace("\n", "\n    ") for label, text in notes]
-    lines += ["", tabulate(rows, COLUMNS, disable_numparse=True)]
-    lines += [f"and {hidden} more, none worse: see {files.SUMMARY}"] if hidden > 0 else []
-    lines.append("")
-    lines += [f"fastest for {line}" for line in wording.recommendations(result)[:MOST_ROWS]]
-    lines += [f"warning: {warning}" for warning in result.warnings]
-    return "\n".join([*lines, f"{wording.headline(result)}. Report: {files.HTML}"])
+    return [*tabulate(rows, COLUMNS, disable_numparse=True).splitlines(), *more] if rows else []
+
+
+def _at_most(lines: list[str], most: int, what: str) -> list[str]:
+    if len(lines) <= most or most < 1:
+        return lines[: max(most, 0)]
+    return [*lines[: most - 1], f"and {len(lines) - most + 1} more {what}: see the report"]

@@ -22,11 +22,12 @@ STATES = (
     "ok",
     "skipped",
 )
-NEWS = STATES[:8]
+BAD, NEWS = STATES[:6], STATES[:8]
 SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
 SHOWN_DOUBTS = 20
 SMALLEST_SHOWN_SHARE = 0.05
+MEDIANS_SLACK = 0.002
 MENDED = "the baseline is wrong and every branch is right, so this does not block"
 
 
@@ -188,10 +189,12 @@ def worst_first(result: RunResult) -> list[CellResult]:
 def headline(result: RunResult) -> str:
     counts = Counter(state for cell in result.cells for state in states(cell))
     compared = sum(1 for cell in result.cells if cell.comparison)
-    parts = [f"{counts['slower']} of {compared} slower"] if compared else []
+    # "0 of 1 slower" would read as all clear, so it is said only where that is so.
+    is_clear = not any(counts[state] for state in (*BAD, "inconclusive"))
+    parts = [f"{counts['slower']} of {compared} slower"] if counts["slower"] or is_clear else []
     if not compared:
         timed = sum(1 for cell in result.cells if cell.summary.p50_ms)
-        parts.append(f"{timed} of {len(result.cells)} timed, none compared")
+        parts = [f"{timed} of {len(result.cells)} timed, none compared"]
     others: tuple[str, ...] = (
         "worse mean",
         "worse metric",
@@ -286,7 +289,20 @@ def shortened(names: list[str], between: str = ", ") -> str:
     return between.join(names[:SHOWN_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def notes(cell: CellResult) -> list[tuple[str, str]]:
+def medians_aside(row: ComparisonRow) -> str:
+    """Explain two medians that seem to contradict the ratio beside them."""
+    own = row.branch_p50_ms / row.baseline_p50_ms
+    is_other_way = row.verdict in ("slower", "faster") and (own - 1) * (row.ratio - 1) <= 0
+    if row.ci_low - MEDIANS_SLACK <= own <= row.ci_high + MEDIANS_SLACK and not is_other_way:
+        return ""
+    times = " and ".join(map(milliseconds, (row.baseline_p50_ms, row.branch_p50_ms)))
+    return (
+        f"{times} ms would give {own:.3f}, but each pools calls from moments when the machine's "
+        "speed differed; trust the ratio, which compares neighbouring calls"
+    )
+
+
+def notes(cell: CellResult, with_warnings: bool = True) -> list[tuple[str, str]]:
     """List what is worth saying about a cell beyond its row, as (label, text)."""
     summary, row = cell.summary, cell.comparison
     found = [(summary.status, summary.reason), ("wrong because", summary.cause)]
@@ -300,16 +316,16 @@ def notes(cell: CellResult) -> list[tuple[str, str]]:
         ),
         (summary.phase, generation(cell)),
         ("operators", summary.profile_note),
-        ("due to", blamed(cell, "operator")),
+        (f"{row.verdict if row else ''} due to", blamed(cell, "operator")),
         ("offset by", blamed(cell, "operator", -1)),
         ("nodes", blamed(cell, "node")),
         *((kind, shortened(names)) for kind, names in cell.graph_differences.items()),
     ]
     if row:
         found += [("worse mean", worse_mean(cell)), ("not shown", doubt(cell))]
-        found.append((row.verdict, row.note))
+        found += [(row.verdict, row.note), ("p50s", medians_aside(row))]
         found += metric_notes(cell)
         found += [("waiver", waivers(cell, True)), ("not waived", waivers(cell, False))]
         found.insert(0, ("settings", "; ".join(row.settings)))
-    found += [("warning", warning) for warning in summary.warnings]
+    found += [("warning", warning) for warning in summary.warnings if with_warnings]
     return [(label, text) for label, text in found if text]

@@ -1,7 +1,9 @@
 """Try a reduced graph as its reader would, and put what happened in the bug report."""
 
+import contextlib
 import dataclasses
 import statistics
+import sys
 
 from paceline.analysis.verdicts import Analysis, Evidence
 from paceline.measure.faults.runners import OnWorker
@@ -61,7 +63,8 @@ def _heat_of(trial: Trial, symptom: Slower, heat: Heat) -> Evidence:
         runner.close()
         sides.append(Side(index, runner.stack, runner.device, *files, 0, runner.timeout_s))
     pairs = PairRunner(sides, True, WARMUP_LIMIT_S, why_whole="it is a short check")
-    timed = run_heat(pairs, heat)
+    with contextlib.redirect_stdout(sys.stderr):
+        timed = run_heat(pairs, heat)
     if pairs.failures:
         raise PacelineError(f"the reduced graph cannot be timed: {min(pairs.failures.values())}")
     return Evidence(

@@ -55,7 +55,12 @@ class Hooks:
         self._show_table()
         required = required_jobs(self.project.plan)
         ended = map(self.project.store.artifact, self.asked_for)
-        if any(a.outcome_path.exists() and has_failed(a, required) for a in ended):
+        failed = [a for a in ended if a.outcome_path.exists() and has_failed(a, required)]
+        # With no report to say why, the jobs that failed by themselves are listed.
+        if progress.QUIET_VARIABLE in os.environ and not self.asks_for_report:
+            own = (a for a in failed if (cause := a.outcome.failure) and cause.log == str(a.log))
+            sys.stderr.writelines(sorted(f"{progress.ending(artifact)}\n" for artifact in own))
+        if failed:
             sys.exit(1)
 
     def salvage(self) -> None:

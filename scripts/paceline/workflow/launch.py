@@ -60,9 +60,11 @@ def _as_last_run() -> Iterator[None]:
 
 def _launch(arguments: list[str]) -> None:
     from snakemake import cli
+    from snakemake.logging import logger
 
     from paceline.workflow.config_files import read_config
     from paceline.workflow.flags import review
+    from paceline.workflow.progress import hush_routine
     from paceline.workflow.quick import with_quick_config
 
     # Snakemake would read them first, and its message names no line.
@@ -72,6 +74,8 @@ def _launch(arguments: list[str]) -> None:
     rest = with_quick_config(arguments, given)
     review(cli.get_argument_parser(), rest, is_quick=rest != arguments)
     sys.argv = ["snakemake", "--snakefile", SNAKEFILE, *_with_our_profiles(rest)]
+    if "--verbose" not in rest:
+        hush_routine(logger)
     try:
         cli.main()
     finally:

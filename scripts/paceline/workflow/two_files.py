@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable
@@ -64,6 +65,9 @@ class TwoFiles:
         except PacelineError as error:
             raise PacelineError(_with_flags(str(error))) from None
         print(_with_flags(describe(result, str(self.old), str(self.new), folder)))
+        if (command := result.cells[-1].next_command).startswith("paceline reduce"):
+            out = shlex.quote(str(Path("reduced").absolute()))
+            print(f"Next: (cd {shlex.quote(str(folder))} && {command} --out {out})")
         print(f"Report: {folder / files.HTML}")
         return 1 if objections(result) or not result.cells[-1].comparison else 0
 

@@ -1,5 +1,5 @@
 "use strict";
-const SVG_TAGS = new Set(["svg", "line", "polyline", "text"]);
+const SVG_TAGS = new Set(["svg", "line", "polyline", "rect", "text"]);
 const MARKS = ["○", "●", "△", "■"];
 const DASHES = ["5 3", "", "2 2", "8 3 2 3"];
 
@@ -19,11 +19,11 @@ function figure(value) {
   return Math.abs(value) >= 1000 ? Math.round(value).toLocaleString("en") : `${+value.toPrecision(4)}`;
 }
 
-function table(header, rows) {
+function table(header, rows, look = "") {
   const kind = (column) => ({ class: typeof rows[0]?.[column] === "number" ? "number" : "" });
   const cells = (tag, values) =>
     make("tr", {}, values.map((v, i) => make(tag, kind(i), v instanceof Node ? v : figure(v))));
-  return make("div", { class: "scroll" }, make("table", {}, cells("th", header), rows.map((row) => cells("td", row))));
+  return make("div", { class: "scroll" }, make("table", { class: look }, cells("th", header), rows.map((row) => cells("td", row))));
 }
 
 function scale(values, axis, from, to) {
@@ -42,12 +42,18 @@ function scale(values, axis, from, to) {
   };
 }
 
+// One very wide interval would flatten the whole chart, so none is drawn further than this.
+function nearTo(value, end) {
+  return Math.min(Math.max(end, value / 1.25), value * 1.25);
+}
+
 // A series has a name and points of [x, y, label, mark], and may be a line. Each gets its own dashes and marks.
+// It may have intervals of [x, y, low, high], and spans of [x, x] to shade.
 function chart(series, xAxis, yAxis) {
   const [width, height, left, bottom] = [480, 230, 56, 38];
   const points = series.flatMap((one) => one.points);
   const x = scale(points.map((p) => p[0]), xAxis, left, width - 10);
-  const y = scale(points.map((p) => p[1]), yAxis, height - bottom, 18);
+  const y = scale([...points.map((p) => p[1]), ...series.flatMap((one) => one.intervals ?? []).flatMap((p) => p.slice(2).map((end) => nearTo(p[1], end)))], yAxis, height - bottom, 18);
   const text = (px, py, anchor, words, kind = "tick") =>
     make("text", { x: px, y: py, "text-anchor": anchor, class: kind }, words);
   const drawn = make("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${yAxis.label} by ${xAxis.label}` },
@@ -62,6 +68,14 @@ function chart(series, xAxis, yAxis) {
   const labelled = [];
   series.forEach((one, index) => {
     const kind = `series${style(index)}`;
+    for (const [before, after] of one.spans ?? []) {
+      const start = Math.max(x.at(before), left);
+      drawn.append(make("rect", { x: start, width: x.at(after) - start, y: 18, height: height - bottom - 18, class: "change" }));
+    }
+    for (const [px, py, ...ends] of one.intervals ?? []) {
+      const [low, high] = ends.map((end) => y.at(nearTo(py, end)));
+      drawn.append(make("line", { x1: x.at(px), x2: x.at(px), y1: low, y2: high, class: "interval" }));
+    }
     if (one.line) {
       const path = one.points.map((p) => `${x.at(p[0])},${y.at(p[1])}`).join(" ");
       drawn.append(make("polyline", { points: path, fill: "none", stroke: "currentColor", "stroke-width": 2, "stroke-dasharray": DASHES[style(index)], class: kind }));

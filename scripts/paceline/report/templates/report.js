@@ -8,15 +8,66 @@ const rows = [...body.rows].map((row) => ({
 }));
 const SMALLEST_ERROR = 1e-8;
 
-// A choice in the grid matches exactly, while typed words match any part of a row.
-function applyFilter(exact) {
+const [chosenButton, inherited] = ["chosen", "inherited"].map((id) => document.getElementById(id));
+const LABELS = ["model", "shape", "device", "branch"];
+let chosen = null, isOpenedHere = false;
+
+// A row must pass all of the typed words, the result and the choice in the grid, which is exact.
+function applyFilter() {
   const words = filter.value.toLowerCase().split(/\s+/);
-  for (const entry of rows) {
-    const { model, device, states } = entry.cell;
-    const matches = exact ? model === exact.model && device === exact.device : words.every((word) => entry.words.includes(word));
-    entry.row.style.display = matches && (!state.value || states.includes(state.value)) ? "" : "none";
-  }
-  shown.textContent = `${rows.filter((entry) => !entry.row.style.display).length} of ${rows.length} cells`;
+  const matching = rows.filter(({ cell, words: own }) =>
+    (!chosen || (cell.model === chosen.model && cell.device === chosen.device))
+    && words.every((word) => own.includes(word)) && (!state.value || cell.states.includes(state.value)));
+  // The baseline's own faults stay folded away, unless they are asked for or are all that there is.
+  const own = matching.filter(({ cell }) => !cell.isInherited);
+  const listed = new Set(inherited?.checked || !own.length ? matching : own);
+  for (const entry of rows) entry.row.style.display = listed.has(entry) ? "" : "none";
+  chosenButton.hidden = !chosen;
+  chosenButton.textContent = chosen ? `${chosen.model} on ${chosen.device} ✕` : "";
+  shown.textContent = `${listed.size} of ${rows.length} cells`;
+}
+
+function addressOf(cell) {
+  return `#${new URLSearchParams(LABELS.map((key) => [key, cell[key]]))}`;
+}
+
+// The address alone decides which cell is open, so that a link can be sent, and Back closes it.
+function followAddress() {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const cell = cells.find((each) => LABELS.every((key) => each[key] === asked.get(key)));
+  if (cell) openCell(cell);
+  else dialog.close();
+}
+
+function visit(cell) {
+  history.pushState(null, "", addressOf(cell));
+  isOpenedHere = true;
+  followAddress();
+}
+
+function leave() {
+  if (isOpenedHere) return history.back();
+  history.replaceState(null, "", location.href.split("#")[0]);
+  followAddress();
+}
+
+function traceLink(cell) {
+  const name = `${LABELS.map((key) => cell[key]).join("-").replace(/[^\w.]+/g, "-")}.trace.json`;
+  const link = make("a", { href: cell.links.trace, download: `${name}.gz` }, "Download the trace");
+  if (cell.trace) link.onclick = async (event) => {
+    event.preventDefault();
+    const packed = new Blob([Uint8Array.from(atob(cell.trace), (letter) => letter.charCodeAt(0))]);
+    const trace = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).blob();
+    make("a", { href: URL.createObjectURL(trace), download: name }).click();
+  };
+  return make("p", {}, link, make("span", { class: "aside" }, ", then go to ui.perfetto.dev, choose Open trace file, and pick it. Perfetto reads it in your browser."));
+}
+
+function changesPart({ changes, medians }) {
+  const total = changes.reduce((sum, row) => sum + row.at(-1), 0);
+  return part("What changed, by operator",
+    table(["operator", "calls before", "after", "change ms", ""], withBars(changes, (ms) => (ms > 0 ? "slower" : "faster")), "operators"),
+    make("p", { class: "aside" }, `These add up to ${figure(total)} ms, which is what the ratio makes of the baseline's ${figure(medians[0])} ms.`));
 }
 
 function sortBy(header) {
@@ -49,7 +100,8 @@ function metricsPart({ metrics }) {
   const listed = (isShown) => table(header, metrics.filter((row) => row.at(-1) === isShown)
     .map(([name, verdict, ...rest]) => [name, make("span", { class: `state ${verdict}` }, verdict), ...rest.slice(0, -1)]));
   const others = metrics.some((row) => !row.at(-1));
-  return part("Metrics", listed(true), others && make("details", {}, make("summary", {}, "The metrics that neither gate nor got worse"), listed(false)));
+  const aside = make("p", { class: "aside" }, "The two values pool the whole heat, while a ratio compares neighbouring calls or process pairs, so they can differ a little.");
+  return part("Metrics", listed(true), aside, others && make("details", {}, make("summary", {}, "The metrics that neither gate nor got worse"), listed(false)));
 }
 
 function memoryPart({ sides }) {
@@ -70,40 +122,44 @@ function latencyParts({ sides, isLoaded }) {
   ];
 }
 
-function historyPart({ history }) {
-  const byRatio = history.every((run) => run[3] !== null);
-  const points = history.map((run, index) => [index + 1, run[byRatio ? 3 : 2]]);
-  const ticks = points.map(([run]) => run).filter((run) => history.length <= 10 || run % 5 === 0);
-  const runs = history.map(([when, ...rest], index) => [index + 1, when.replace("T", " "), ...rest]).reverse();
+function historyPart({ history: { runs, points, changes } }) {
+  const shownPoints = points.length ? points : runs.map((run) => [run[0], run[3]]);
+  const ticks = runs.map(([run]) => run).filter((run) => runs.length <= 12 || run % 10 === 0);
+  const spans = changes.filter(([metric]) => metric === "latency").map(([, before, after]) => [before, after]);
+  const series = { line: true, points: shownPoints.map((point) => point.slice(0, 2)), intervals: points.filter((point) => point.every(Number.isFinite)), spans };
   return part("History on this hardware",
-    history.length > 1 && chart([{ line: true, points }], { label: "run", ticks }, byRatio ? { label: "ratio", including: [1] } : { label: "p50 ms" }),
-    table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio", "against", "result", "metrics"], runs));
+    shownPoints.length > 1 && chart([series], { label: "run", ticks }, points.length ? { label: "time over that of the first baseline, with each run's interval" } : { label: "p50 ms" }),
+    changes.flatMap(([, , , text, command]) => [make("p", {}, text), Boolean(command) && make("pre", {}, command)]),
+    make("details", runs.length <= 5 ? { open: "" } : {}, make("summary", {}, "The runs"),
+      table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio [interval]", "against", "result", "metrics"], [...runs].reverse())));
 }
 
 function openCell(cell) {
   const close = make("button", {}, "Close");
-  close.onclick = () => dialog.close();
-  const links = Object.entries(cell.links).filter(([, href]) => href).flatMap(([name, href]) => [make("a", { href }, name), "   "]);
+  close.onclick = leave;
+  const links = Object.entries(cell.links).filter(([name, href]) => href && name !== "trace").flatMap(([name, href]) => [make("a", { href }, name), "   "]);
   dialog.replaceChildren(make("div", {},
     make("h2", {}, cell.title),
     make("p", {}, cell.states.map((name) => make("span", { class: `state ${name}` }, `${SYMBOLS[name]} ${name}  `)), cell.ratio),
     cell.notes.map(([label, text]) => make("p", {}, make("b", {}, `${label}: `), text)),
+    Boolean(cell.next) && make("pre", {}, cell.next),
     make("dl", { class: "figures" }, cell.figures.map(([label, value]) => make("div", {}, make("dt", {}, label), make("dd", {}, figure(value))))),
-    make("p", {}, links, Boolean(cell.links.trace) && make("span", { class: "aside" }, "The trace opens in Perfetto.")),
+    Boolean(cell.links.trace) && traceLink(cell),
+    make("p", {}, links),
     cell.metrics.length > 0 && metricsPart(cell),
     make("div", { class: "columns" },
       cell.sides.length > 0 && latencyParts(cell),
       cell.sides.some((side) => side.memory.length) && memoryPart(cell),
-      cell.changes.length > 0 && part("What changed, by operator",
-        table(["operator", "calls before", "after", "change ms", ""], withBars(cell.changes, (ms) => (ms > 0 ? "slower" : "faster")))),
+      cell.changes.length > 0 && changesPart(cell),
       cell.operators.length > 0 && part("Where its time goes",
-        table(["operator", "calls", "self ms", ""], withBars(cell.operators, () => "series1"))),
+        table(["operator", "calls", "self ms", ""], withBars(cell.operators, () => "series1"), "operators"),
+        make("p", { class: "aside" }, "These were timed in another run, with the profiler on, so they need not add up to the p50.")),
       cell.differences.length > 0 && part("How it differs from the baseline", cell.differences.map((line) => make("p", {}, line))),
       cell.quality.length > 0 && part("Loss", table(["mode", "loss", "PyTorch", "perplexity"], cell.quality))),
-    cell.history.length > 0 && historyPart(cell),
+    cell.history.runs.length > 0 && historyPart(cell),
     make("details", {}, make("summary", {}, "Recipe and packages"), table(["", ""], [...recipes[cell.recipe], ["compiled", cell.compiled]]))));
   dialog.prepend(close);
-  dialog.showModal();
+  if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
 }
 
@@ -160,26 +216,37 @@ chooser("scaling",
     return chart(series, { label: axis, ticks: [...new Set(group.map(({ cell }) => cell.sizes[axis]))] }, { label: "p50 ms", including: [0] });
   });
 
-filter.oninput = state.onchange = () => applyFilter();
+filter.oninput = state.onchange = applyFilter;
+if (inherited) inherited.onchange = applyFilter;
+chosenButton.onclick = () => {
+  chosen = null;
+  applyFilter();
+};
 for (const button of document.querySelectorAll("#table th button")) button.onclick = () => sortBy(button.parentNode);
 for (const { row, cell } of rows) {
-  row.onclick = () => openCell(cell);
+  row.onclick = () => visit(cell);
   row.onkeydown = (event) => {
     if (event.key !== "Enter") return;
     event.preventDefault();
-    openCell(cell);
+    visit(cell);
   };
 }
 for (const button of document.querySelectorAll("#grid button")) {
   button.onclick = () => {
-    [filter.value, state.value] = [`${button.dataset.model} ${button.dataset.device}`, ""];
-    applyFilter(button.dataset);
+    chosen = button.dataset;
+    applyFilter();
     document.getElementById("cells").scrollIntoView();
   };
 }
 dialog.onclick = (event) => {
   const { left, right, top, bottom } = dialog.getBoundingClientRect();
   const isOutside = event.clientX < left || event.clientX > right || event.clientY < top || event.clientY > bottom;
-  if (event.target === dialog && isOutside) dialog.close();
+  if (event.target === dialog && isOutside) leave();
 };
+dialog.oncancel = (event) => {
+  event.preventDefault();
+  leave();
+};
+window.onhashchange = followAddress;
 applyFilter();
+followAddress();

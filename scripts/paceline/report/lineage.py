@@ -1,0 +1,92 @@
+"""Follow a series across a baseline that moves."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from paceline.analysis.change_points import OUTSIDE, Track
+from paceline.report.past import Measurement, Series, Version
+
+# These parts of a recipe say where something was found, and not what it is.
+PLACES = ("git", "model", "interpreter", "input file")
+
+
+@dataclass
+class Lineage:
+    """Runs whose versions can all be set against each other, through their baselines."""
+
+    runs: list[Measurement] = field(default_factory=list)
+    baselines: list[int] = field(default_factory=list)
+    # The first entry is no run, but the first run's baseline, where a chain of merges starts.
+    starts_at_baseline: bool = False
+
+    def version(self, index: int) -> Version:
+        run = self.runs[index]
+        is_baseline = self.starts_at_baseline and not index
+        return run.baseline if is_baseline and run.baseline else run.version
+
+    def tracks(self) -> dict[str, Track]:
+        """Give a track for each metric. A run that lacks the metric has no figure in it."""
+        places: dict[str, list[int]] = {}
+        figures: dict[str, list[tuple[float, float, float]]] = {}
+        for index in range(self.starts_at_baseline, len(self.runs)):
+            for row in self.runs[index].ratios:
+                places.setdefault(row.metric, []).append(index)
+                figures.setdefault(row.metric, []).append((row.ratio, row.ci_low, row.ci_high))
+        tracks, baselines = {}, np.array(self.baselines)
+        for metric, indices in places.items():
+            logs = np.full((len(self.runs), 3), np.nan)
+            with np.errstate(all="ignore"):
+                logs[indices] = np.log(figures[metric])
+                widths = np.abs(logs[:, 2] - logs[:, 1]) / 2
+            is_known = np.isfinite(logs).all(axis=1)
+            ratios = np.where(np.isfinite(logs[:, 0]), logs[:, 0], 0.0)
+            tracks[metric] = Track(ratios, np.where(is_known, widths, np.inf), baselines)
+        return tracks
+
+
+def lineages_of(series: Series) -> list[Lineage]:
+    """A baseline that no earlier run has measured starts a new lineage."""
+    found: list[Lineage] = []
+    known: dict[object, tuple[Lineage, int]] = {}
+    last, place = None, None
+    for run in (run for run in series if run.comparison):
+        if not (last and place) or _has_moved(last, run):
+            place = known.get(_identity(run.baseline))
+        if not place:
+            found.append(Lineage())
+            place = found[-1], OUTSIDE
+        lineage, baseline = place
+        # A version that has been a baseline keeps that place, even if it is measured again.
+        if not last or last.baseline is not run.baseline:
+            known[_identity(run.baseline)] = place
+        if known.get(own := _identity(run.version)) is not place:
+            known[own] = lineage, len(lineage.runs)
+        lineage.runs.append(run)
+        lineage.baselines.append(baseline)
+        last = run
+    for lineage in (each for each in found if each.baselines[1:2] == [0]):
+        lineage.starts_at_baseline = True
+        lineage.runs.insert(0, lineage.runs[0])
+        lineage.baselines = [OUTSIDE, *(index + 1 for index in lineage.baselines)]
+    return found
+
+
+def parts_of(version: Version | None) -> dict[str, str]:
+    if not version:
+        return {}
+    parts = {key: value for key, value in version.recipe.items() if key not in PLACES}
+    return parts | {"version": version.runtime_version, "settings": str(version.settings)}
+
+
+def _identity(version: Version | None) -> int:
+    return hash(frozenset(parts_of(version).items()))
+
+
+def _has_moved(last: Measurement, run: Measurement) -> bool:
+    """What changes on both sides alike, such as a new NumPy, does not move the baseline."""
+    if last.baseline is run.baseline:
+        return False
+    old, new, old_own, own = map(parts_of, (last.baseline, run.baseline, last.version, run.version))
+    changed = {key for key, _ in old.items() ^ new.items()}
+    return any(old.get(k) != old_own.get(k) or new.get(k) != own.get(k) for k in changed)

@@ -1,0 +1,118 @@
+"""The run's verdict in plain words: what was shown, what it could hide, and what to do."""
+
+import re
+from dataclasses import dataclass
+
+from paceline.report import wording
+from paceline.report.check import objections_to
+from paceline.report.result import CellResult, RunResult
+
+NUMBERS = re.compile(r"\d[\d.,]*")
+SHOWN_MODELS = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    # These cells block, worst first. Those that fail in the baseline too are kept apart.
+    blocking: list[CellResult]
+    inherited: list[CellResult]
+    # This says what the undecided comparisons could still hide.
+    doubt: str
+    advice: str
+    command: str
+
+
+def verdict_of(result: RunResult) -> Verdict:
+    cells = wording.worst_first(result)
+    objected = [cell for cell in cells if objections_to(cell, False, result.threshold)]
+    inherited = [cell for cell in objected if is_inherited(cell)]
+    blocking = [cell for cell in objected if not is_inherited(cell)]
+    undecided = [cell for cell in cells if cell.comparison and wording.doubt(cell)]
+    undecided.sort(key=lambda cell: -cell.comparison.ci_high if cell.comparison else 0)
+    doubt = advice = ""
+    if undecided:
+        worst, count = undecided[0], sum(1 for cell in cells if cell.comparison)
+        doubt = (
+            f"{len(undecided)} of {count} comparisons could not be shown to be harmless: "
+            f"{worst.summary.title} {wording.doubt(worst)}."
+        )
+        note = worst.comparison.note if worst.comparison else ""
+        advice = note or "raise `budget_s` to tell, and the next run adds to its pairs"
+        advice = f"{advice[0].upper()}{advice[1:]}."
+    command = next((c.next_command for c in (*blocking, *inherited) if c.next_command), "")
+    headline = _headline(result, blocking, inherited, undecided)
+    return Verdict(headline, blocking, inherited, doubt, advice, command)
+
+
+def is_inherited(cell: CellResult) -> bool:
+    """Say whether all that is wrong with a cell is a fault that the baseline has too."""
+    return cell.is_shared and not set(wording.own_states(cell)) & set(wording.BAD)
+
+
+def grouped_warnings(result: RunResult) -> list[str]:
+    """Give each warning once, with the number of its cells. Its figures are the first cell's."""
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for row in (cell.summary for cell in result.cells):
+        for text in row.warnings:
+            groups.setdefault(NUMBERS.sub("", text), []).append((text, row.title))
+    ordered = sorted(groups.values(), key=lambda group: -len(group))
+    places = (f"{len(g)} cells, such as {g[0][1]}" if g[1:] else g[0][1] for g in ordered)
+    return [*result.warnings, *(f"{g[0][0]} ({p})" for g, p in zip(ordered, places, strict=True))]
+
+
+def _headline(
+    result: RunResult,
+    blocking: list[CellResult],
+    inherited: list[CellResult],
+    undecided: list[CellResult],
+) -> str:
+    if blocking:
+        first = blocking[0].summary.model
+        others = [m for m in dict.fromkeys(c.summary.model for c in blocking) if m != first]
+        verb = "blocks" if len(others) == 1 else "block"
+        return _fault(blocking[0]) + (f"; {_names(others)} {verb} too" if others else "")
+    if inherited:
+        names = _names(list(dict.fromkeys(cell.summary.model for cell in inherited)))
+        return f"The baseline has faults that block too, in {names}"
+    compared = [cell for cell in result.cells if cell.comparison]
+    if not compared:
+        timed = [*dict.fromkeys(c.summary.model for c in result.cells if c.summary.p50_ms)]
+        return f"{_names(timed) or 'Nothing'} ran, and nothing was compared"
+    open_cells = [c for c in undecided if c.comparison and c.comparison.verdict == "inconclusive"]
+    if open_cells:
+        names = _names(list(dict.fromkeys(cell.summary.model for cell in open_cells)))
+        return f"It is not known whether {names} got slower"
+    for state, ending in (("waived", ", which is waived"), ("faster", "")):
+        if cell := next(
+            (c for c in wording.worst_first(result) if state in wording.states(c)), None
+        ):
+            return _fault(cell) + ending
+    names = _names(list(dict.fromkeys(cell.summary.model for cell in compared)))
+    return f"No slowdown and no wrong answer in {names}"
+
+
+def _fault(cell: CellResult) -> str:
+    row, state = cell.summary, wording.own_states(cell)[0]
+    ratio = cell.comparison.ratio if cell.comparison else 1
+    worse = next((m.metric for m in cell.metrics if m.gates and m.verdict == "worse"), "")
+    how = {
+        "failed": "fails",
+        "inaccurate": "gives wrong answers",
+        "slower": f"is {ratio:.1f} times as slow" if ratio >= 2 else f"is {_percent(ratio)} slower",
+        "faster": f"takes {_percent(ratio)} less time",
+        "inconclusive": "could be far worse",
+    }.get(state, f"is worse in {worse}")
+    if state == "no counterpart":
+        return f"{row.model} was not compared on {', '.join(cell.lacking)}"
+    return f"{row.model} {how} on {row.branch}"
+
+
+def _percent(ratio: float) -> str:
+    return f"{100 * abs(ratio - 1):.2g}%" if abs(ratio - 1) < 0.99 else "99%"
+
+
+def _names(names: list[str]) -> str:
+    if names[SHOWN_MODELS:]:
+        return f"{', '.join(names[: SHOWN_MODELS - 1])} and {len(names) - SHOWN_MODELS + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
