@@ -30,6 +30,7 @@ rule job:
     shell: "touch {{output}}"
 """
 REPORT = """
+import gc; gc.set_threshold(100_000)  # as the command line does
 from pathlib import Path
 from paceline.report import steps
 from paceline.workflow.loading import Lock, load_config, plan_project

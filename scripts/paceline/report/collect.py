@@ -1,6 +1,8 @@
 """Gather every cell's records into the run's result."""
 
 from collections import defaultdict
+from itertools import groupby
+from pathlib import Path
 from typing import Literal
 
 from paceline import __version__
@@ -13,6 +15,7 @@ from paceline.report.comparisons import Compared, noise_warnings
 from paceline.report.counterparts import add_baselines_faults, add_uncompared
 from paceline.report.next_steps import next_command
 from paceline.report.overruling import apply_corrections
+from paceline.report.parallel import map_over
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
 from paceline.report.recipes import differences, drift_warnings, provenance, setting_differences
@@ -23,12 +26,13 @@ from paceline.report.result import (
     ChangeRow,
     OperatorRow,
     Provenance,
+    RankRow,
     RunResult,
     SummaryRow,
 )
 from paceline.report.waivers import apply_waivers, idle_waivers
 from paceline.store.artifacts import Store
-from paceline.store.records import HeatFacts, InputFacts, Profile
+from paceline.store.records import HeatFacts, InputFacts, Profile, Samples
 from paceline.support.credentials import redacted
 from paceline.traces.blame import Change, blame, operator_times
 
@@ -37,32 +41,17 @@ NODES_KEPT = 10
 
 def collect(plan: Plan, store: Store) -> RunResult:
     config = plan.config
-    results: dict[Cell, CellResult] = {}
     stored = {cell: CellRecords(cell, store) for cell in plan.cells if not cell.skipped}
     apply_corrections(stored.values())
-    for cell in plan.cells:
-        if cell.skipped:
-            results[cell] = CellResult(summary=skipped_row(cell), provenance=Provenance())
-            continue
-        # It is let go of here, with the samples that it will have read.
-        records = stored.pop(cell)
-        result = results[cell] = CellResult(
-            summary=summary_row(records), provenance=provenance(records)
-        )
-        add_quality(result, records, config.quality)
-        if cell.baseline:
-            recipe = results[cell.baseline].provenance.recipe
-            result.differences = differences(recipe, result.provenance.recipe, absent="none")
-        if not records.failure:
-            _add_measured(result, records, plan)
+    models = [list(cells) for _, cells in groupby(plan.cells, lambda cell: cell.model.name)]
+    parts = map_over(lambda cells: _of_model(cells, stored, plan, store), models, len(plan.cells))
+    results = dict(zip(plan.cells, (r for found, _ in parts for r in found), strict=True))
+    ranking = [row for _, rows in parts for row in rows]
     add_uncompared(results, plan)
     add_baselines_faults(results)
     for cell, result in results.items():
-        result.next_command = next_command(
-            result, results[cell.baseline] if cell.baseline else None
-        )
-    _pool_token_agreement(results, store)
-    ranking = [row for planned in plan.rankings for row in rank(planned, results, store)]
+        baseline = results[cell.baseline] if cell.baseline else None
+        result.next_command = next_command(result, baseline)
     ran, metrics = plan.only or [m.name for m in config.models], config.loaded.metrics.values()
     run = RunResult(
         plan=plan.digest,
@@ -80,6 +69,33 @@ def collect(plan: Plan, store: Store) -> RunResult:
     apply_waivers(run)
     run.warnings += idle_waivers(run)
     return run
+
+
+def _of_model(
+    cells: list[Cell], stored: dict[Cell, CellRecords], plan: Plan, store: Store
+) -> tuple[list[CellResult], list[RankRow]]:
+    """A model's cells share heats with no other's, so their samples are read once and let go."""
+    results: dict[Cell, CellResult] = {}
+    samples: dict[Path, Samples] = {}
+    for cell in cells:
+        if cell.skipped:
+            results[cell] = CellResult(summary=skipped_row(cell), provenance=Provenance())
+            continue
+        records = stored.pop(cell)
+        records.read_before = samples
+        result = results[cell] = CellResult(
+            summary=summary_row(records), provenance=provenance(records)
+        )
+        add_quality(result, records, plan.config.quality)
+        if cell.baseline:
+            recipe = results[cell.baseline].provenance.recipe
+            result.differences = differences(recipe, result.provenance.recipe, absent="none")
+        if not records.failure:
+            _add_measured(result, records, plan)
+    _pool_token_agreement(results, store)
+    own = (planned for planned in plan.rankings if planned.cells[0] in results)
+    ranking = [row for planned in own for row in rank(planned, results, store)]
+    return list(results.values()), ranking
 
 
 def verified_rows(plan: Plan, store: Store, with_losses: bool = True) -> dict[Cell, SummaryRow]:

@@ -1,7 +1,6 @@
 """What the HTML report's script draws: each cell's figures, cut down to what a chart can show."""
 
 import base64
-import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from paceline.report import files, wording
 from paceline.report.changes import ChangePointRow, Search, describe
 from paceline.report.lineage import lineages_of
+from paceline.report.parallel import map_over
 from paceline.report.past import Measurement, Series, key_of, read_series
 from paceline.report.records import latencies_ms
 from paceline.report.result import CellResult, MetricRow, RunResult
@@ -65,13 +65,10 @@ def page_data(
     changes: dict[tuple[str, str], list[ChangePointRow]] = {}
     for change in Search(past.values()).rows:
         changes.setdefault((change.title, change.record_after), []).append(change)
-    samples = functools.lru_cache(64)(
-        lambda path: Samples.model_validate_json(Path(path).read_bytes())
-    )
     recipes: dict[tuple[tuple[str, str], ...], int] = {}
     ranked = {(r.model, r.shape, r.branch, r.device): r for r in result.ranking}
-    shown = []
-    for cell in cells:
+
+    def entry_of(cell: CellResult) -> Any:
         row, source, compared = cell.summary, cell.provenance, cell.comparison
         rank = ranked.get((row.model, row.shape, row.branch, row.device))
         figures = ((label, getattr(row, key)) for key, label in FIGURES.items())
@@ -88,9 +85,7 @@ def page_data(
             "rank": rank and [rank.p50_ms, rank.recommended],
             "figures": [(label, value) for label, value in figures if value not in (None, "")],
             "notes": wording.notes(cell),
-            "sides": _sides(cell, samples(row.samples_path), result.baseline)
-            if row.samples_path
-            else [],
+            "sides": _sides(cell, result.baseline),
             "metrics": list(map(_metric, cell.metrics)),
             "operators": [
                 [o.operator, o.calls, o.self_ms] for o in cell.operators[:SHOWN_OPERATORS]
@@ -102,8 +97,6 @@ def page_data(
             "next": cell.next_command,
             "isInherited": is_inherited(cell),
             "medians": compared and [compared.baseline_p50_ms, compared.branch_p50_ms],
-            "trace": traces.embedded(row.trace_path),
-            "recipe": recipes.setdefault(tuple(source.recipe.items()), len(recipes)),
             "links": {
                 "trace": link(row.trace_path and f"{row.trace_path}.gz"),
                 "samples": link(row.samples_path),
@@ -112,11 +105,19 @@ def page_data(
             },
             "compiled": row.compiled_path,
         }
-        shown.append(_compact(entry))
+        return _compact(entry)
+
+    shown = map_over(entry_of, cells, len(cells))
+    for entry, cell in zip(shown, cells, strict=True):
+        entry["recipe"] = recipes.setdefault(tuple(cell.provenance.recipe.items()), len(recipes))
+        entry["trace"] = traces.embedded(cell.summary.trace_path)
     return {"cells": shown, "recipes": list(recipes), "baseline": result.baseline}
 
 
-def _sides(cell: CellResult, samples: Samples, baseline: str) -> list[dict[str, Any]]:
+def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
+    if not cell.summary.samples_path:
+        return []
+    samples = Samples.model_validate_json(Path(cell.summary.samples_path).read_bytes())
     names, sides = {0: baseline} if cell.comparison else {}, []
     for side, name in (names | {cell.provenance.seat: cell.summary.branch}).items():
         times = latencies_ms(samples, side)
@@ -203,6 +204,8 @@ def _past_run(run: Measurement) -> list[Any]:
 
 def _compact(value: Any) -> Any:
     """Round floats to five digits, enough to draw. JSON has no NaN, so that becomes a string."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, float):
         return float(f"{value:.5g}") if math.isfinite(value) else str(value)
     if isinstance(value, dict):

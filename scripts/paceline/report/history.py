@@ -9,10 +9,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, TypeVar
 
+import msgspec
 from tabulate import tabulate
 
 from paceline.plan.digests import digest
 from paceline.report import wording
+from paceline.report.past import recorded_heats
 from paceline.report.result import CellResult, RunResult
 from paceline.store.artifacts import write_whole
 from paceline.store.records import Record, Samples
@@ -56,26 +58,29 @@ def append(result: RunResult, folder: Path) -> Path | None:
     if not new:
         return None
     oldest = min(datetime.fromisoformat(measured) for measured, _ in new.values())
-    for record in read(folder, since=oldest - CLOCK_SKEW):
-        new = {heat: where for heat, where in new.items() if heat not in record.samples}
+    for known in recorded_heats(_since(folder, oldest - CLOCK_SKEW)):
+        new.pop(known, None)
     if not new:
         return None
     now = datetime.now(UTC)
-    samples = {
-        heat: Samples.model_validate_json(Path(path).read_bytes())
-        for heat, (_, path) in new.items()
+    # The samples are copied as they were stored. The result was made from them, so they are whole.
+    record = {
+        "format": 1,
+        "recorded": now.isoformat(),
+        "result": msgspec.Raw(result.model_dump_json()),
+        "samples": {heat: msgspec.Raw(Path(path).read_bytes()) for heat, (_, path) in new.items()},
     }
     path = folder / f"{now:{STAMP}}-{uuid.uuid4().hex[:8]}.json"
-    write_whole(
-        path,
-        HistoryRecord(recorded=now.isoformat(), result=result, samples=samples).model_dump_json(),
-    )
+    write_whole(path, msgspec.json.encode(record))
     return path
 
 
 def read(folder: Path, since: datetime | None = None) -> Iterator[HistoryRecord]:
-    paths = sorted(folder.glob("*.json"))
-    return _opened((p for p in paths if not since or p.name >= f"{since:{STAMP}}"), HistoryRecord)
+    return _opened(_since(folder, since), HistoryRecord)
+
+
+def _since(folder: Path, since: datetime | None) -> list[Path]:
+    return [p for p in sorted(folder.glob("*.json")) if not since or p.name >= f"{since:{STAMP}}"]
 
 
 def series_key(cell: CellResult) -> str:

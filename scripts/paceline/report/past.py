@@ -3,6 +3,7 @@
 A thousand runs are gigabytes of JSON, which the full records would take minutes to validate.
 """
 
+import contextlib
 import functools
 import itertools
 import json
@@ -16,6 +17,8 @@ import msgspec
 
 from paceline.report import wording
 from paceline.report.result import CellResult
+
+DAMAGED = (OSError, ValueError, msgspec.MsgspecError)
 
 
 class Light(msgspec.Struct, gc=False, kw_only=True):
@@ -88,6 +91,10 @@ class Run(Light, kw_only=True):
     result: Result
 
 
+class Heats(Light, kw_only=True):
+    samples: dict[str, msgspec.Raw]
+
+
 class Version(msgspec.Struct, gc=False):
     """What one side of a run was made of."""
 
@@ -157,7 +164,7 @@ def read_series(
     for path in reversed(paths):
         try:
             entries = list(reader.read(path))
-        except (OSError, ValueError, msgspec.MsgspecError):
+        except DAMAGED:
             print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
             continue
         for key, heat_id, earlier_ids, measurement in entries:
@@ -166,6 +173,13 @@ def read_series(
             for earlier in earlier_ids:
                 heats.pop(earlier, None)
     return {key: sorted(found[key].values(), key=lambda m: m.measured) for key in sorted(found)}
+
+
+def recorded_heats(paths: list[Path]) -> Iterator[str]:
+    """Yield the ids of the heats whose samples these records hold. A damaged one holds none."""
+    for path in paths:
+        with contextlib.suppress(*DAMAGED):
+            yield from msgspec.json.decode(path.read_bytes(), type=Heats).samples
 
 
 class _Reader:

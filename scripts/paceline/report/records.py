@@ -1,8 +1,9 @@
 """The stored records that stand behind one cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from paceline.store.records import Failure, HeatFacts, Profile, Samples, SidesFa
 class CellRecords:
     cell: Cell
     store: Store
+    # Cells that share this mapping read the samples of a heat only once.
+    read_before: dict[Path, Samples] = field(default_factory=dict)
 
     @cached_property
     def verified(self) -> Artifact[Run]:
@@ -74,7 +77,9 @@ class CellRecords:
 
     @cached_property
     def samples(self) -> Samples:
-        return read_samples(self.heat)
+        if (folder := self.heat.folder) not in self.read_before:
+            self.read_before[folder] = read_samples(self.heat)
+        return self.read_before[folder]
 
     @cached_property
     def profiled(self) -> Artifact[Run]:

@@ -8,7 +8,7 @@ from paceline.report.verdict import Verdict, grouped_warnings, is_inherited, ver
 
 COLUMNS = ("model", "shape", "device", "branch", "p50 ms", "ratio [interval]", "result", "operator")
 # The report has this many lines, which leaves room for the progress on a screen of 40.
-MOST_ROWS = 21
+MOST_ROWS = 20
 # A run this small has less progress to show, and gets twice the lines.
 MOST_DETAILED = 8
 MOST_WARNINGS = 3
@@ -19,7 +19,7 @@ MINOR = ("settings", "log", "offset by", "nodes", "appeared", "vanished", "moved
 
 def terminal_report(result: RunResult) -> str:
     verdict, is_small = verdict_of(result), len(result.cells) <= MOST_DETAILED
-    opening = ["", f"{verdict.headline}: {wording.headline(result)}."]
+    opening = ["", f"{verdict.headline}. {wording.headline(result)}."]
     opening += [f"{verdict.doubt} {verdict.advice}"] if verdict.doubt else []
     warnings = [f"warning: {text}" for text in grouped_warnings(result)]
     closing = _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")

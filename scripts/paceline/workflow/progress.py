@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ ROUTINE = (
     *("Provided cores", "Rules claiming", "Conda environments:", "Select jobs", "Complete log"),
     "Elapsed time",
 )
+TABLE_PADDING = re.compile(r"^(job +count|[- ]+|all +1)\n", re.MULTILINE)
 # While this is set, the run shows the progress, and its jobs print no lines of their own.
 QUIET_VARIABLE = "PACELINE_QUIET_JOBS"
 # In a log, progress is shown in this many parts, and a job is named once it has taken this long.
@@ -33,6 +35,8 @@ def hush_routine(logger: logging.Logger) -> None:
     """Keep Snakemake's routine lines from the terminal. Its log file has them all."""
 
     def is_news(record: logging.LogRecord) -> bool:
+        if str(record.msg).startswith("Job stats:"):
+            record.msg = TABLE_PADDING.sub("", record.msg).rstrip()
         is_banner = getattr(record, "event", None) == "workflow_started"
         return not is_banner and not str(record.msg).startswith(ROUTINE)
 

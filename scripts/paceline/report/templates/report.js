@@ -98,7 +98,7 @@ function withBars(entries, kindOf) {
 function metricsPart({ metrics }) {
   const header = ["metric", "verdict", "baseline", "branch", "", "ratio [interval]", "gated at"];
   const listed = (isShown) => table(header, metrics.filter((row) => row.at(-1) === isShown)
-    .map(([name, verdict, ...rest]) => [name, make("span", { class: `state ${verdict}` }, verdict), ...rest.slice(0, -1)]));
+    .map(([name, verdict, ...rest]) => [name, make("span", { class: `state ${verdict}` }, verdict), ...rest.slice(0, -1)]), "metrics");
   const others = metrics.some((row) => !row.at(-1));
   const aside = make("p", { class: "aside" }, "The two values pool the whole heat, while a ratio compares neighbouring calls or process pairs, so they can differ a little.");
   return part("Metrics", listed(true), aside, others && make("details", {}, make("summary", {}, "The metrics that neither gate nor got worse"), listed(false)));
