@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -126,3 +127,18 @@ def test_the_actions_own_steps_block_a_slower_model_in_a_shallow_checkout(forge,
     for script, status in ((compare, 2), (comment, 0)):
         job.call("bash", "-e", "-c", script, status=status, **variables)
     assert ["there is no verdict" in each["body"] for each in forge.comments] == [True]
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="it needs actionlint on the PATH")
+def test_actionlint_accepts_the_docs_workflow_and_the_actions_steps(folder):
+    example = (ROOT / "docs/examples/pull-request.yml").read_text()
+    assert example in (ROOT / "docs/ci.md").read_text()
+    action = yaml.safe_load(Path(shutil.copy(ROOT / "action.yml", folder.path)).read_text())
+    # It does not look inside a composite action, so the steps are also given as a workflow's.
+    called = {"inputs": {name: {"type": "string"} for name in action["inputs"]}}
+    job = {"runs-on": "ubuntu-latest", "steps": action["runs"]["steps"]}
+    steps = yaml.safe_dump({"on": {"workflow_call": called}, "jobs": {"steps": job}})
+    for name, text in {"use": example.replace("OWNER/paceline@main", "./"), "steps": steps}.items():
+        write_whole(folder.path / f".github/workflows/{name}.yml", text)
+    plants.git(folder.path, "init")
+    assert folder.call("actionlint").out == ""
