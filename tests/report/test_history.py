@@ -112,3 +112,24 @@ def test_the_first_releases_history_loads_as_a_typed_frame(folder):
         [2026] * 2,
         0,
     )
+
+
+@pytest.mark.parametrize(
+    ("ratios", "bases", "steps"),
+    [
+        ([1, 1.3, 1, 1, 1.3, 1, 1.3, 1], range(-1, 7), [(1, 2), (4, 5), (6, 7)]),
+        ([1.1] + [1] * 7, range(-1, 7), [(0, 1)]),
+    ],
+)
+def test_large_steps_in_a_short_chain_of_merges_are_each_found(folder, ratios, bases, steps):
+    assert [(row.run_before, row.run_after) for row in write(folder, ratios, bases).rows] == steps
+
+
+def test_a_step_beside_a_run_with_no_interval_is_bisected_across_that_run():
+    track = histories.track(1 + 0.1 * (RUNS >= 30), "bert", 0, np.random.default_rng(0))
+    track.widths[30] = np.inf
+    assert [(c.before, c.after, c.is_step) for c in track.changes(FALSE_ALARMS)] == [(29, 31, True)]
+
+
+def test_too_few_runs_are_not_called_free_of_change(folder):
+    assert "No change" not in write(folder, [1.1] * 4, range(-1, 3)).describe()

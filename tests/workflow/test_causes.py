@@ -1,6 +1,7 @@
 """The cause that an inaccurate cell is given, and who is found to be right."""
 
 import contextlib
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,10 +11,12 @@ from onnx.helper import make_node as node
 
 from benchmarks import gate
 from paceline.report.check import objections
+from paceline.report.counterparts import add_baselines_faults
 from paceline.report.waivers import apply_waivers
 from tests import direct, faulty_graphs, plants, tiny_models
 from tests.faulty_graphs import releases
 from tests.graphs import tensor
+from tests.report.test_report import result
 from tests.workflow.test_wrong_answers import rows, save
 
 WEIGHTS = {"w": np.random.default_rng(0).standard_normal((64, 64), "f") / 8}
@@ -39,20 +42,39 @@ def test_a_wrong_fusion_is_named_though_a_cut_between_its_nodes_undoes_it(folder
     assert "it is right with optimisation off" in bad.cause
 
 
+def test_a_wrong_fusion_is_named_before_a_later_wrong_node(folder):
+    old, new = releases("1.19.2", "1.21.0")
+    new |= plants.wrong_at(folder.path / "plant", "after")
+    assert (
+        rows(folder, faulty_graphs.pool(folder), branches=[old, new])[1].first_wrong_node == "pool"
+    )
+
+
+def test_an_error_that_only_just_comes_within_the_tolerance_mends_nothing():
+    def mended(error):
+        pair = [result(status).cells[0] for status in ("inaccurate", "ok")]
+        pair[0].summary.rel_error, pair[1].summary.rel_error = 0.051, error
+        baseline = mock.Mock(baseline=None)
+        add_baselines_faults({baseline: pair[0], mock.Mock(baseline=baseline): pair[1]})
+        return pair[0].is_mended
+
+    assert (mended(0.049), mended(0.001)) == (False, True)
+
+
 def test_a_branch_that_mends_the_baselines_bug_twice_over_passes_unless_far_slower(folder):
     graph = faulty_graphs.casts(folder, times=2)
-    result = direct.run(folder, [graph], branches=releases("1.23.2", "1.32.0"))
-    old, new = (cell.summary for cell in result.cells)
+    ran = direct.run(folder, [graph], branches=releases("1.23.2", "1.32.0"))
+    old, new = (cell.summary for cell in ran.cells)
     assert (old.status, old.first_wrong_operator, new.status) == ("inaccurate", "Cast", "ok")
     assert new.rel_error < 1e-6 < 0.1 < old.rel_error
     assert "evaluator agrees with onnxruntime 1.32.0" in old.cause
     for ratio, blocks in ((1.3, False), (2.0, True)):
-        cell = result.cells[1]
+        cell = ran.cells[1]
         cell.comparison.verdict = "slower"
         for row in cell.metrics[:2]:
             row.verdict, row.blocks, row.waived, row.ratio = "worse", True, False, ratio
-        apply_waivers(result)
-        assert bool(objections(result)) == blocks
+        apply_waivers(ran)
+        assert bool(objections(ran)) == blocks
 
 
 def test_a_branch_that_mends_one_bug_and_brings_another_is_wrong(folder):

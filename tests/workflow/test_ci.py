@@ -98,6 +98,19 @@ def test_a_package_is_built_at_both_commits_whatever_the_lock_holds(forge, tmp_p
         sides({"name": "a"})
 
 
+def test_a_change_of_a_pin_or_an_opset_is_compared_with_what_the_base_had(forge, tmp_path):
+    for opset, pin in ((16, "onnxruntime==1.20.1"), (18, "onnxruntime==1.21.0")):
+        raw = {
+            "models": [{"id": "org/m", "opset": opset}],
+            "branches": [{"name": "a", "pip": [pin]}],
+        }
+        (config := tmp_path / "c.yaml").write_text(yaml.safe_dump(raw))
+        plants.commit(tmp_path)
+    base, head = branches_against(validate(raw), base_commit("HEAD~1"), [config])
+    assert (base["pip"], base["models"]) == (["onnxruntime==1.20.1"], {"m": {"opset": 16}})
+    assert (head["pip"], head["models"]) == (["onnxruntime==1.21.0"], {})
+
+
 @pytest.mark.long
 def test_the_actions_own_steps_block_a_slower_model_in_a_shallow_checkout(forge, folder, tmp_path):
     origin = folder.configure(["m.onnx"], ENOUGH).path

@@ -116,7 +116,7 @@ def _error(found: np.ndarray, wanted: np.ndarray) -> float:
     if not wanted.size:
         return 0.0
     sizes = np.abs(wanted)
-    if (huge := sizes > _largest_ordinary(sizes)).any():
+    if (huge := sizes > largest_ordinary(sizes)).any():
         # Zeros beside huge values, as in a mask, have no scale of their own.
         rest = _error(found[~huge], wanted[~huge]) if sizes[~huge].any() else _rms(found[~huge])
         return max(rest, _error(found[huge], wanted[huge]))
@@ -124,7 +124,7 @@ def _error(found: np.ndarray, wanted: np.ndarray) -> float:
     return error / size if size else math.inf if error else 0.0
 
 
-def _largest_ordinary(sizes: np.ndarray) -> float:
+def largest_ordinary(sizes: np.ndarray) -> float:
     """Return the cut-off for huge values: far above the median, or at an unlikely wide gap."""
     if sizes.max() <= NEVER_HUGE:
         return math.inf

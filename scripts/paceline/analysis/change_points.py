@@ -7,14 +7,13 @@ change lies between the two, and the runs' errors are independent even where the
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 OUTSIDE = -1
-LEAST_RUNS = 5
+LEAST_RUNS, SHORT_RUNS = 5, 20
 SMALLEST_CHANGE = 0.005
 # An interval holds for many looks at few pairs, and has been up to this many deviations wide.
 WIDEST_INTERVAL = 6
@@ -36,10 +35,7 @@ class ChangePoint:
     ratio: float
     low: float
     high: float
-
-    @property
-    def is_step(self) -> bool:
-        return self.after == self.before + 1
+    is_step: bool
 
 
 @dataclass(frozen=True)
@@ -60,12 +56,19 @@ class Track:
             levels, above = levels + levels[above], above[above]
         return levels[:-1]
 
+    @property
+    def can_be_searched(self) -> bool:
+        return bool(np.isfinite(self.widths).sum() >= LEAST_RUNS)
+
     def changes(self, alpha: float) -> list[ChangePoint]:
         """A series with no change gets one with a chance of at most `alpha`."""
-        if np.isfinite(self.widths).sum() < LEAST_RUNS:
+        if not self.can_be_searched:
             return []
         fit = _Fit(self, alpha / (2 * len(self.widths)))
-        return fit.confirmed(fit.chosen()) if fit.may_have_changed() else []
+        if not fit.may_have_changed():
+            return []
+        # A first guess at creep can lead the search astray where there are only steps.
+        return fit.confirmed(min(map(fit.chosen, (False, True)), key=fit.cost))
 
 
 class _Fit:
@@ -83,6 +86,8 @@ class _Fit:
         self.least_noise /= WIDEST_INTERVAL
         # This is the runs' deviation, as a share of their widths. A few changes do not move it.
         self.noise = max(1.4826 * float(np.median(np.abs(steps))), self.least_noise)
+        # In a short series they can, so there it is held to what the intervals allow.
+        self.noise = min(self.noise, 1.0) if len(values) < SHORT_RUNS else self.noise
         self.weights = np.where(self._spikes(widths), 0.0, 1 / widths)
         self.values, self.offset = values * self.weights, is_outside * self.weights
 
@@ -99,21 +104,24 @@ class _Fit:
         screen = SCREEN + max(0.0, math.log10(len(self.runs) / 100)) * 1.2
         return bool(largest > screen * self.noise * min(1, len(self.runs) / 50) ** 0.25)
 
-    def chosen(self) -> list[Span]:
+    def cost(self, spans: list[Span]) -> float:
+        residuals = self._without(spans, self.values[:, None])
+        ends = sum(1 + (end - start > 1) for start, end in spans)
+        return float((residuals**2).sum()) + ends * (SCREEN * self.noise) ** 2
+
+    def chosen(self, with_creep: bool) -> list[Span]:
         """Add the change that explains most, for as long as one stands out of the noise."""
-        ends = sorted(
-            {0, self.runs[-1], *(e for run in self._candidates() for e in (run - 1, run))}
-        )
+        ends = sorted({0, self.runs[-1], *(e for run in self._candidates for e in (run - 1, run))})
         pool = [span for span in itertools.combinations(ends, 2) if _is_allowed(span)]
-        spans: list[Span] = []
-        while len(spans) < min(MOST_CHANGES, len(self.runs) // 3):
+        pool, spans = [s for s in pool if with_creep or s[1] - s[0] == 1], list[Span]()
+        while len(spans) < min(MOST_CHANGES, len(self.runs) // 2):
             best, gain = self._best(pool, spans)
             if gain < (SCREEN * self.noise) ** 2:
                 break
             spans.append(best)
             for span in [best, *spans[:-1]]:
                 spans.remove(span)
-                spans.append(self._refined(span, spans))
+                spans.append(self._refined(span, spans, with_creep))
         return sorted(spans)
 
     def confirmed(self, spans: list[Span]) -> list[ChangePoint]:
@@ -136,9 +144,18 @@ class _Fit:
             if (clearness := np.abs(sizes) / needed).min() >= 1:
                 reach = stdtrit(free, 0.975) * errors
                 ratios = np.exp([sizes, sizes - reach, sizes + reach]).T.tolist()
-                return [ChangePoint(*span, *r) for span, r in zip(spans, ratios, strict=True)]
+                return list(map(self._point, spans, ratios))
             spans = [span for i, span in enumerate(spans) if i != clearness.argmin()]
         return []
+
+    def _point(self, span: Span, ratios: list[float]) -> ChangePoint:
+        """A run with no figure may lie on either side of a change, so the ends go past it."""
+        (before, after), size, low, high = span, *ratios
+        while before > 0 and not self.weights[before] and before not in self.track.baselines:
+            before -= 1
+        while after < self.runs[-1] and not self.weights[after]:
+            after += 1
+        return ChangePoint(before, after, size, low, high, is_step=span[1] - span[0] == 1)
 
     def _spikes(self, widths: np.ndarray) -> np.ndarray:
         """Find the runs that lie far from both neighbours, though all three have one baseline."""
@@ -148,22 +165,24 @@ class _Fit:
         is_alike = (baselines[:-2] == baselines[1:-1]) & (baselines[2:] == baselines[1:-1])
         return np.pad(is_far & is_alike & (rise * fall > 0), 1)
 
-    def _candidates(self) -> Iterator[int]:
+    @cached_property
+    def _candidates(self) -> list[int]:
         """Search the levels, and the ratios too where the baseline moves, for changes of mean."""
         import ruptures
 
         kept = np.flatnonzero(self.weights)
         deviation = self.noise / np.median(self.weights[kept])
+        candidates = (kept[:1] + 1).tolist()
         has_moved = (self.track.baselines != OUTSIDE).any()
         for signal in [self.track.log_ratios] * bool(has_moved) + [self.track.levels]:
             search = ruptures.KernelCPD(min_size=1).fit(signal[kept] / deviation)
             penalty = 1.5 * math.log(len(kept))
             while len(found := search.predict(pen=penalty)[:-1]) > MOST_CANDIDATES:
                 penalty *= 4
-            yield from kept[found].tolist()
-        yield from kept[:1] + 1
+            candidates += kept[found].tolist()
+        return candidates
 
-    def _refined(self, span: Span, others: list[Span]) -> Span:
+    def _refined(self, span: Span, others: list[Span], with_creep: bool) -> Span:
         """Move a change's ends, or all of it, for as long as that explains more."""
         while True:
             start, end = span
@@ -173,6 +192,7 @@ class _Fit:
                 for moved in ((start + by, end + by), (start + by, end), (start, end + by))
                 if moved[0] >= 0 and moved[1] <= self.runs[-1] and _is_allowed(moved)
             ]
+            moves = [move for move in moves if with_creep or move[1] - move[0] == 1]
             moves += [(run, run + 1) for run in range(start, end, 1 + (end - start) // 16)]
             if (best := self._best(moves, others)[0]) == span:
                 return span

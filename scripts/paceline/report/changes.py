@@ -41,12 +41,16 @@ class Search:
     """The change points of these series, and how many of their runs could be searched."""
 
     def __init__(self, every: Iterable[Series]) -> None:
-        followed = [(series, each) for series in every for each in lineages_of(series)]
-        searched = [pair for pair in followed if len(pair[1].runs) >= LEAST_RUNS]
-        self.series, self.rows = len({id(series) for series, _ in searched}), []
-        self.left_out = sum(len(each.runs) for _, each in followed if len(each.runs) < LEAST_RUNS)
-        for series, lineage in searched:
-            tracks = lineage.tracks()
+        followed = [
+            (series, each, each.tracks()) for series in every for each in lineages_of(series)
+        ]
+        searched = [f for f in followed if any(t.can_be_searched for t in f[2].values())]
+        self.series, self.rows = len({id(series) for series, _, _ in searched}), []
+        runs = [
+            sum(len(e.runs) - e.starts_at_baseline for _, e, _ in f) for f in (followed, searched)
+        ]
+        self.left_out = runs[0] - runs[1]
+        for series, lineage, tracks in searched:
             for metric, track in tracks.items():
                 # Latency gets half of the chance, and the other metrics share the rest.
                 share = 1 if len(tracks) == 1 else 2 * (1 if metric == LATENCY else len(tracks) - 1)
@@ -66,7 +70,8 @@ class Search:
                 )
                 lines += [f"    {row.bisect}"] if row.bisect else []
         count = f"{len(self.rows)} change{'s' * (len(self.rows) > 1)}" if self.rows else "No change"
-        lines.append(f"{count} found in {self.series} series.")
+        found = f"{count} found in {self.series} series."
+        lines.append(found if self.series else "No series has enough paired runs to be searched.")
         if self.left_out:
             lines.append(
                 f"{self.left_out} comparisons were not searched: that takes {LEAST_RUNS} runs "

@@ -1,9 +1,14 @@
 """How the baseline's cells stand to the branches': not compared, mended, or failing alike."""
 
+import math
 from collections.abc import Mapping
 
 from paceline.plan.cells import Cell, Plan
-from paceline.report.result import CellResult
+from paceline.report.result import CellResult, SummaryRow
+from paceline.support.errors import are_alike
+
+# Two errors differ clearly if one is this many times the other.
+CLEARLY = 4
 
 
 def add_uncompared(results: Mapping[Cell, CellResult], plan: Plan) -> None:
@@ -31,13 +36,21 @@ def add_baselines_faults(results: Mapping[Cell, CellResult]) -> None:
     for cell, branches in others.items():
         own = results[cell]
         if (status := own.summary.status) in ("failed", "inaccurate"):
-            are_right = (each.summary.status == "ok" and each.comparison for each in branches)
-            own.is_mended = status == "inaccurate" and all(are_right)
+            own.is_mended = status == "inaccurate" and all(_mends(each, own) for each in branches)
             for result in (own, *branches):
-                result.is_shared = _fault(result) == _fault(own) and not own.is_mended
+                result.is_shared = not own.is_mended and _is_same_fault(result.summary, own.summary)
 
 
-def _fault(result: CellResult) -> tuple[str, str]:
-    """Two cells have one fault if they fail in the same stage, or are wrong at the same node."""
-    row = result.summary
-    return row.status, row.reason.partition(":")[0] if row.log else row.first_wrong_node
+def _mends(branch: CellResult, baseline: CellResult) -> bool:
+    """An error that only just crosses the tolerance has not been mended."""
+    ours, theirs = branch.summary.rel_error or 0, baseline.summary.rel_error or 0
+    is_far_better = CLEARLY * ours < theirs or math.isnan(theirs)
+    return bool(branch.summary.status == "ok" and branch.comparison and is_far_better)
+
+
+def _is_same_fault(row: SummaryRow, baseline: SummaryRow) -> bool:
+    if (row.status, row.first_wrong_node) != (baseline.status, baseline.first_wrong_node):
+        return False
+    ours, theirs = row.rel_error or 0, baseline.rel_error or 0
+    is_as_bad = row.status == "failed" or ours <= CLEARLY * theirs or str(ours) == str(theirs)
+    return is_as_bad and are_alike(row.reason, baseline.reason)

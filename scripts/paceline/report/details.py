@@ -172,7 +172,9 @@ def _history(
     """Give the latest runs, and the changes that ended in them."""
     numbered = list(enumerate(series, 1))[-SHOWN_RUNS:]
     levels: dict[int, float] = {}
-    for lineage in lineages_of(series) if series[1:] else []:
+    # Levels of different lineages have no common scale, so only the latest is drawn.
+    lineages = lineages_of(series) if series[1:] else []
+    for lineage in sorted(lineages, key=lambda each: each.runs[-1].measured)[-1:]:
         found = np.exp(lineage.tracks()["latency"].levels).tolist()
         levels |= dict(zip(map(id, lineage.runs), found, strict=True))
     found_here = [c for _, run in numbered for c in changes.get((title, run.run), [])]

@@ -49,10 +49,14 @@ def lineages_of(series: Series) -> list[Lineage]:
     """A baseline that no earlier run has measured starts a new lineage."""
     found: list[Lineage] = []
     known: dict[object, tuple[Lineage, int]] = {}
-    last, place = None, None
+    last, place, commits = None, None, set[str]()
     for run in (run for run in series if run.comparison):
+        # A run of an old commit would read as a change back to it, and then forth again.
+        if last and last.version.commit != run.version.commit in commits:
+            continue
         if not (last and place) or _has_moved(last, run):
-            place = known.get(_identity(run.baseline))
+            is_next = bool(last and not _differ(last, run, last.version, run.baseline))
+            place = known.get(_identity(last.version if last and is_next else run.baseline))
         if not place:
             found.append(Lineage())
             place = found[-1], OUTSIDE
@@ -65,11 +69,20 @@ def lineages_of(series: Series) -> list[Lineage]:
         lineage.runs.append(run)
         lineage.baselines.append(baseline)
         last = run
-    for lineage in (each for each in found if each.baselines[1:2] == [0]):
+        commits.update(filter(None, [run.version.commit]))
+    for lineage in filter(_is_chain, found):
         lineage.starts_at_baseline = True
         lineage.runs.insert(0, lineage.runs[0])
         lineage.baselines = [OUTSIDE, *(index + 1 for index in lineage.baselines)]
     return found
+
+
+def _is_chain(lineage: Lineage) -> bool:
+    """Say whether the first run's version is the next one's baseline."""
+    first = lineage.runs[0].version
+    later = (i for i, run in enumerate(lineage.runs) if run.version is not first)
+    index = next(later, 0)
+    return index > 0 and lineage.baselines[index] == index - 1
 
 
 def parts_of(version: Version | None) -> dict[str, str]:
@@ -84,9 +97,16 @@ def _identity(version: Version | None) -> int:
 
 
 def _has_moved(last: Measurement, run: Measurement) -> bool:
-    """What changes on both sides alike, such as a new NumPy, does not move the baseline."""
-    if last.baseline is run.baseline:
-        return False
-    old, new, old_own, own = map(parts_of, (last.baseline, run.baseline, last.version, run.version))
-    changed = {key for key, _ in old.items() ^ new.items()}
-    return any(old.get(k) != old_own.get(k) or new.get(k) != own.get(k) for k in changed)
+    return last.baseline is not run.baseline and _differ(last, run, last.baseline, run.baseline)
+
+
+def _differ(last: Measurement, run: Measurement, old: Version | None, new: Version | None) -> bool:
+    """What changes on both sides alike, such as a new NumPy, makes no other version."""
+    telling = _other_parts(last.baseline, last.version) | _other_parts(run.baseline, run.version)
+    return not telling.isdisjoint(_other_parts(old, new))
+
+
+def _other_parts(one: Version | None, other: Version | None) -> set[str]:
+    return (
+        set() if one is other else {k for k, _ in parts_of(one).items() ^ parts_of(other).items()}
+    )

@@ -1,5 +1,7 @@
 """The folder that `paceline reduce` writes: a graph, its tensors, a script and a bug report."""
 
+import hashlib
+import math
 import shutil
 import signal
 import subprocess
@@ -13,6 +15,7 @@ import jinja2
 import numpy as np
 import onnx
 
+from paceline.analysis.accuracy import largest_ordinary
 from paceline.measure.faults.runners import OnWorker
 from paceline.measure.faults.symptoms import Sighting
 from paceline.measure.faults.trials import Trial
@@ -22,25 +25,35 @@ from paceline.plugins.scenario import Arrays
 from paceline.report.markdown import escape
 from paceline.store.artifacts import EXPECTED, INPUTS, MODEL
 from paceline.support.commands import worker_variables
+from paceline.support.credentials import redact, redacted
 from paceline.support.errors import PacelineError
 from paceline.support.paths import PACKAGE
 from paceline.worker.protocol import PLUGINS_VARIABLE
 
 SCRIPT, README, WEIGHTS = "run.py", "README.md", f"{MODEL}.data"
 FILES = (MODEL, WEIGHTS, INPUTS, EXPECTED, SCRIPT, README)
-MARK = "This was written by paceline reduce."
+MARK = "This was written by paceline reduce"
 LARGEST_SINGLE_FILE = 64 << 20
 SHOWN_VALUES = 5
 Kind = Literal["wrong", "failed", "slower"]
 
 
 def require_free(folder: Path) -> None:
-    """Only an empty folder is written to, or one that holds an earlier reduction."""
+    """Only an empty folder is written to, or an earlier reduction whose texts were not edited."""
     if folder.exists() and not folder.is_dir():
         raise PacelineError(f"--out: {folder} is a file")
-    is_ours = (folder / README).is_file() and MARK.encode() in (folder / README).read_bytes()
-    if folder.exists() and any(folder.iterdir()) and not is_ours:
-        raise PacelineError(f"--out: {folder} holds other files, and was left as it is")
+    if not folder.exists() or not any(folder.iterdir()):
+        return
+    report, script = (
+        path.read_bytes() if path.is_file() else b"" for path in (folder / README, folder / SCRIPT)
+    )
+    text = report.partition(MARK.encode())[0]
+    if report != _signed(text, script):
+        raise PacelineError(f"--out: {folder} holds other files or your edits, and was left alone")
+
+
+def _signed(report: bytes, script: bytes) -> bytes:
+    return report + f"{MARK} ({hashlib.sha256(report + script).hexdigest()[:8]}).\n".encode()
 
 
 @dataclass
@@ -57,6 +70,9 @@ class Reproducer:
     versions: dict[str, str]
     # This is the plug-in's own part of run.py, if it has one.
     script: str
+    model_outputs: list[str]
+    # This is false if the last check did not bear the fault out.
+    is_confirmed: bool = True
     # These sentences say what has been confirmed. There are none until the reduction has ended.
     checks: list[str] = field(default_factory=list)
     _facts: dict[str, Any] = field(default_factory=dict)
@@ -72,6 +88,12 @@ class Reproducer:
             "nodes": [(node.name or node.output[0], node.op_type) for node in nodes],
             "opset": opset_of(model),
             "feeds": trial.file.feeds,
+            "huge": {n: size for n, v in trial.expected.items() if (size := _huge(v)) < math.inf},
+            "quantised": [
+                name
+                for name, value in trial.expected.items()
+                if value.dtype in (np.int8, np.uint8) and name not in self.model_outputs
+            ],
             "outcome": self._outcome(trial.expected, sighting),
         }
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -97,12 +119,13 @@ class Reproducer:
         operators = " → ".join(list(dict.fromkeys(kind for _, kind in self.nodes))[:4])
         verb = {"wrong": "gives a wrong result for", "failed": "fails on", "slower": "is slower on"}
         runtime, graph = self.runtime, dict(self.runtime.compiles_as or {})
-        shared = vars(self) | self._facts | {"whole": self.whole_nodes, "mark": MARK}
+        shared = vars(self) | self._facts | {"whole": self.whole_nodes}
         shared |= {"summary": f"The runtime {verb[self.kind]} the graph in model.onnx."}
         shared["title"] = f"{runtime.name} {verb[self.kind]} {operators}"
         shared |= {"package": str(PACKAGE), "plugins": runtime.stack.variables[PLUGINS_VARIABLE]}
-        shared |= {"device": runtime.device}
+        shared |= {"device": redacted(dict(runtime.device)), "script": redact(self.script)}
         shared["graph"] = graph | {"path": "", "inputs": INPUTS if graph["inputs"] else None}
+        texts = {}
         for name, template, finalize in (
             (SCRIPT, "run.py.j2", None),
             (README, "bug.md.j2", escape),
@@ -115,8 +138,10 @@ class Reproducer:
                 keep_trailing_newline=True,
             )
             templates.filters["python"] = repr
-            text = templates.get_template(template).render(shared)
-            ((folder or self.folder) / name).write_text(text, encoding="utf-8")
+            texts[name] = templates.get_template(template).render(shared).encode()
+        texts[README] = _signed(texts[README], texts[SCRIPT])
+        for name, text in texts.items():
+            ((folder or self.folder) / name).write_bytes(text)
 
     def try_script(self, runner: OnWorker, *arguments: str) -> tuple[bool, str]:
         """Run run.py in a branch's environment. Say if it passed, and give its last line."""
@@ -159,6 +184,11 @@ class Reproducer:
             if not np.array_equal(wanted, got)
         ]
         return lines[: SHOWN_VALUES + 1]
+
+
+def _huge(value: np.ndarray) -> float:
+    sizes = np.abs(value[np.isfinite(value)]) if value.dtype.kind in "fc" else np.empty(0)
+    return largest_ordinary(sizes.astype("f8")) if sizes.size else math.inf
 
 
 def _difference(wanted: np.ndarray, got: np.ndarray) -> str:

@@ -54,7 +54,8 @@ def _what_blocks(verdict: Verdict, room: int) -> list[str]:
 def _cell_lines(cells: list[CellResult], most: int) -> list[str]:
     cell, others = cells[0], len(cells) - 1
     notes = wording.notes(cell, with_warnings=False)
-    heading = ", ".join(wording.states(cell)) + " in the baseline too" * cell.is_shared
+    first, *further = wording.states(cell)
+    heading = ", ".join([first + " in the baseline too" * cell.is_shared, *further])
     heading += f": {cell.summary.title}" + (f", and {others} more" if others else "")
     heading += f": {wording.ratio_with_interval(cell.comparison)}" if cell.comparison else ""
     lines = [_indented(label, text) for label, text in notes]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from paceline.report import wording
-from paceline.report.check import objections_to
+from paceline.report.check import objections_to, uncompared
 from paceline.report.result import CellResult, RunResult
 
 NUMBERS = re.compile(r"\d[\d.,]*")
@@ -47,7 +47,7 @@ def verdict_of(result: RunResult) -> Verdict:
 
 def is_inherited(cell: CellResult) -> bool:
     """Say whether all that is wrong with a cell is a fault that the baseline has too."""
-    return cell.is_shared and not set(wording.own_states(cell)) & set(wording.BAD)
+    return cell.is_shared and objections_to(cell, False).keys() <= {cell.summary.status}
 
 
 def grouped_warnings(result: RunResult) -> list[str]:
@@ -83,12 +83,16 @@ def _headline(
     if open_cells:
         names = _names(list(dict.fromkeys(cell.summary.model for cell in open_cells)))
         return f"It is not known whether {names} got slower"
+    if lone := uncompared(result):
+        return f"Nothing that was compared blocks, but {lone[0].removeprefix('not compared: ')}"
     for state, ending in (("waived", ", which is waived"), ("faster", "")):
         if cell := next(
             (c for c in wording.worst_first(result) if state in wording.states(c)), None
         ):
             return _fault(cell) + ending
-    names = _names(list(dict.fromkeys(cell.summary.model for cell in compared)))
+    names = _names(list(dict.fromkeys(cell.summary.model for cell in undecided or compared)))
+    if undecided:
+        return f"The typical call of {names} is no slower, but more was not shown"
     return f"No slowdown and no wrong answer in {names}"
 
 

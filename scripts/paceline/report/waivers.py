@@ -73,6 +73,7 @@ def _for_mending(result: RunResult) -> dict[tuple[str, str, str], list[Waiver]]:
             for metric in MENDING_METRICS
         ]
         for row in (cell.summary for cell in result.cells if cell.is_mended)
+        if row.first_wrong_node
     }
 
 

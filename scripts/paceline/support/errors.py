@@ -2,7 +2,11 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
+
+NAMES_AND_NUMBERS = re.compile(r"\S*/\S*|'[^']*'|`[^`]*`|\{[^}]*\}|\d+")
+ALIKE, COMPARED_CHARACTERS = 0.8, 400
 
 
 class PacelineError(Exception):
@@ -17,6 +21,12 @@ def suggest(word: object, known: Iterable[str]) -> str:
 
 def nearest(key: str, known: Iterable[str]) -> str:
     return f"the nearest is `{difflib.get_close_matches(key, list(known), 1, 0)[0]}`"
+
+
+def are_alike(message: str, other: str) -> bool:
+    """Say whether two messages tell of one failure, whatever their names and numbers."""
+    ours, theirs = (NAMES_AND_NUMBERS.sub("", t)[-COMPARED_CHARACTERS:] for t in (message, other))
+    return ours == theirs or difflib.SequenceMatcher(None, ours, theirs, False).ratio() >= ALIKE
 
 
 def describe_os_error(error: OSError) -> str:

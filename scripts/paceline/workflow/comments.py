@@ -114,7 +114,8 @@ def post_summary(key: str, page: str) -> str:
         raise PacelineError(f"there is no {SUMMARY}: run `paceline ci` first")
     marker = f"<!-- paceline: {quote(key, safe='')} -->\n"
     link = f"\n[The full report]({quote(page, safe=':/?&=#%')})\n" if page else ""
-    body = marker + SUMMARY.read_text(encoding="utf-8") + link
+    # A space of no width keeps a decorator in an error from notifying a user of that name.
+    body = marker + SUMMARY.read_text(encoding="utf-8").replace(" @", " @\u200b") + link
     if len(body) > LONGEST_COMMENT:
         body = body[: LONGEST_COMMENT - len(CUT + link)] + CUT + link
     try:

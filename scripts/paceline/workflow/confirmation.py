@@ -14,23 +14,41 @@ from paceline.measure.stopping import run_heat
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import Heat
 from paceline.report.reproducer import SCRIPT, Reproducer
-from paceline.support.errors import PacelineError
+from paceline.support.errors import PacelineError, are_alike
 
 LEAST_BUDGET_S, WARMUP_LIMIT_S = 10, 1
 
 
-def confirm_by_script(report: Reproducer, other: OnWorker | None) -> None:
-    has_passed, said = report.try_script(report.runtime)
-    if report.script and (has_passed or (report.kind == "wrong" and "WRONG" not in said)):
-        # The fault may need a rewrite that the plug-in makes, such as fusion or quantisation.
-        report.script = ""
+def confirm_by_script(report: Reproducer, other: OnWorker | None, failure: str = "") -> None:
+    """`failure` is the message that a failing graph has given."""
+
+    def tried(script: str) -> tuple[bool, str]:
+        report.script = script
         report.write_texts()
         has_passed, said = report.try_script(report.runtime)
+        is_same = _is_same_failure(said, failure) if failure else "WRONG" in said
+        report.is_confirmed = not has_passed and is_same
+        return has_passed, said
+
+    has_passed, said = tried(own := report.script)
+    if own and not report.is_confirmed:
+        # The fault may need a rewrite that the plug-in makes, such as fusion or quantisation.
+        has_passed, said = tried("")
+    if own and not report.is_confirmed:
+        has_passed, said = tried(own)
     report.checks = [_sentence(report.runtime.name, has_passed, said)]
     if other and other.stack != report.runtime.stack:
         name = other.name + (" of the other branch" if other.name == report.runtime.name else "")
         report.checks.append(_sentence(name, *report.try_script(other)))
     report.write_texts()
+
+
+def _is_same_failure(last_line: str, failure: str) -> bool:
+    if failure.startswith("the worker"):
+        # It crashed or hung, which leaves no message of the runtime's to compare.
+        return "Error" not in last_line
+    ending = failure.strip().splitlines()[-1]
+    return are_alike(last_line[-len(ending) :], ending)
 
 
 def _sentence(runtime: str, has_passed: bool, said: str) -> str:
@@ -48,6 +66,7 @@ def confirm_by_heat(report: Reproducer, symptom: Slower, kept: list[list[int]], 
     before, after = (statistics.median(evidence.pooled(side).latencies_ms) for side in (0, 1))
     report.keep(trial, Sighting(times_ms=(before, after)))
     found, verdict = evidence.latency.interval, evidence.latency.verdict
+    report.is_confirmed = verdict == "slower"
     report.checks = [
         f"In paired runs against {symptom.baseline.name}, it is {verdict}, at a ratio of "
         f"{found.ratio:.3f} ({found.low:.3f} to {found.high:.3f}).",

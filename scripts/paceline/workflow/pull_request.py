@@ -1,19 +1,25 @@
 """The base of a change, and the branches that compare the checkout with it."""
 
+import contextlib
 import json
 import os
 import shutil
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from paceline.plan.config import Config
+from paceline.plan import catalog
+from paceline.plan.config import Config, Model
 from paceline.store.artifacts import RESULTS
 from paceline.support.commands import output_of
 from paceline.support.errors import PacelineError
+from paceline.workflow.config_files import read_config
 
 # This folder holds the base's copies of the models that the repository tracks.
 BASE_FILES = RESULTS / "base"
 PACKAGE_FILES = ("pyproject.toml", "setup.py")
+MAKING_A_MODEL = ("id", "file", "factory", "revision", "opset", "task", "exporter", "attention")
 GITLAB_BASES = (
     "CI_MERGE_REQUEST_TARGET_BRANCH_SHA",
     "CI_MERGE_REQUEST_DIFF_BASE_SHA",
@@ -57,55 +63,106 @@ def _base_of_event() -> str:
     raise PacelineError("this is no pull request, merge request or push, so give --base REF")
 
 
-def branches_against(config: Config, base: str) -> list[dict[str, Any]]:
+def branches_against(
+    config: Config, base: str, config_files: Sequence[Path] = ()
+) -> list[dict[str, Any]]:
     """Keep the config's branches if it has several, and otherwise make two of its one."""
-    head = _git("rev-parse", "HEAD")
+    head, old = head_commit(), _config_at(base, config_files)
     if head == base:
         raise PacelineError(f"the checkout is the base itself, {base[:10]}: nothing would differ")
     branches = [branch.model_dump(mode="json", exclude_unset=True) for branch in config.branches]
-    first, overrides = branches[0], _tracked_models(config, base)
     if not branches[1:]:
-        if any(Path(name).exists() for name in PACKAGE_FILES) and not first.get("python"):
-            first.setdefault("git", {"url": ".", "ref": "HEAD"})
-            first["pip"] = [r for r in first.get("pip", []) if Path(r) != Path()]
-        branches = [first | {"name": "base"}, first | {"name": "head"}]
-    for index, branch in enumerate(branches):
-        # The lock would hold a ref such as `main` or `HEAD` at the commit that it once named.
-        if _is_here(branch) and (
-            index == 0 or branches[0]["name"] == "base" or branch["git"]["ref"] == "HEAD"
-        ):
-            branch["git"] = branch["git"] | {"ref": head if index else base}
-    if not (overrides or _is_here(branches[0]) or config.branches[1:]):
+        theirs = (old.get("branches") or [{}])[0] if old else branches[0]
+        branches = [
+            _built_here(theirs) | {"name": "base"},
+            _built_here(branches[0]) | {"name": "head"},
+        ]
+    first, *others = branches
+    # The lock would hold a ref such as `main` or `HEAD` at the commit that it once named.
+    if _is_here(first):
+        first["git"] = first["git"] | {"ref": base}
+    own = [branch for branch in others if _is_here(branch)]
+    for branch in own if not own[1:] else (b for b in own if b["git"]["ref"] == "HEAD"):
+        branch["git"] = branch["git"] | {"ref": head}
+    first["models"] = _models_at(base, config, old, first.get("models", {}))
+    unnamed: list[dict[str, Any]] = [
+        {"models": {}, "pip": []} | branch | {"name": ""} for branch in branches
+    ]
+    if not config.branches[1:] and unnamed[0] == unnamed[1]:
         raise PacelineError(
             "nothing of the base would be measured: the repository is no Python package, and "
             "tracks none of the config's models; give the config `branches`"
         )
-    own = branches[0].get("models", {})
-    branches[0]["models"] = own | {n: o | own.get(n, {}) for n, o in overrides.items()}
     return branches
+
+
+def head_commit() -> str:
+    return _git("rev-parse", "HEAD")
+
+
+def holds_base(branch: dict[str, Any]) -> bool:
+    has_files = any(str(BASE_FILES) in str(m.get("id")) for m in branch["models"].values())
+    return _is_here(branch) or has_files or branch["name"] == "base"
+
+
+def edited(base: str, paths: Sequence[Path]) -> list[str]:
+    inside = [name for name in map(os.path.relpath, paths) if not name.startswith("..")]
+    return _git("diff", "--name-only", base, "HEAD", "--", *inside).splitlines()
+
+
+def _built_here(branch: dict[str, Any]) -> dict[str, Any]:
+    if branch.get("python") or not any(Path(name).exists() for name in PACKAGE_FILES):
+        return dict(branch)
+    pip = [requirement for requirement in branch.get("pip", []) if Path(requirement) != Path()]
+    return {"git": {"url": ".", "ref": "HEAD"}} | branch | {"pip": pip}
 
 
 def _is_here(branch: dict[str, Any]) -> bool:
     return bool(branch.get("git")) and Path(branch["git"]["url"]).resolve() == Path.cwd().resolve()
 
 
-def _tracked_models(config: Config, base: str) -> dict[str, dict[str, str]]:
-    """Point the baseline at the base's own copy of each model that git tracks."""
-    paths = {model.name: Path(os.path.relpath(model.id)) for model in config.models}
-    tracked = {
-        name: path
-        for name, path in paths.items()
-        if path.exists() and ".." not in path.parts and _git("ls-tree", base, "--", str(path))
-    }
+def _config_at(base: str, config_files: Sequence[Path]) -> dict[str, Any]:
+    """Read the config as the base has it, so that a change of a pin or an opset is measured."""
+    merged: dict[str, Any] = {}
+    for name in filter(lambda name: _tracks(base, name), map(os.path.relpath, config_files)):
+        with tempfile.NamedTemporaryFile("w", suffix=Path(name).suffix, encoding="utf-8") as file:
+            print(_git("show", f"{base}:./{name}"), file=file, flush=True)
+            # A change may be what mends the config.
+            with contextlib.suppress(PacelineError):
+                merged |= read_config(Path(file.name))
+    return merged
+
+
+def _models_at(
+    base: str, config: Config, old: dict[str, Any], given: dict[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Give the baseline each model as the base's config has it, from the base's own files."""
+    overrides, folders = dict(given), set[str]()
+    before: dict[str, Model] = {}
+    for entry in old.get("models") or []:
+        with contextlib.suppress(ValueError, PacelineError):
+            before |= {was.name: was for was in catalog.members(Model.model_validate(entry))}
+    for model in config.models:
+        was = before.get(model.name, model)
+        own = {k: getattr(was, k) for k in MAKING_A_MODEL if getattr(was, k) != getattr(model, k)}
+        own |= given.get(model.name, {})
+        path = Path(os.path.relpath(os.path.realpath(own.get("id", model.id))))
+        if not model.factory and _tracks(base, str(path)):
+            # A graph's external weights lie beside it.
+            folders.add(str(path.parent if path.suffix.lower() == ".onnx" else path))
+            own["id"] = f"./{BASE_FILES / path}"
+        overrides |= {model.name: own} if own else {}
     shutil.rmtree(BASE_FILES, ignore_errors=True)
-    if tracked:
+    if folders:
         BASE_FILES.mkdir(parents=True)
-        # A graph's external weights lie beside it.
-        folders = {str(path if path.is_dir() else path.parent) for path in tracked.values()}
         _git("archive", f"--output={(archive := BASE_FILES / '.tar').absolute()}", base, *folders)
         output_of("cannot unpack the base's models", "tar", "-xf", archive, "-C", BASE_FILES)
         archive.unlink()
-    return {name: {"id": f"./{BASE_FILES / path}"} for name, path in tracked.items()}
+    return overrides
+
+
+def _tracks(commit: str, name: str) -> bool:
+    return not name.startswith("..") and bool(_git("ls-tree", commit, "--", name))
 
 
 def _git(*arguments: str) -> str:

@@ -22,6 +22,7 @@ from paceline.measure.machine import cpu_name
 from paceline.measure.references import at_each_shape
 from paceline.plan.cells import Cell
 from paceline.plan.jobs import Run
+from paceline.plugins.precisions import is_coarser
 from paceline.report import wording
 from paceline.report.reproducer import README, SCRIPT, Kind, Reproducer, require_free
 from paceline.report.result import CellResult
@@ -45,6 +46,8 @@ def reduce(config_files: list[Path], labels: Labels, out: Path) -> int:
         states = " and ".join(wording.states(result))
         print(f"There is nothing to reduce: {result.summary.title} is {states}.")
         return 0
+    if Path(cell.model.id).resolve().is_relative_to(out.resolve()):
+        raise PacelineError(f"--out: {out} holds the model itself, and was left alone")
     print(f"Reducing {result.summary.title}, which is {fault}.", flush=True)
     reduction = Reduction(project, cell, result, KINDS[fault], out.absolute())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -60,7 +63,9 @@ def reduce(config_files: list[Path], labels: Labels, out: Path) -> int:
     assert reduction.written
     print(*reduction.written.checks, sep="\n")
     print(f"Wrote {out}, with a bug report in {README}. It holds your model's weights and data.")
-    return 0
+    if not reduction.written.is_confirmed:
+        print("paceline: the last check did not show the fault, so do not send it", file=sys.stderr)
+    return int(not reduction.written.is_confirmed)
 
 
 @dataclass
@@ -123,7 +128,8 @@ class Reduction:
         if isinstance(symptom, Slower):
             confirm_by_heat(report, symptom, kept, self.cell.heats[0].time.spec)
         else:
-            confirm_by_script(report, self._baseline(suspect))
+            failure = symptom.first if isinstance(symptom, Failing) else ""
+            confirm_by_script(report, self._baseline(suspect), failure)
         return True
 
     def _symptom(self, suspect: Suspect) -> Symptom | None:
@@ -173,9 +179,11 @@ class Reduction:
         machine = [row.card, row.driver, cpu_name(), platform.platform()]
         versions |= {"machine": ", ".join(filter(None, machine)), "Paceline": __version__}
         script, count = self.cell.device.plugin.script(runtime.device), len(suspect.graph.steps)
-        return Reproducer(
-            self.out, self.kind, row.model, count, runtime, expected_by, limit, versions, script
-        )
+        # A script of the runtime's alone would time the graph without the plug-in's rewrites.
+        if self.kind == "slower" and _may_rewrite(runtime):
+            script = ""
+        about = self.kind, row.model, count, runtime, expected_by, limit, versions
+        return Reproducer(self.out, *about, script, suspect.graph.outputs)
 
     def _reduce_changed_model(self, suspect: Suspect) -> bool:
         """The piece is the node at which the graphs part, held to the baseline's values there."""
@@ -204,6 +212,13 @@ class Reduction:
                 report.write_texts()
                 return True
         return False
+
+
+def _may_rewrite(runtime: OnWorker) -> bool:
+    graph = runtime.compiles_as
+    assert graph
+    may_fuse = graph["transformer"] and not graph.get("is_ready")
+    return bool(may_fuse or is_coarser(runtime.device["precision"], graph["precision"]))
 
 
 def _is_overruled(verified: Artifact[Run], tolerance: float) -> bool:

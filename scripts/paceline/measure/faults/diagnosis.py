@@ -19,7 +19,7 @@ from paceline.plan.jobs import BASELINE_EXPORT, Export, Run
 from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.scenario import Arrays
 from paceline.store.artifacts import EXPECTED, INPUTS, Artifact
-from paceline.store.records import Diagnosis
+from paceline.store.records import Diagnosis, ExportFacts
 from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 
@@ -77,7 +77,11 @@ def _of_runtime(
         if trials.error(expected, sources_outputs(suspect)) > tolerance:
             shared = shared or reference.name
         elif (error_of_whole := trials.error(outputs, expected)) > tolerance:
-            precision = verified.spec.device["precision"]
+            precisions = (
+                verified.spec.device["precision"],
+                suspect.export.facts(ExportFacts).precision,
+            )
+            precision = max(precisions, key=list(TOLERANCES).index)
             locator = Locator(trials, suspect.runtime(), precision, error_of_whole)
             return _judged(suspect, locator, outputs, folder, tolerance)
         else:

@@ -53,13 +53,14 @@ class Locator:
 
     def locate(self, nodes: list[int]) -> Located:
         """These nodes are known to show the fault."""
-        if self.is_coarse and (found := self._by_own_errors()):
+        if self.is_coarse and (found := self._by_own_errors(nodes)):
             return found
         narrowed = search.halved(nodes, self.shows)
         if narrowed[1:] and self._builds_up(narrowed):
-            return Located(shares=self.trials.own_errors(self.runtime))
+            return Located(shares=self._own_errors(nodes))
         if narrowed[1:]:
             narrowed = search.across_the_middle(narrowed, self.shows)
+        narrowed = search.across_earlier_cuts(nodes, narrowed[-1], self.shows) or narrowed
         return Located(narrowed, self.error_of(tuple(narrowed)))
 
     def ask_evaluator(self, nodes: list[int]) -> Opinion:
@@ -92,10 +93,14 @@ class Locator:
             tuple(nodes)
         )
 
-    def _by_own_errors(self) -> Located | None:
+    def _own_errors(self, nodes: list[int]) -> dict[int, float]:
+        errors = self.trials.own_errors(self.runtime)
+        return {index: errors[index] for index in nodes if index in errors}
+
+    def _by_own_errors(self, nodes: list[int]) -> Located | None:
         """At a coarse precision every node errs, so a culprit has to stand out from the rest."""
         try:
-            errors = self.trials.own_errors(self.runtime)
+            errors = self._own_errors(nodes)
         except PacelineError as obstacle:
             print(f"the nodes cannot run one by one: {obstacle}")
             return None

@@ -5,6 +5,8 @@ from collections.abc import Callable
 # It says whether these nodes show the fault when they are cut out and fed the real tensors.
 Shows = Callable[[list[int]], bool]
 WIDENING = 4
+# The nodes of a fusion lie within this many of each other, as a rule.
+NEAR = 12
 
 
 def halved(nodes: list[int], shows: Shows) -> list[int]:
@@ -28,6 +30,20 @@ def across_the_middle(nodes: list[int], shows: Shows) -> list[int]:
     end = _least(middle + 1, len(nodes), lambda end: shows(nodes[:end]))
     count = _least(end - middle + 1, end, lambda count: shows(nodes[end - count : end]))
     return thinned(nodes[end - count : end], shows)
+
+
+def across_earlier_cuts(nodes: list[int], found: int, shows: Shows) -> list[int]:
+    """Look for a wrong fusion before the node that was found, where halving had cut through it."""
+    low, high, place = 0, len(nodes), nodes.index(found)
+    while high - low > 1:
+        if place < (middle := (low + high) // 2):
+            high = middle
+            continue
+        around = nodes[max(0, middle - NEAR) : min(middle + NEAR, place)]
+        if middle < place and shows(around):
+            return smallest(around, shows)
+        low = middle
+    return []
 
 
 def thinned(nodes: list[int], shows: Shows) -> list[int]:

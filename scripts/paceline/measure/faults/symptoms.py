@@ -1,9 +1,7 @@
 """The faults that a graph can be reduced for. Each says whether a piece still shows it."""
 
 import contextlib
-import difflib
 import math
-import re
 import statistics
 import time
 from abc import ABC, abstractmethod
@@ -14,11 +12,8 @@ from paceline.measure.faults.runners import OnWorker
 from paceline.measure.faults.trials import Trial, Trials
 from paceline.measure.process import WorkerError
 from paceline.plugins.scenario import Arrays
-from paceline.support.errors import PacelineError
+from paceline.support.errors import PacelineError, are_alike
 
-# Two messages are of one failure if they are this alike, without their numbers and names.
-ALIKE = 0.8
-NAMES_AND_NUMBERS = re.compile(r"\S*/\S*|'[^']*'|`[^`]*`|\{[^}]*\}|\d+")
 LEAST_ROUNDS, LEAST_TIMING_S, TURN_NS = 15, 1.0, 5_000_000
 STANDARD_ERRORS = 4
 
@@ -62,8 +57,7 @@ class Failing(Symptom):
             self.trials.run(trial, self.runtime)
         except WorkerError as error:
             self.first = self.first or str(error)
-            ours, theirs = (NAMES_AND_NUMBERS.sub("", text) for text in (str(error), self.first))
-            if difflib.SequenceMatcher(None, ours, theirs, False).ratio() >= ALIKE:
+            if are_alike(str(error), self.first):
                 return Sighting(failure=str(error))
         return None
 

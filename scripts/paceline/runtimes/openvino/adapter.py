@@ -236,7 +236,8 @@ def _quantize_weights(model: Any) -> bool:
 
 def _name(port: Any, arrays: dict[str, np.ndarray]) -> str:
     """Pick the port's name that `arrays` uses. Dropped nodes leave a tensor with several names."""
-    return next(name for name in port.names if name in arrays)
+    names = (*port.names, port.get_node().get_friendly_name())
+    return next(name for name in names if name in arrays)
 
 
 def _output_name(port: Any) -> str:
