@@ -88,7 +88,7 @@ class OpenVinoSession(Session):
         else:
             graph = _read(self._core, model, inputs if is_fixed else None)
             self._model = self._core.compile_model(graph, self._name, properties)
-        self._inputs = [_name(port, inputs) for port in self._model.inputs]
+        self._inputs = _names(self._model.inputs, inputs)
         self._outputs = [_output_name(port) for port in self._model.outputs]
         self._requests = self._new_requests()
         self._counters: list[dict[str, Any]] = []
@@ -204,7 +204,8 @@ def _read(core: Any, path: str, arrays: dict[str, np.ndarray] | None) -> Any:
     """Read a graph, and fix its sizes to those of the arrays, if there are any."""
     model = core.read_model(path)
     if arrays is not None:
-        model.reshape({port: list(arrays[_name(port, arrays)].shape) for port in model.inputs})
+        named = zip(model.inputs, _names(model.inputs, arrays))
+        model.reshape({port: list(arrays[name].shape) for port, name in named})
     return model
 
 
@@ -234,10 +235,13 @@ def _quantize_weights(model: Any) -> bool:
     return quantized > others
 
 
-def _name(port: Any, arrays: dict[str, np.ndarray]) -> str:
-    """Pick the port's name that `arrays` uses. Dropped nodes leave a tensor with several names."""
-    names = (*port.names, port.get_node().get_friendly_name())
-    return next(name for name in names if name in arrays)
+def _names(ports: list[Any], arrays: dict[str, np.ndarray]) -> list[str]:
+    """Pick the ports' names that `arrays` uses. A dropped node adds names, or replaces one."""
+    found = [next((name for name in port.names if name in arrays), "") for port in ports]
+    spare = [name for name in arrays if name not in found]
+    if "" in found and not found.count("") == len(spare) == 1:
+        raise Refusal(f"OpenVINO has renamed some of the inputs {', '.join(spare)}")
+    return [name or spare[0] for name in found]
 
 
 def _output_name(port: Any) -> str:
