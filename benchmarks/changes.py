@@ -40,16 +40,21 @@ def simulate() -> None:
             print(f"step placed {placed}, creep reported {crept}, false alarms {alarms}")
 
 
-def real() -> None:
-    """Each of twelve commits is compared with the one before, as a CI job on main would."""
+def merges() -> None:
+    """Each commit is compared with the one before, as a CI job on main would."""
+    real(base="HEAD~1")
+
+
+def real(base: str = "") -> None:
+    """Twelve commits are each compared with the first, and the eighth costs 5% more."""
     project = fresh("real-history")
     model = {"id": "minilm", "shapes": [{"batch": 1, "sequence": 32}]}
     (project / "c.json").write_text(json.dumps({"models": [model], "timing": {"budget_s": 15}}))
     (project / ".gitignore").write_text("results\n.snakemake\npaceline.lock\n")
-    plants.commit(project)
+    first = plants.commit(project)
     for run in range(1, 13):
         print(run, plants.commit(project, FIVE_PERCENT_MORE if run >= 8 else plants.HARMLESS)[:10])
-        command = [*PACELINE, "ci", "--configfile", "c.json", "--base", "HEAD~1"]
+        command = [*PACELINE, "ci", "--configfile", "c.json", "--base", base or first]
         subprocess.run(command, cwd=project, capture_output=True)
     for flags in ([], ["--changes"]):
         sys.stdout.flush()
@@ -77,7 +82,7 @@ def large() -> None:
 
 
 def main() -> None:
-    parser, kinds = argparse.ArgumentParser(description=__doc__), (simulate, real, large)
+    parser, kinds = argparse.ArgumentParser(description=__doc__), (simulate, real, merges, large)
     parser.add_argument("kind", choices=[kind.__name__ for kind in kinds])
     rig.enter_work_folder()
     next(kind for kind in kinds if kind.__name__ == parser.parse_args().kind)()

@@ -15,8 +15,18 @@ from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock
 
 
+def entry_for(name: str) -> dict[str, str]:
+    """A class of transformers, such as CLIPModel, is made from its default config."""
+    if "/" in name:
+        return {"id": name}
+    import transformers
+
+    getattr(transformers, name).config_class(architectures=[name]).save_pretrained(name)
+    return {"id": f"./{name}", "weights": "random"}
+
+
 def try_model(name: str) -> bool:
-    config, began = {"models": [{"id": name}]}, time.monotonic()
+    config, began = {"models": [entry_for(name)]}, time.monotonic()
     Path("config.json").write_text(json.dumps(config))
     command = [sys.executable, "-m", "paceline", "run", "--until", "verify"]
     subprocess.run([*command, "--configfile", "config.json"], capture_output=True)
