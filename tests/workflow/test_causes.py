@@ -45,6 +45,7 @@ def test_a_wrong_fusion_is_named_though_a_cut_between_its_nodes_undoes_it(folder
 def test_a_wrong_fusion_is_named_before_a_later_wrong_node(folder):
     old, new = releases("1.19.2", "1.21.0")
     new |= plants.wrong_at(folder.path / "plant", "after")
+    new["pip"].append("onnxruntime==1.21.0")
     assert (
         rows(folder, faulty_graphs.pool(folder), branches=[old, new])[1].first_wrong_node == "pool"
     )

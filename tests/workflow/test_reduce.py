@@ -40,13 +40,13 @@ def test_the_reports_command_leaves_a_script_that_fails_only_on_the_wrong_releas
     for words in ("onnxruntime 1.21.0", "**machine**", "expected 0.0, got -"):
         assert words in folder.read("reduced/README.md")
 
+    assert "did you mean `1.21.0`" in folder.paceline("reduce", "--branch", "1.21", status=2).err
     healthy = folder.paceline("reduce", "--branch", "1.19.2", "--out", "none")
     assert "nothing to reduce" in healthy.out
     assert not (folder.path / "none").exists()
     (folder.path / "reduced/README.md").write_text(folder.read("reduced/README.md") + "A note.")
     for out in ("config", "reduced"):
         assert "was left alone" in folder.paceline("reduce", "--out", out, status=2).err
-    assert "did you mean `1.21.0`" in folder.paceline("reduce", "--branch", "1.21", status=2).err
 
 
 @pytest.mark.long
