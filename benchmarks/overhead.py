@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--engine", choices=engines(), default="onnxruntime")
     parser.add_argument("--pairs", type=int, default=12)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--alone", action="store_true", help="no other side takes turns")
     parser.add_argument("--hog", action="store_true")
     options = parser.parse_args()
     rig.enter_work_folder()
@@ -93,7 +94,7 @@ def main() -> None:
     project = rig.prepare({"models": [entry], "devices": [device]})
     sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].time))
     # A second side is added, so that its turns cool the caches as they do in a real heat.
-    sides.append(dataclasses.replace(sides[0], index=1))
+    sides += [] if options.alone else [dataclasses.replace(sides[0], index=1)]
     runner = PairRunner(sides, together=True, warmup_limit_s=2)
     cpus = sorted(os.sched_getaffinity(0))
     with rig.cpu_hog(options.hog):

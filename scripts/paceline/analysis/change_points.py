@@ -100,9 +100,9 @@ class _Fit:
         for width in (4**power for power in range(int(math.log(len(self.runs), 4)) + 1)):
             sizes = np.sqrt(np.maximum(norms[width:] - norms[:-width], LEAST_NOISE))
             largest = max(largest, (np.abs(sums[width:] - sums[:-width]) / sizes).max())
-        # The noise of a short series is uncertain, so there the screen is lower.
+        # A longer series has more stretches that stand out by chance.
         screen = SCREEN + max(0.0, math.log10(len(self.runs) / 100)) * 1.2
-        return bool(largest > screen * self.noise * min(1, len(self.runs) / 50) ** 0.25)
+        return bool(largest > screen * self.noise)
 
     def cost(self, spans: list[Span]) -> float:
         residuals = self._without(spans, self.values[:, None])

@@ -40,7 +40,7 @@ class ChangePointRow(CellLabels):
 class Search:
     """The change points of these series, and how many of their runs could be searched."""
 
-    def __init__(self, every: Iterable[Series]) -> None:
+    def __init__(self, every: Iterable[Series], only: str = "") -> None:
         followed = [
             (series, each, each.tracks()) for series in every for each in lineages_of(series)
         ]
@@ -51,7 +51,7 @@ class Search:
         ]
         self.left_out = runs[0] - runs[1]
         for series, lineage, tracks in searched:
-            for metric, track in tracks.items():
+            for metric, track in (e for e in tracks.items() if only in ("", e[0])):
                 # Latency gets half of the chance, and the other metrics share the rest.
                 share = 1 if len(tracks) == 1 else 2 * (1 if metric == LATENCY else len(tracks) - 1)
                 found = track.changes(FALSE_ALARMS / share / len(searched))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paceline.report import files, wording
-from paceline.report.changes import ChangePointRow, Search, describe
+from paceline.report.changes import LATENCY, ChangePointRow, Search, describe
 from paceline.report.lineage import lineages_of
 from paceline.report.parallel import map_over
 from paceline.report.past import Measurement, Series, key_of, read_series
@@ -63,7 +63,7 @@ def page_data(
     """Build the page's data. Most cells share a recipe, so each is stored once, by number."""
     past, traces = read_series(files.HISTORY, {}, HISTORY_BYTES), _Traces()
     changes: dict[tuple[str, str], list[ChangePointRow]] = {}
-    for change in Search(past.values()).rows:
+    for change in Search(past.values(), only=LATENCY).rows:
         changes.setdefault((change.title, change.record_after), []).append(change)
     recipes: dict[tuple[tuple[str, str], ...], int] = {}
     ranked = {(r.model, r.shape, r.branch, r.device): r for r in result.ranking}
@@ -175,7 +175,7 @@ def _history(
     # Levels of different lineages have no common scale, so only the latest is drawn.
     lineages = lineages_of(series) if series[1:] else []
     for lineage in sorted(lineages, key=lambda each: each.runs[-1].measured)[-1:]:
-        found = np.exp(lineage.tracks()["latency"].levels).tolist()
+        found = np.exp(lineage.tracks()[LATENCY].levels).tolist()
         levels |= dict(zip(map(id, lineage.runs), found, strict=True))
     found_here = [c for _, run in numbered for c in changes.get((title, run.run), [])]
     return {
@@ -185,9 +185,7 @@ def _history(
             for number, run in numbered
             if (c := run.comparison) and id(run) in levels
         ],
-        "changes": [
-            [c.metric, c.run_before, c.run_after, describe(c), c.bisect] for c in found_here
-        ],
+        "changes": [[c.run_before, c.run_after, describe(c), c.bisect] for c in found_here],
     }
 
 

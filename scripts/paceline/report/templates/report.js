@@ -100,7 +100,7 @@ function metricsPart({ metrics }) {
   const listed = (isShown) => table(header, metrics.filter((row) => row.at(-1) === isShown)
     .map(([name, verdict, ...rest]) => [name, make("span", { class: `state ${verdict}` }, verdict), ...rest.slice(0, -1)]), "metrics");
   const others = metrics.some((row) => !row.at(-1));
-  const aside = make("p", { class: "aside" }, "The two values pool the whole heat, while a ratio compares neighbouring calls or process pairs, so they can differ a little.");
+  const aside = make("p", { class: "aside" }, "A ratio compares neighbouring calls or process pairs. The values here pool the heat, and the figures above only its timed whole calls, so they can differ a little.");
   return part("Metrics", listed(true), aside, others && make("details", {}, make("summary", {}, "The metrics that neither gate nor got worse"), listed(false)));
 }
 
@@ -125,11 +125,11 @@ function latencyParts({ sides, isLoaded }) {
 function historyPart({ history: { runs, points, changes } }) {
   const shownPoints = points.length ? points : runs.map((run) => [run[0], run[3]]);
   const ticks = runs.map(([run]) => run).filter((run) => runs.length <= 12 || run % 10 === 0);
-  const spans = changes.filter(([metric]) => metric === "latency").map(([, before, after]) => [before, after]);
+  const spans = changes.map(([before, after]) => [before, after]);
   const series = { line: true, points: shownPoints.map((point) => point.slice(0, 2)), intervals: points.filter((point) => point.every(Number.isFinite)), spans };
   return part("History on this hardware",
     shownPoints.length > 1 && chart([series], { label: "run", ticks }, points.length ? { label: "time over that of the first baseline, with each run's interval" } : { label: "p50 ms" }),
-    changes.flatMap(([, , , text, command]) => [make("p", {}, text), Boolean(command) && make("pre", {}, command)]),
+    changes.flatMap(([, , text, command]) => [make("p", {}, text), Boolean(command) && make("pre", {}, command)]),
     make("details", runs.length <= 5 ? { open: "" } : {}, make("summary", {}, "The runs"),
       table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio [interval]", "against", "result", "metrics"], [...runs].reverse())));
 }

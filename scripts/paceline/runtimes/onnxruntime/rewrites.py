@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from paceline.plugins.precisions import is_coarser
-from paceline.plugins.records import DeviceSettings, GraphInfo, Refusal, TransformerHints
+from paceline.plugins.records import PAST, DeviceSettings, GraphInfo, Refusal, TransformerHints
 from paceline.runtimes.onnxruntime.providers import ENGINE_BUILDERS
 
 # Those tools import these packages, though the runtime's wheel does not require them.
@@ -101,14 +101,16 @@ def _quantize(graph: Path, recipe: str, target: Path, precision: str) -> Path:
     else:
         quantizer = _blockwise_quantizer(onnx.load(str(graph)), precision)
         quantizer.model.replace_gemm_with_matmul()
+        if precision == "int4":
+            quantizer.nodes_to_exclude = {node.name for node in _head(quantizer.model.model.graph)}
         quantizer.process()
         _save(quantizer.model.model, target)
     return target
 
 
 def _require_quantized(graph: Path, target: Path, recipe: str, precision: str) -> None:
-    share = 1 - _float_weights(target) / max(1, _float_weights(graph))
-    if share < LEAST_QUANTIZED_SHARE or not _float_weights(graph):
+    before, after = (_float_weights(path, precision != "int4") for path in (graph, target))
+    if not before or 1 - after / before < LEAST_QUANTIZED_SHARE:
         has_other = precision == "int8" and recipe != "dynamic"
         hint = "; `quantization: dynamic` takes convolutions too" if has_other else ""
         raise Refusal(
@@ -141,10 +143,18 @@ def _halve(graph: Path, target: Path) -> Path:
     return _save(halved, target)
 
 
-def _float_weights(path: Path) -> int:
+def _head(graph: Any) -> list[Any]:
+    """Find a decoder's last projection, which four bits would spoil more than all the rest."""
+    if not any(value.name.startswith(PAST) for value in graph.input):
+        return []
+    return [node for node in graph.node if node.op_type == "MatMul" and "logits" in node.output]
+
+
+def _float_weights(path: Path, with_head: bool = True) -> int:
     """Count the fp32 weights that the graph multiplies by."""
     graph = _outline(path).graph
     read = {name for n in graph.node if n.op_type in WEIGHTED_OPERATORS for name in n.input}
+    read -= {name for node in ([] if with_head else _head(graph)) for name in node.input}
     floats = (w for w in graph.initializer if w.name in read and w.data_type == w.FLOAT)
     return sum(math.prod(weight.dims) for weight in floats)
 
