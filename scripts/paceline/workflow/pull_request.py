@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -125,8 +126,8 @@ def _config_at(base: str, config_files: Sequence[Path]) -> dict[str, Any]:
     """Read the config as the base has it, so that a change of a pin or an opset is measured."""
     merged: dict[str, Any] = {}
     for name in filter(lambda name: _tracks(base, name), map(os.path.relpath, config_files)):
-        with tempfile.NamedTemporaryFile("w", suffix=Path(name).suffix, encoding="utf-8") as file:
-            print(_git("show", f"{base}:./{name}"), file=file, flush=True)
+        with tempfile.NamedTemporaryFile(suffix=Path(name).suffix) as file:
+            subprocess.run(["git", "show", f"{base}:./{name}"], stdout=file, check=True)
             # A change may be what mends the config.
             with contextlib.suppress(PacelineError):
                 merged |= read_config(Path(file.name))
