@@ -85,6 +85,17 @@ def test_a_branch_that_mends_one_bug_and_brings_another_is_wrong(folder):
     assert (pr.status, pr.first_wrong_node) == ("inaccurate", "last")
 
 
+def test_a_second_runtime_that_sides_with_the_reference_keeps_the_cell_wrong(folder):
+    graph, branches = faulty_graphs.casts(folder), releases("1.23.2", "1.32.0")
+    project = direct.build(folder, [graph], gate.TIMED, branches=branches)
+    old, new = project.plan.cells
+    # The old release's answers stand in for those of another runtime with the same bug.
+    old.device = old.device.model_copy(update={"runtime": "openvino"})
+    with contextlib.chdir(folder.path):
+        row = gate.row_of(project, new)
+    assert (row.status, "the references disagree" in row.cause) == ("inaccurate", True)
+
+
 def test_a_branch_that_brings_the_bug_back_is_the_wrong_one(folder):
     main, pr = rows(folder, faulty_graphs.casts(folder), branches=releases("1.32.0", "1.23.2"))
     assert (main.status, pr.status) == ("ok", "inaccurate")
