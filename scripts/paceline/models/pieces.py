@@ -12,13 +12,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from paceline.models.graphs import messages_in, read_graph
+from paceline.store.records import RANDOM_OPERATORS
 from paceline.support.arrays import FOREIGN_TYPES, foreign_type
 from paceline.support.errors import PacelineError
 
 COPIED_AT_ONCE = 8 << 20
 PAGE = 4096
 SIZE_OPERATORS = ("Shape", "Size")
-RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 # Arithmetic on shapes gives a few integers. Anything else that is made from shapes is data.
 MOST_SIZES = 16
 # In a piece whose nodes are detached from each other, each output's name ends with this.

@@ -4,9 +4,7 @@ from paceline.measure.tolerance import tolerance_for
 from paceline.plugins.precisions import TOLERANCES, is_coarser
 from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
-from paceline.store.records import Agreement, ExportFacts, VerifyFacts
-
-RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+from paceline.store.records import RANDOM_OPERATORS, Agreement, ExportFacts, VerifyFacts
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:

@@ -1,8 +1,6 @@
 """The append-only record of runs: one file each, which no rule owns."""
 
-import itertools
 import math
-import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
@@ -14,7 +12,7 @@ from tabulate import tabulate
 
 from paceline.plan.digests import digest
 from paceline.report import wording
-from paceline.report.past import recorded_heats
+from paceline.report.past import latest_records, recorded_heats, say_passed_over
 from paceline.report.result import CellResult, RunResult
 from paceline.store.artifacts import write_whole
 from paceline.store.records import Record, Samples
@@ -95,11 +93,8 @@ def series(
     folder: Path, labels: Mapping[str, str], most_bytes: float = math.inf
 ) -> list[list[CellResult]]:
     """List each cell's measurements, oldest first, from the latest `most_bytes` of records."""
-    newest = sorted(folder.glob("*.json"), reverse=True)
-    sizes = itertools.accumulate(path.lstat().st_size for path in newest)
-    paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
     found: dict[str, dict[str, CellResult]] = {}
-    for record in _opened(reversed(paths), _WithoutSamples):
+    for record in _opened(latest_records(folder, most_bytes), _WithoutSamples):
         for cell in record.result.cells:
             row, source = cell.summary, cell.provenance
             if source.machine and all(getattr(row, key) == name for key, name in labels.items()):
@@ -117,7 +112,7 @@ def _opened(paths: Iterable[Path], kind: type[SomeRecord]) -> Iterator[SomeRecor
         try:
             yield kind.model_validate_json(path.read_bytes())
         except (OSError, ValueError):
-            print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
+            say_passed_over(path)
 
 
 def describe(cells: list[CellResult], all_metrics: bool = False) -> str:

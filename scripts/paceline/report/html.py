@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import jinja2
 import yaml
 
 from paceline.report import details, files, wording
 from paceline.report.result import CellResult, RunResult
+from paceline.report.templating import template_environment
 from paceline.report.verdict import is_inherited, verdict_of
 from paceline.store.artifacts import RESULTS
 
@@ -24,13 +24,7 @@ LOG_BYTES = 2000
 
 
 def html_report(result: RunResult) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = template_environment(autoescape=True, lstrip_blocks=True)
     templates.filters["medians_aside"] = wording.medians_aside
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     cells, reach = wording.worst_first(result), _reach(result)

@@ -1,12 +1,10 @@
 """report.md, for a pull-request comment."""
 
 import re
-from pathlib import Path
-
-import jinja2
 
 from paceline.report import wording
 from paceline.report.result import RunResult
+from paceline.report.templating import template_environment
 from paceline.report.verdict import grouped_warnings, is_inherited, verdict_of
 
 MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
@@ -25,13 +23,8 @@ def escape(value: object) -> str:
 
 def markdown_report(result: RunResult) -> str:
     """Render the report, dropping the least important rows until it fits in a comment."""
-    template = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        finalize=escape,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    ).get_template("report.md.j2")
+    templates = template_environment(finalize=escape, lstrip_blocks=True)
+    template = templates.get_template("report.md.j2")
     cells = wording.worst_first(result)
     verdict = verdict_of(result)
     parts = {

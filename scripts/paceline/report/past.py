@@ -152,20 +152,29 @@ def key_of(cell: CellResult) -> SeriesKey:
     return series_key(cell.summary, source.machine.hardware if source.machine else "", *settings)
 
 
+def latest_records(folder: Path, most_bytes: float) -> list[Path]:
+    """List the latest records that fit in `most_bytes`, oldest first."""
+    newest = sorted(folder.glob("*.json"), reverse=True)
+    sizes = itertools.accumulate(path.lstat().st_size for path in newest)
+    paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
+    return paths[::-1]
+
+
+def say_passed_over(path: Path) -> None:
+    print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
+
+
 def read_series(
     folder: Path, labels: Mapping[str, str], most_bytes: float = math.inf
 ) -> dict[SeriesKey, Series]:
     """Give each cell's measurements, oldest first, from the latest `most_bytes` of records."""
-    newest = sorted(folder.glob("*.json"), reverse=True)
-    sizes = itertools.accumulate(path.lstat().st_size for path in newest)
-    paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
     found: dict[SeriesKey, dict[str, Measurement]] = {}
     reader = _Reader(labels)
-    for path in reversed(paths):
+    for path in latest_records(folder, most_bytes):
         try:
             entries = list(reader.read(path))
         except DAMAGED:
-            print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
+            say_passed_over(path)
             continue
         for key, heat_id, earlier_ids, measurement in entries:
             (heats := found.setdefault(key, {})).setdefault(heat_id, measurement)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import jinja2
 import numpy as np
 import onnx
 
@@ -23,6 +22,7 @@ from paceline.measure.process import describe_exit
 from paceline.models.graphs import opset_of, read_graph
 from paceline.plugins.scenario import Arrays
 from paceline.report.markdown import escape
+from paceline.report.templating import template_environment
 from paceline.store.artifacts import EXPECTED, INPUTS, MODEL
 from paceline.support.commands import worker_variables
 from paceline.support.credentials import redact, redacted
@@ -130,23 +130,17 @@ class Reproducer:
             (SCRIPT, "run.py.j2", None),
             (README, "bug.md.j2", escape),
         ):
-            templates = jinja2.Environment(
-                loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-                undefined=jinja2.StrictUndefined,
-                finalize=finalize,
-                trim_blocks=True,
-                keep_trailing_newline=True,
-            )
+            templates = template_environment(finalize=finalize, keep_trailing_newline=True)
             templates.filters["python"] = repr
             texts[name] = templates.get_template(template).render(shared).encode()
         texts[README] = _signed(texts[README], texts[SCRIPT])
         for name, text in texts.items():
             ((folder or self.folder) / name).write_bytes(text)
 
-    def try_script(self, runner: OnWorker, *arguments: str) -> tuple[bool, str]:
+    def try_script(self, runner: OnWorker) -> tuple[bool, str]:
         """Run run.py in a branch's environment. Say if it passed, and give its last line."""
         variables = worker_variables() | runner.stack.variables
-        command = [runner.stack.python, "-I", str(self.folder / SCRIPT), *arguments]
+        command = [runner.stack.python, "-I", str(self.folder / SCRIPT)]
         try:
             done = subprocess.run(
                 command, env=variables, capture_output=True, timeout=runner.timeout_s

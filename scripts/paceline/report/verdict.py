@@ -73,15 +73,15 @@ def _headline(
         verb = "blocks" if len(others) == 1 else "block"
         return _fault(blocking[0]) + (f"; {_names(others)} {verb} too" if others else "")
     if inherited:
-        names = _names(list(dict.fromkeys(cell.summary.model for cell in inherited)))
+        names = _model_names(inherited)
         return f"The baseline has faults that block too, in {names}"
     compared = [cell for cell in result.cells if cell.comparison]
     if not compared:
-        timed = [*dict.fromkeys(c.summary.model for c in result.cells if c.summary.p50_ms)]
-        return f"{_names(timed) or 'Nothing'} ran, and nothing was compared"
+        timed = [cell for cell in result.cells if cell.summary.p50_ms]
+        return f"{_model_names(timed) or 'Nothing'} ran, and nothing was compared"
     open_cells = [c for c in undecided if c.comparison and c.comparison.verdict == "inconclusive"]
     if open_cells:
-        names = _names(list(dict.fromkeys(cell.summary.model for cell in open_cells)))
+        names = _model_names(open_cells)
         return f"It is not known whether {names} got slower"
     if lone := uncompared(result):
         return f"Nothing that was compared blocks, but {lone[0].removeprefix('not compared: ')}"
@@ -90,7 +90,7 @@ def _headline(
             (c for c in wording.worst_first(result) if state in wording.states(c)), None
         ):
             return _fault(cell) + ending
-    names = _names(list(dict.fromkeys(cell.summary.model for cell in undecided or compared)))
+    names = _model_names(undecided or compared)
     if undecided:
         return f"The typical call of {names} is no slower, but more was not shown"
     return f"No slowdown and no wrong answer in {names}"
@@ -114,6 +114,10 @@ def _fault(cell: CellResult) -> str:
 
 def _percent(ratio: float) -> str:
     return f"{100 * abs(ratio - 1):.2g}%" if abs(ratio - 1) < 0.99 else "99%"
+
+
+def _model_names(cells: list[CellResult]) -> str:
+    return _names(list(dict.fromkeys(cell.summary.model for cell in cells)))
 
 
 def _names(names: list[str]) -> str:

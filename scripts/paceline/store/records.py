@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+# An ONNX operator whose name starts with one of these gives other values at each call.
+RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+
 
 class Record(BaseModel):
     # Validators are built on first use, since most processes touch only one or two kinds.
