@@ -25,6 +25,11 @@ class Accuracy:
     worst_output: str
     mismatch: str = ""
 
+    @property
+    def error(self) -> float:
+        """Return the figure that is held to the tolerance."""
+        return self.rel_error
+
 
 def accuracy(
     outputs: Mapping[str, Any], expected: Mapping[str, Any], mask: np.ndarray | None

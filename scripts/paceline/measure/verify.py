@@ -71,12 +71,12 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
 
 
 def checked_again(artifact: Artifact[Run], corrected: Mapping[str, Path]) -> VerifyFacts:
-    """Compare the stored outputs again. `corrected` replaces references, by their jobs' names."""
+    """Compare the stored outputs again. `corrected` replaces references, by their sets' keys."""
     shapes, facts, checks = at_each_shape(artifact), artifact.facts(VerifyFacts), []
     known = facts.model_dump(exclude=set(FOUND_BY_CHECKING))
     for shape, own in zip(shapes, _shape_folders(artifact.folder, len(shapes)), strict=True):
         truth = shape.need("reference")
-        expected = corrected.get(truth.job.name, (truth.folder if truth.ok else own) / EXPECTED)
+        expected = corrected.get(truth.job.digest, (truth.folder if truth.ok else own) / EXPECTED)
         checks += [_checked(shape, own / name, expected, known) for name in _passes(len(shapes))]
     return _worst(checks)
 

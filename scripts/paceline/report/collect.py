@@ -18,7 +18,13 @@ from paceline.report.overruling import apply_corrections
 from paceline.report.parallel import map_over
 from paceline.report.quality import add_quality
 from paceline.report.ranking import rank
-from paceline.report.recipes import differences, drift_warnings, provenance, setting_differences
+from paceline.report.recipes import (
+    differences,
+    drift_warnings,
+    provenance,
+    setting_differences,
+    shown_config,
+)
 from paceline.report.records import CellRecords
 from paceline.report.result import (
     NOT_CAPTURED,
@@ -33,7 +39,6 @@ from paceline.report.result import (
 from paceline.report.waivers import apply_waivers, idle_waivers
 from paceline.store.artifacts import Store
 from paceline.store.records import HeatFacts, InputFacts, Profile, Samples
-from paceline.support.credentials import redacted
 from paceline.traces.blame import Change, blame, operator_times
 
 NODES_KEPT = 10
@@ -56,7 +61,7 @@ def collect(plan: Plan, store: Store) -> RunResult:
     run = RunResult(
         plan=plan.digest,
         paceline_version=__version__,
-        config=redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
+        config=shown_config(config),
         baseline=config.branches[0].name,
         threshold=config.compared_timing.threshold,
         confidence=config.timing.confidence,

@@ -68,6 +68,9 @@ class Compared:
     def metric_row(self, metric: Metric) -> MetricRow:
         reading = self._reading(metric)
         found, verdict = reading.finding.interval, reading.finding.verdict
+        bounds, limit = reading.finding.bounds, reading.threshold
+        if not metric.higher_is_worse:
+            limit = 1 / max(1 - limit, 1e-9) - 1
         higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
         return MetricRow(
             **self.labels,
@@ -83,6 +86,9 @@ class Compared:
             doubt=reading.doubt,
             blocks=reading.blocks,
             threshold=reading.threshold,
+            limit=limit if reading.gates else None,
+            margin=max(0.1, 2 * limit) if reading.gates else None,
+            bound=(bounds if metric.higher_is_worse else bounds.inverted()).high - 1,
         )
 
     def _reading(self, metric: Metric) -> Reading:

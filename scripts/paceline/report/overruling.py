@@ -36,13 +36,13 @@ def apply_corrections(cells: Iterable[CellRecords]) -> None:
 
 def _corrections(records: CellRecords) -> dict[str, Path]:
     references = (shape.need("reference") for shape in at_each_shape(records.verified))
-    files = {each.job.name: corrected_file(records.verified.folder, each) for each in references}
+    files = {each.job.digest: corrected_file(records.verified.folder, each) for each in references}
     return {name: file for name, file in files.items() if file.exists()}
 
 
 def _references(records: CellRecords) -> set[str]:
     needs = records.verified.job.needs
-    return {job.name for role, job in needs.items() if role.startswith("reference")}
+    return {job.digest for role, job in needs.items() if role.startswith("reference")}
 
 
 def _turns_wrong(records: CellRecords, again: VerifyFacts) -> bool:

@@ -30,6 +30,10 @@ def provenance(records: CellRecords) -> Provenance:
     return found
 
 
+def shown_config(config: Config) -> dict[str, object]:
+    return redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+
+
 def differences(
     baseline: Mapping[str, object], branch: Mapping[str, object], absent: object
 ) -> list[str]:

@@ -79,6 +79,8 @@ class SummaryRow(CellLabels):
     first_wrong_node: str = ""
     first_wrong_operator: str = ""
     cause: str = ""
+    # This is a language model's mean KL divergence from its reference, in nats a token.
+    kl_divergence: float | None = None
 
     @property
     def scenario_label(self) -> str:
@@ -120,6 +122,9 @@ class ComparisonRow(Record):
     scenario: str = "single"
     # These say how the branch's `device_settings` differ from the baseline's.
     settings: list[str] = []
+    # The branch's longest-lived worker made this many calls, in this many seconds of turns.
+    soak_calls: int | None = None
+    soak_s: float | None = None
 
 
 class MetricRow(Record):
@@ -147,6 +152,13 @@ class MetricRow(Record):
     # It would block, but for a waiver. `waiver` describes that, or one that did not suffice.
     waived: bool = False
     waiver: str = ""
+    # If it gates, a `worse` verdict blocks past this fraction. A default gate's is wider than the
+    # threshold. A rate counts by the baseline's value over the branch's, here and below.
+    limit: float | None = None
+    # It must also be shown to be less than this fraction worse.
+    margin: float | None = None
+    # It was shown to be less than this fraction worse. It is infinite if nothing was shown.
+    bound: float | None = None
 
 
 class OperatorRow(CellLabels):
@@ -236,6 +248,8 @@ class CellResult(Record):
     # The cell fails or is inaccurate in the baseline, so no branch is to blame for that.
     is_shared: bool = False
     next_command: str = ""
+    # These weights differ from the baseline's, and no cell's check reaches them.
+    unchecked: list[str] = []
 
 
 class RunResult(Record):

@@ -1,30 +1,22 @@
 """`paceline ci`: run the config on a change and its base, and leave all that a CI job shows."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
-
-import yaml
 
 from paceline.report import files
 from paceline.report.check import check, read_result, uncompared
 from paceline.report.markdown import escape, markdown_report
 from paceline.report.waivers import apply_waivers
 from paceline.store.artifacts import RESULTS, write_whole
-from paceline.store.basis import LOCK, set_unfinished
+from paceline.store.basis import set_unfinished
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
-from paceline.workflow.loading import config_paths, load_config
 from paceline.workflow.pull_request import (
     base_commit,
-    branches_against,
-    edited,
-    head_commit,
-    holds_base,
+    run_against,
 )
 
-BRANCHES, JUNIT, SUMMARY = (RESULTS / name for name in ("ci.yaml", "junit.xml", "summary.md"))
+JUNIT, SUMMARY = RESULTS / "junit.xml", RESULTS / "summary.md"
 NO_VERDICT = "## Paceline: there is no verdict\n\n{}\n"
 
 
@@ -35,7 +27,7 @@ def compare_with_base(config_files: list[Path], base: str | None, strict: bool) 
         path.unlink(missing_ok=True)
     set_unfinished("`paceline ci` ended before its run")
     try:
-        sides = _run(config_files, base_commit(base))
+        sides = run_against(config_files, base_commit(base))
         status = check(files.RESULT, strict, JUNIT)
         apply_waivers(result := read_result(files.RESULT), strict=strict)
         if not status and (lone := uncompared(result)):
@@ -52,21 +44,3 @@ def compare_with_base(config_files: list[Path], base: str | None, strict: bool) 
             with open(path_of_job, "ab") as file:
                 file.write(SUMMARY.read_bytes())
     return status
-
-
-def _run(config_files: list[Path], base: str) -> str:
-    """Run the workflow, and say what its two sides were."""
-    paths = config_paths(config_files, {})
-    branches = branches_against(load_config(paths, {}), base, paths)
-    write_whole(BRANCHES, yaml.safe_dump({"branches": branches}, allow_unicode=True))
-    sides = f"It ran at {head_commit()[:10]}, against the base {base[:10]}."
-    if not holds_base(branches[0]):
-        sides = f"It ran at {head_commit()[:10]} on the config's own branches; none is the base."
-    elif names := edited(base, [*paths, LOCK]):
-        sides += (
-            f" The change edits {' and '.join(names)}, whose devices, shapes, timing and locked "
-            "versions apply to both sides."
-        )
-    print(sides, flush=True)
-    subprocess.run([sys.executable, "-m", "paceline", "run", "--configfile", *paths, BRANCHES])
-    return sides

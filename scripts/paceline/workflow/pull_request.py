@@ -5,20 +5,26 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from paceline.plan import catalog
 from paceline.plan.config import Config, Model
-from paceline.store.artifacts import RESULTS
+from paceline.store.artifacts import RESULTS, write_whole
+from paceline.store.basis import LOCK
 from paceline.support.commands import output_of
 from paceline.support.errors import PacelineError
 from paceline.workflow.config_files import read_config
+from paceline.workflow.loading import config_paths, load_config
 
 # This folder holds the base's copies of the models that the repository tracks.
 BASE_FILES = RESULTS / "base"
+BRANCHES = RESULTS / "ci.yaml"
 PACKAGE_FILES = ("pyproject.toml", "setup.py")
 MAKING_A_MODEL = ("id", "file", "factory", "revision", "opset", "task", "exporter", "attention")
 GITLAB_BASES = (
@@ -62,6 +68,24 @@ def _base_of_event() -> str:
     if base := next((name for name in named if name and name.strip("0")), None):
         return str(base)
     raise PacelineError("this is no pull request, merge request or push, so give --base REF")
+
+
+def run_against(config_files: list[Path], base: str) -> str:
+    """Run the workflow, and say what its two sides were."""
+    paths = config_paths(config_files, {})
+    branches = branches_against(load_config(paths, {}), base, paths)
+    write_whole(BRANCHES, yaml.safe_dump({"branches": branches}, allow_unicode=True))
+    sides = f"It ran at {head_commit()[:10]}, against the base {base[:10]}."
+    if not holds_base(branches[0]):
+        sides = f"It ran at {head_commit()[:10]} on the config's own branches; none is the base."
+    elif names := edited(base, [*paths, LOCK]):
+        sides += (
+            f" The change edits {' and '.join(names)}, whose devices, shapes, timing and locked "
+            "versions apply to both sides."
+        )
+    print(sides, flush=True)
+    subprocess.run([sys.executable, "-m", "paceline", "run", "--configfile", *paths, BRANCHES])
+    return sides
 
 
 def branches_against(
