@@ -3,14 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from paceline import compat
 from paceline.support.paths import SNAKEFILE
 
 if TYPE_CHECKING:
     from paceline.analysis.loss import aggregate_loss
     from paceline.report.frames import load
-
-compat.install()
 
 __version__ = "0.1.0"
 __all__ = ["SNAKEFILE", "__version__", "aggregate_loss", "load"]

@@ -145,10 +145,15 @@ def test_the_docs_hold_the_declared_devices_and_the_examples_as_they_are():
 
 def test_only_its_own_plugin_and_the_released_names_mention_a_runtime():
     def files_naming(pattern):
-        files = (path for path in PACKAGE.rglob("*.py") if "compat" not in path.parts)
+        files = PACKAGE.rglob("*.py")
         return {str(p.relative_to(PACKAGE)) for p in files if re.search(pattern, p.read_text())}
 
     assert files_naming(r"(?i)\biree") == {"runtimes/iree.py"}
     elsewhere = {n for n in files_naming('"(openvino|paddle|onnxruntime)"') if "runtimes/" not in n}
     # It names the default runtime.
     assert elsewhere == {"plan/devices.py"}
+
+
+def test_planning_a_run_needs_no_numpy():
+    script = "import sys, paceline.workflow.graph; print(*sys.modules)"
+    assert "numpy" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()

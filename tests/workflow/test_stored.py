@@ -1,17 +1,10 @@
-"""What was written for 27fe594, or stored by it, still works."""
+"""What 27fe594 stored still opens."""
 
 import shutil
-import sys
 
-from tests import graphs
 from tests.projects import ROOT
 
 STORED = ROOT / "tests/stored/format-1"
-
-
-def test_a_program(folder):
-    done = folder.call(sys.executable, STORED / "program.py", graphs.unary(folder.path / "g.onnx"))
-    assert done.out.splitlines()[-1] == "ok ok"
 
 
 def test_a_config_is_planned_from_its_lock_alone(folder):
