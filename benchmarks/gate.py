@@ -16,13 +16,16 @@ from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
 from paceline.workflow.lock import Lock
 
-TIMED = ("time", "extend", "profile", "corpus", "quality")
+TIMED, LOSSES = ("time", "extend", "profile"), ("corpus", "quality")
 
 
-def verify(config: dict[str, Any], skipped: tuple[str, ...] = ()) -> Project:
+def verify(
+    config: dict[str, Any], skipped: tuple[str, ...] = (), with_losses: bool = False
+) -> Project:
     """Run a config's jobs up to verification, skipping those that already succeeded here."""
     project = plan_project(validate(config), Lock(), save=True)
-    for job in (job for job in project.plan.jobs.values() if job.stage not in TIMED + skipped):
+    skipped += TIMED if with_losses else TIMED + LOSSES
+    for job in (job for job in project.plan.jobs.values() if job.stage not in skipped):
         if not (artifact := project.store.artifact(job)).outcome_path.exists() or not artifact.ok:
             hardware = hardware_of(job.device) if job.device else ""
             with _silenced():

@@ -1,62 +1,53 @@
-"""The error of honest int8, bf16 and fp16 models, with huge values set apart and without."""
+"""How far honest low precision is from the reference, and what the gate makes of it."""
 
 import argparse
-import math
 import os
-from unittest import mock
 
 from benchmarks import gate, rig
-from paceline.analysis import accuracy
-from paceline.measure.references import fed_inputs
-from paceline.measure.verify import OUTPUTS
 from paceline.plan.cells import Cell
-from paceline.store.artifacts import EXPECTED, Project
-from paceline.support.arrays import load_arrays
+from paceline.report.collect import verified_rows
+from paceline.store.artifacts import Project
+from paceline.store.records import VerifyFacts
 
-MODELS = [
-    "bert-base-cased",
-    "minilm",
-    "dinov2-small",
-    "resnet-50",
-    "whisper-tiny",
-    "t5-small",
-    "distilgpt2",
-]
-DEVICES = [
-    {"name": "int8", "precision": "int8"},
-    {"name": "bf16", "runtime": "torch", "precision": "bf16"},
-    {"name": "fp16", "runtime": "torch", "precision": "fp16"},
-]
+DECODERS = ["distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+MODELS = ["bert-base-cased", "minilm", "dinov2-small", "resnet-50", "whisper-tiny", "t5-small"]
+DEVICES = {
+    "fp32": {},
+    "int8": {"precision": "int8"},
+    "int8-dynamic": {"precision": "int8", "options": {"quantization": "dynamic"}},
+    "int4": {"precision": "int4"},
+    "bf16": {"runtime": "torch", "precision": "bf16"},
+    "fp16": {"runtime": "torch", "precision": "fp16"},
+}
 
 
-def plain_error(project: Project, cell: Cell) -> float:
-    verified = project.store.artifact(cell.verify)
-    outputs, fed = load_arrays(verified.folder / OUTPUTS), load_arrays(fed_inputs(verified))
-    expected = load_arrays(verified.need("reference").folder / EXPECTED)
-    mask = None if cell.phase or "decoder_input_ids" in fed else fed.get("attention_mask")
-    with mock.patch.object(accuracy, "NEVER_HUGE", math.inf):
-        return accuracy.accuracy(
-            outputs, {name: expected[name] for name in outputs}, mask
-        ).rel_error
+def figures(project: Project, cell: Cell) -> str:
+    if not (verified := project.store.artifact(cell.verify)).ok:
+        return ""
+    facts = verified.facts(VerifyFacts)
+    found = f"rel_error {facts.rel_error:.3g} {facts.worst_set}; {facts.outliers or 'no outlier'}"
+    if tokens := facts.distributions:
+        same = f"{tokens.same_top} ({tokens.near_top} near) of {tokens.positions}"
+        found += f"; KL {tokens.kl_divergence:.3g}, same top {same}"
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    models = parser.parse_args().models
-    for model in models:
-        rig.enter_work_folder()
-        os.makedirs(f"honest/{model}", exist_ok=True)
-        os.chdir(f"honest/{model}")
-        project = gate.verify(
-            {"models": [{"id": model}], "devices": DEVICES, "timing": {"timeout_s": 600}}
-        )
-        for cell in project.plan.cells:
-            row = gate.row_of(project, cell)
-            found = row.reason[:150]
-            if row.status != "failed":
-                found = f"{row.rel_error:.3g}; plain {plain_error(project, cell):.3g}"
-            print(f"{row.title}: {row.status}, {found}", flush=True)
+    parser.add_argument("models", nargs="*", default=[*MODELS, *DECODERS])
+    parser.add_argument("--devices", nargs="+", choices=DEVICES, default=["int8", "bf16", "fp16"])
+    options = parser.parse_args()
+    devices = [{"name": name, **DEVICES[name]} for name in options.devices]
+    rig.enter_work_folder()
+    os.makedirs("honest", exist_ok=True)
+    os.chdir("honest")
+    for model in options.models:
+        config = {"models": [{"id": model}], "devices": devices, "timing": {"timeout_s": 600}}
+        project = gate.verify(config, with_losses=True)
+        for cell, row in verified_rows(project.plan, project.store).items():
+            loss = f"; loss {row.loss / row.reference_loss - 1:+.2%}" if row.loss else ""
+            found = f"{figures(project, cell)}{loss}"
+            print(f"{row.title}: {row.status}, {found} {row.reason[:150]}", flush=True)
         gate.discard(project)
 
 

@@ -33,7 +33,7 @@ def try_model(name: str) -> bool:
     print(f"{name}, in {time.monotonic() - began:.0f} s")
     project, are_right = plan_project(validate(config), Lock(), save=False), []
     for cell in project.plan.cells:
-        records = CellRecords(cell, project.store)
+        records = CellRecords(cell, project.store, project.plan.config.quality)
         row, failure = verified_row(records), records.verified.outcome.failure
         found = f"{row.status}, error {row.rel_error}, agreement {row.token_agreement}"
         told = f"failed: {failure.reason[:400]}" if failure else found

@@ -69,7 +69,7 @@ class Trial:
     pairs: list[Pair]
     steal: float  # the share of the CPU that the hypervisor took
     metrics: dict[str, MetricRow]
-    # This includes the cold starts.
+    # This includes the soak test and the cold starts.
     seconds: float
 
 
@@ -99,11 +99,12 @@ def trial(
     if failures := facts.failures | facts.cold_starts.failures:
         sys.exit(f"a side failed: {failures}")
     labels = cell.labels | {"baseline": "a"}
-    row, metrics = compare(labels, samples, facts, timing, comparisons, spec.gates)
+    row, metrics = compare(labels, samples, facts, timing, spec)
     summary = SummaryRow(**cell.labels, status="ok")
     result = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     blocks = bool(objections_to(result, strict=False, threshold=timing.threshold))
-    named, seconds = {m.metric: m for m in metrics}, facts.seconds + facts.cold_starts.seconds
+    named, seconds = {m.metric: m for m in metrics}, facts.seconds + facts.soak_seconds
+    seconds += facts.cold_starts.seconds
     steal = facts.machine.steal or 0
     return Trial(row, named["mean_latency"], blocks, samples.pairs, steal, named, seconds)
 

@@ -5,9 +5,11 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from paceline.analysis.verdicts import Evidence
 from paceline.measure.process import WorkerError
 from paceline.measure.sides import Side
-from paceline.measure.stopping import run_heat
+from paceline.measure.soak import Soaked, soak
+from paceline.measure.stopping import analysis_of, run_heat
 from paceline.measure.turns import PairRunner
 from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
@@ -99,7 +101,10 @@ class FakeWorker:
         return self.side.peak_memory_bytes
 
     def held_memory(self):
-        return [10**8 + self.side.leak * self.runs] * 2
+        return [10**8 + self.side.leak * max(0, self.runs - self.side.late_from)] * 2
+
+    def busy_waits(self):
+        return False
 
     def prepare_slices(self):
         return ""
@@ -125,6 +130,8 @@ class FakeWorker:
         cold = 3 if self.runs <= self.world.slow_first_runs else 1
         is_due = self.runs % self.side.hiccup_every == 0
         hiccup = 5 if is_due or self.world.rng.random() < self.side.hiccups else 1
+        hiccup *= self.side.late_factor if self.runs > self.side.late_from else 1
+        hiccup += self.side.stall_s / self.world.run_s * (self.runs == self.side.late_from)
         return self.side.factor * self.bias * cold * hiccup * self.world.own_noise()
 
 
@@ -138,6 +145,10 @@ class FakeSide(Side):
     sleep_s: float = 0.0
     in_slices: float = 1.0  # how much longer a sliced call is
     leak: int = 0  # bytes a call
+    # From this call on a worker leaks, and is slower by a factor. In this call, it stalls.
+    late_from: int = 0
+    late_factor: float = 1.0
+    stall_s: float = 0.0
 
     def start(self):
         return FakeWorker(self)
@@ -161,14 +172,30 @@ def heat(world, **options):
     return result.cells[0].comparison, timed
 
 
-def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, gates=None, **options):
+def run(
+    world,
+    threshold=0.01,
+    budget_s=10,
+    comparisons=1,
+    stored=None,
+    gates=None,
+    margin=None,
+    soak_s=0,
+    **options,
+):
     """The product's own loop and report, on one simulated comparison."""
     pair_runner, metrics = runner(world, **options), built_in().metrics
-    if gates is not None:
+    if gates is not None or soak_s:
         pair_runner.logs = Path("unused")
-    spec = Heat(threshold, budget_s, 0.95, 60, comparisons, gates=gates or {})
+    of_soak = [metric for metric in metrics.values() if metric.from_soak]
+    by_default = tuple(m.name for m in of_soak if soak_s and m.name not in (gates or {}))
+    settings = {"gates": gates or {}, "default_gates": by_default, "margin": margin}
+    spec = Heat(threshold, budget_s, 0.95, 60, comparisons, soak_s=soak_s, **settings)
     further = [metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
-    timed = run_heat(pair_runner, spec, stored, [m for m in further if not m.from_cold_starts])
+    of_pairs = [m for m in further if not (m.from_cold_starts or m.from_soak)]
+    timed, soaked = run_heat(pair_runner, spec, stored, of_pairs), Soaked()
+    if soak_s:
+        soaked = soak(pair_runner, spec, of_soak, Evidence(timed.pairs, analysis_of(spec, True)))
     facts = HeatFacts(
         id="",
         started="",
@@ -182,7 +209,8 @@ def run(world, threshold=0.01, budget_s=10, comparisons=1, stored=None, gates=No
         continued=timed.continued,
     )
     timing = Timing(threshold=threshold, budget_s=budget_s)
-    row, metrics = compare(LABELS, Samples(pairs=timed.pairs), facts, timing, comparisons, gates)
+    samples = Samples(pairs=timed.pairs, soak=soaked.pairs)
+    row, metrics = compare(LABELS, samples, facts, timing, spec)
     summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
     cell = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     fields = {"plan": "", "paceline_version": "", "config": {}, "warnings": []}

@@ -111,3 +111,31 @@ def test_integers_labels_types_and_structure_match_exactly(tmp_path, output, ref
 def test_half_precision_does_not_overflow():
     big = np.full(100, 6e4, np.float16)
     assert accuracy({"a": big / 2}, {"a": big}, None).rel_error == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("noise", [0, 0.015])
+@pytest.mark.parametrize("spoil", [np.negative, np.zeros_like])
+def test_three_grossly_wrong_values_among_many_are_past_a_coarse_tolerance(noise, spoil):
+    random = np.random.default_rng(0)
+    wanted = random.standard_normal(16_384)
+    found = wanted + noise * random.standard_normal(wanted.size)
+    assert accuracy({"y": found}, {"y": wanted}, None).error < 0.05
+    found[[6, 9, 12]] = spoil(found[[6, 9, 12]])
+    result = accuracy({"y": found}, {"y": wanted}, None)
+    assert result.rel_error < 0.05 < result.error
+    assert "is far off in 3 of its 16384 values" in result.outliers
+
+
+def test_rounding_in_a_few_large_probabilities_is_no_outlier():
+    random = np.random.default_rng(0)
+    logits = 4 * random.standard_normal((40, 1000))
+    noisy = logits + 0.05 * random.standard_normal(logits.shape)
+    found, wanted = (np.exp(v) / np.exp(v).sum(axis=1, keepdims=True) for v in (noisy, logits))
+    result = accuracy({"p": found}, {"p": wanted}, None)
+    assert result.error == result.rel_error
+
+
+def test_outputs_that_all_but_vanish_on_other_inputs_keep_their_usual_scale():
+    tiny = np.full(8, 1e-30)
+    assert accuracy({"y": 0 * tiny}, {"y": tiny}, None).error == 1
+    assert accuracy({"y": 0 * tiny}, {"y": tiny}, None, {"y": 0.5}).error < 1e-20

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paceline.analysis.statistics import growth_per_call
+from paceline.analysis.soak import growth_per_call
 from paceline.analysis.tails import Tails
 from paceline.analysis.verdicts import Analysis, Evidence
 from paceline.measure.cold_starts import compare_starts
@@ -33,7 +33,13 @@ def rows_of(result):
     return {row.metric: row for row in result.cells[0].metrics}
 
 
-def cold_starts(seed=0, gates=None, budget_s=60, stored=None, pair_s=1.0, noise=0.1, **factors):
+def objects(reading):
+    return reading.gates and (reading.is_harmful or reading.is_unshown)
+
+
+def cold_starts(
+    seed=0, gates=None, budget_s=60, stored=None, pair_s=1.0, noise=0.1, default_gates=(), **factors
+):
     """The product's loop, on starts whose branch differs by `factors`."""
     rng, now = random.Random(seed), [0.0]
 
@@ -49,7 +55,7 @@ def cold_starts(seed=0, gates=None, budget_s=60, stored=None, pair_s=1.0, noise=
         now[0] += pair_s
         return {0: start(), 1: start(**factors)}
 
-    spec = Heat(0.02, budget_s, 0.95, gates=gates or {})
+    spec = Heat(0.02, budget_s, 0.95, gates=gates or {}, default_gates=default_gates)
     pairs, facts = compare_starts(next_pair, spec, COLD, stored, lambda: now[0])
     evidence = Evidence(pairs, analysis_of(spec, facts.ended == "budget", facts.continued))
     return {metric.name: metric.compare(evidence) for metric in COLD}, pairs, facts
@@ -62,16 +68,16 @@ def cold_starts(seed=0, gates=None, budget_s=60, stored=None, pair_s=1.0, noise=
 def test_a_worse_cold_start_blocks_by_its_own_metric_and_only_if_that_gates(change, metric):
     for seed in range(10):
         gated = cold_starts(seed, EVERY_COLD_GATE, **change)[0]
-        assert [name for name, reading in gated.items() if reading.blocks] == [metric]
+        assert [name for name, reading in gated.items() if objects(reading)] == [metric]
     ungated = cold_starts(**change)[0][metric]
     assert ungated.is_worse
-    assert not ungated.blocks
+    assert not objects(ungated)
 
 
 def test_identical_cold_starts_seldom_block_even_at_thresholds_inside_their_noise():
     gates = dict.fromkeys(EVERY_COLD_GATE, 0.01)
     runs = [cold_starts(seed, gates, budget_s=20, noise=0.2)[0] for seed in range(200)]
-    assert sum(any(reading.blocks for reading in found.values()) for found in runs) <= 5
+    assert sum(any(reading.is_harmful for reading in found.values()) for found in runs) <= 5
 
 
 def test_ungated_cold_starts_stay_few_unless_something_looks_worse():
@@ -83,9 +89,8 @@ def test_ungated_cold_starts_stay_few_unless_something_looks_worse():
 
 
 def test_a_gate_on_a_model_that_takes_minutes_to_load_still_gets_its_verdict():
-    assert cold_starts(gates={"peak_memory": 0.05}, pair_s=200, memory=1.45)[0][
-        "peak_memory"
-    ].blocks
+    readings = cold_starts(gates={"peak_memory": 0.05}, pair_s=200, memory=1.45)[0]
+    assert readings["peak_memory"].is_harmful
 
 
 def test_a_larger_budget_adds_to_undecided_cold_starts_and_leaves_decided_ones():
@@ -122,7 +127,7 @@ def test_a_change_below_the_floor_is_the_same_whatever_its_ratio():
         METRICS["load_time"].compare(Evidence(pairs(0.2, ms), analysis)) for ms in (0.6, 20)
     )
     assert (small.finding.verdict, small.finding.interval.ratio) == ("same", pytest.approx(3))
-    assert (large.blocks, large.finding.interval.ratio) == (True, pytest.approx(100))
+    assert (large.is_harmful, large.finding.interval.ratio) == (True, pytest.approx(100))
 
 
 @pytest.mark.parametrize("gates", [{}, {"latency": 0.1}, {"load_time": 1, "p99_latency": 1}])
@@ -149,12 +154,14 @@ def test_growth_needs_three_stretches_and_ignores_a_counter_that_cannot_be_read(
 
 @pytest.mark.parametrize("run_s", [0.002, 0.2])
 def test_a_leak_blocks_though_the_baseline_does_not_grow_at_all(run_s):
-    result, _ = run(World(run_s=run_s), 0.05, gates={"memory_growth": 0.25}, leak=60_000)
+    result, _ = run(World(run_s=run_s), 0.05, gates={"memory_growth": 0.25}, soak_s=10, leak=60_000)
     row = rows_of(result)["memory_growth"]
     assert (row.baseline_value, row.branch_value, row.verdict) == (0, 60, "worse")
     assert wording.states(result.cells[0]) == ["worse metric"]
     assert objections(result)[0].startswith("worse memory_growth: ")
-    assert not objections(run(World(run_s=run_s), 0.05, gates={"memory_growth": 0.25})[0])
+    assert not objections(
+        run(World(run_s=run_s), 0.05, gates={"memory_growth": 0.25}, soak_s=10)[0]
+    )
 
 
 @pytest.mark.parametrize("stalls", [{"hiccup_every": 50}, {"hiccups": 0.02}])

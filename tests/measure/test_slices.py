@@ -56,7 +56,8 @@ def test_a_sleep_counts_in_a_sliced_call():
         (0.06, {"factor": 2}, "the change is large", 2),
         (0.06, {"sleep_s": 0.1, "baseline": {"sleep_s": 0.1}}, "mostly waits", 1),
         (0.06, {"in_slices": 1.15, "baseline": {"in_slices": 1.15}}, "slices slow the calls", 1),
-        (0.06, {"factor": 1.1, "in_slices": 1 / 1.1}, "disagree", 1.1),
+        (0.06, {"factor": 1.1, "in_slices": 1 / 1.1}, "busy-waits", 1.1),
+        (0.06, {"in_slices": 1.04}, "disagree", 1),
         (0.06, {"together": False}, "cannot be loaded together", 1),
     ],
 )
@@ -143,3 +144,16 @@ def test_a_worker_behind_a_launcher_is_not_sliced(worker_of, tmp_path):
     script.chmod(0o755)
     with worker_of("work()", str(script)) as worker:
         assert "launcher" in worker.prepare_slices()
+
+
+@pytest.mark.parametrize(
+    ("body", "spins"),
+    [
+        ("end = time.perf_counter() + 0.05\nwhile time.perf_counter() < end: pass", True),
+        ("sum(range(3_000_000))", False),
+    ],
+)
+def test_a_busy_wait_is_told_from_work(worker_of, body, spins):
+    with worker_of(body) as worker:
+        assert worker.prepare_slices() == ""
+        assert any(worker.busy_waits() for _ in range(3)) == spins

@@ -51,7 +51,11 @@ def test_each_family_is_inferred_exported_and_verified(folder, tiny, name):
     for (_, label, _), facts in cells.items():
         assert not isinstance(facts, str), facts
         assert 0 < facts.rel_error < 1e-4
-        assert facts.token_agreement == (1 if label.endswith(("prefill", "decode")) else None)
+        assert bool(tokens := facts.distributions) == label.endswith(("prefill", "decode"))
+        assert not tokens or (tokens.same_top, tokens.kl_divergence < 1e-8) == (
+            tokens.positions,
+            True,
+        )
 
 
 def test_an_encoder_decoder_is_fed_the_tokens_of_transformers_own_generate(folder, tiny):

@@ -76,7 +76,8 @@ def test_devices_share_one_heat_and_the_fastest_within_tolerance_is_named(folder
 def test_a_decoder_keeps_its_cache_on_openvino_and_torch(folder, tiny):
     cells = direct.verified(folder, [tiny("gpt2")], devices=devices("ov", "ov-int8", "torch-bf16"))
     decode = {device: facts for (_, shape, device), facts in cells.items() if "decode" in shape}
-    assert (decode["ov"].token_agreement, decode["ov"].rel_error < 1e-5) == (1, True)
+    tokens = decode["ov"].distributions
+    assert (tokens.same_top, decode["ov"].rel_error < 1e-5) == (tokens.positions, True)
     assert 1e-4 < decode["ov-int8"].rel_error < 5e-2
     assert (decode["torch-bf16"].precision, 1e-4 < decode["torch-bf16"].rel_error < 2e-2) == (
         "bf16",

@@ -17,6 +17,11 @@ HUGE_FACTOR = 100
 NEVER_HUGE = 2.0
 # Among evenly spread values, the k smallest lie g times below the next with a chance of g ** -k.
 LARGEST_CHANCE_OF_GAP = 1e-4
+# One value may be off by this many times the tolerance, as a share of its own or the usual size.
+OUTLIER_ALLOWANCE = 15
+# Rounding has a long tail. So a value counts by itself only if it is this far off, and this many
+# times as far as all but a hundredth of the others.
+LEAST_OUTLIER, STANDS_OUT, ORDINARY_SHARE = 0.02, 8, 0.99
 
 
 @dataclass(frozen=True)
@@ -24,27 +29,40 @@ class Accuracy:
     rel_error: float
     worst_output: str
     mismatch: str = ""
+    # Of the few values that are far more wrong than the rest, this is the largest error.
+    outlier: float = 0.0
+    outliers: str = ""
 
     @property
     def error(self) -> float:
         """Return the figure that is held to the tolerance."""
-        return self.rel_error
+        return max(self.rel_error, self.outlier / OUTLIER_ALLOWANCE)
 
 
 def accuracy(
-    outputs: Mapping[str, Any], expected: Mapping[str, Any], mask: np.ndarray | None
+    outputs: Mapping[str, Any],
+    expected: Mapping[str, Any],
+    mask: np.ndarray | None,
+    least_sizes: Mapping[str, float] | None = None,
 ) -> Accuracy:
-    """Return the worst output's ‖out − ref‖ / ‖ref‖, over the positions that the mask keeps."""
+    """Return the worst output's ‖out − ref‖ / ‖ref‖, over the positions that the mask keeps.
+
+    A reference that is smaller than its entry in `least_sizes` counts as that large.
+    """
     for name in (name for name in expected if name not in outputs):
         return Accuracy(math.inf, name, f"output `{name}` is missing")
-    results = [_compare(name, outputs[name], ref, mask) for name, ref in expected.items()]
-    return max(results, key=lambda result: (bool(result.mismatch), result.rel_error))
+    results = [
+        _compare(name, outputs[name], reference, mask, (least_sizes or {}).get(name, 0.0))
+        for name, reference in expected.items()
+    ]
+    return max(results, key=lambda result: (bool(result.mismatch), result.error))
 
 
-def token_agreement(logits: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
-    """Return the share of greedy token choices that match the reference's."""
-    names = [name for name in expected if name.startswith("logits")] or list(expected)
-    return float(np.mean([logits[n].argmax(-1) == expected[n].argmax(-1) for n in names]))
+def sizes_of(outputs: Mapping[str, Any], mask: np.ndarray | None) -> dict[str, float]:
+    """Give the usual size of each float output's values."""
+    values = {name: _values(name, value, mask) for name, value in outputs.items()}
+    floats = {name: v[np.isfinite(v)] for name, v in values.items() if v.dtype.kind in "fc"}
+    return {n: _ordinary_size(v.astype(np.result_type(v, np.float64))) for n, v in floats.items()}
 
 
 def tensors_in(value: Any) -> Iterator[np.ndarray]:
@@ -62,7 +80,9 @@ def tensors_in(value: Any) -> Iterator[np.ndarray]:
         yield np.asarray(value)
 
 
-def _compare(name: str, output: Any, reference: Any, mask: np.ndarray | None) -> Accuracy:
+def _compare(
+    name: str, output: Any, reference: Any, mask: np.ndarray | None, least_size: float
+) -> Accuracy:
     if difference := _other_form(output, reference):
         return Accuracy(math.inf, name, f"output `{name}` {difference}")
     found, wanted = (_values(name, value, mask) for value in (output, reference))
@@ -80,7 +100,33 @@ def _compare(name: str, output: Any, reference: Any, mask: np.ndarray | None) ->
     if ((np.isinf(found) | np.isinf(wanted)) & (found != wanted) & ~np.isnan(wanted)).any():
         return Accuracy(math.inf, name, f"output `{name}` differs from the reference by infinity")
     wide, finite = np.result_type(wanted, np.float64), np.isfinite(wanted)
-    return Accuracy(_error(found[finite].astype(wide), wanted[finite].astype(wide)), name)
+    found, wanted = found[finite].astype(wide), wanted[finite].astype(wide)
+    error = _error(found, wanted, least_size)
+    return Accuracy(error, name, "", *(_outliers(found, wanted, least_size) if error else ()))
+
+
+def _outliers(found: np.ndarray, wanted: np.ndarray, least_size: float) -> tuple[float, str]:
+    """Find the few values whose errors stand out, which an error over all values would hide."""
+    sizes, usual = np.abs(wanted), max(_ordinary_size(wanted), least_size)
+    if (
+        not usual
+        or (errors := np.abs(found - wanted) / np.maximum(sizes, usual)).max() <= LEAST_OUTLIER
+    ):
+        return 0.0, ""
+    # Where most values are near zero, as probabilities are, the few large ones have all the error.
+    groups = (group for group in (errors, errors[sizes >= usual]) if group.size)
+    ordinary = max(float(np.quantile(group, ORDINARY_SHARE)) for group in groups)
+    if not (count := np.count_nonzero(errors > max(LEAST_OUTLIER, STANDS_OUT * ordinary))):
+        return 0.0, ""
+    at = errors.argmax()
+    worst = f"such as {found[at]:.4g} for {wanted[at]:.4g}"
+    return float(errors[at]), f"is far off in {count} of its {wanted.size} values, {worst}"
+
+
+def _ordinary_size(values: np.ndarray) -> float:
+    sizes = np.abs(values)
+    ordinary = values[sizes <= largest_ordinary(sizes)] if values.size else values
+    return _rms(ordinary) if ordinary.size else 0.0
 
 
 def _other_form(output: Any, reference: Any) -> str:
@@ -117,15 +163,16 @@ def _values(name: str, value: Any, mask: np.ndarray | None) -> np.ndarray:
     return tensor.ravel()
 
 
-def _error(found: np.ndarray, wanted: np.ndarray) -> float:
+def _error(found: np.ndarray, wanted: np.ndarray, least_size: float = 0.0) -> float:
     if not wanted.size:
         return 0.0
     sizes = np.abs(wanted)
     if (huge := sizes > largest_ordinary(sizes)).any():
         # Zeros beside huge values, as in a mask, have no scale of their own.
-        rest = _error(found[~huge], wanted[~huge]) if sizes[~huge].any() else _rms(found[~huge])
+        has_scale = sizes[~huge].any()
+        rest = _error(found[~huge], wanted[~huge], least_size) if has_scale else _rms(found[~huge])
         return max(rest, _error(found[huge], wanted[huge]))
-    error, size = _rms(found - wanted), _rms(wanted)
+    error, size = _rms(found - wanted), max(_rms(wanted), least_size)
     return error / size if size else math.inf if error else 0.0
 
 

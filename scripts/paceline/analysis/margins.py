@@ -2,7 +2,7 @@
 
 # The mean is noisier than the typical call, so a heat need only bound it to within this margin.
 MEAN_MARGIN = 0.05
-GROSS_RATIOS = (1.5, 2.0)
+USUAL_MARGIN = 0.10
 
 
 def could_hide(high: float, what: str = "slowdown") -> str:
@@ -11,7 +11,6 @@ def could_hide(high: float, what: str = "slowdown") -> str:
     return f"could hide a {what} of {max(high - 1, 0):.1%}"
 
 
-def gross_ratio(threshold: float) -> float:
-    """Return the slowdown ratio that a comparison must rule out in order to pass."""
-    least, most = GROSS_RATIOS
-    return min(most, max(least, (1 + threshold) ** 2))
+def margin_for(threshold: float, given: float | None = None) -> float:
+    """Return the harm, as a fraction, that a gate must rule out in order to pass."""
+    return max(given, threshold) if given else max(USUAL_MARGIN, 2 * threshold)

@@ -11,15 +11,12 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from paceline.analysis import statistics
-from paceline.analysis.margins import could_hide, gross_ratio
+from paceline.analysis.margins import could_hide, margin_for
 from paceline.analysis.statistics import Finding, Interval
 from paceline.plugins import Metric
 
 if TYPE_CHECKING:
     from paceline.analysis.verdicts import Analysis
-
-# An undecided gate blocks if its estimate is gross, and it is worse at this two-sided alpha.
-GROSS_ALPHA = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,13 +29,26 @@ class Reading:
     gates: bool = False
     # This says why the branch was not shown to be harmless.
     doubt: str = ""
-    blocks: bool = False
     # This is the threshold that it was held to, which its floor may have raised.
     threshold: float = 0.0
     is_worse: bool = False
     # It is undecided, and its estimate is past the threshold, or there is none.
     looks_worse: bool = False
-    looks_gross: bool = False
+    # These are fractions of harm: its estimate, what was ruled out, what blocks if it is worse,
+    # and what must be ruled out.
+    harm: float = math.nan
+    bound: float = math.inf
+    limit: float = 0.0
+    margin: float = 0.0
+
+    @property
+    def is_harmful(self) -> bool:
+        return self.is_worse and self.harm > self.limit
+
+    @property
+    def is_unshown(self) -> bool:
+        """Return True for a gate that is shown to be neither harmful nor within its margin."""
+        return self.gates and not (self.is_harmful or self.bound < self.margin)
 
     @property
     def is_settled(self) -> bool:
@@ -62,6 +72,14 @@ def read_pairs(metric: Metric, analysis: Analysis, values: Sequence[Sequence[flo
     return read(metric, analysis, medians, partial(statistics.interval, log_ratios))
 
 
+def threshold_for(
+    metric: Metric, analysis: Analysis, baseline: float, least: float = 0.0, allowed: float = 1.0
+) -> float:
+    """Return the threshold of the metric's gate or else its own, on top of an `allowed` ratio."""
+    asked = analysis.gates.get(metric.name, max(metric.threshold, analysis.threshold))
+    return _on_top_of(allowed, max(asked, least, metric.floor / baseline))
+
+
 def read(
     metric: Metric,
     analysis: Analysis,
@@ -69,11 +87,11 @@ def read(
     interval_at: Callable[[float], Interval],
     least_threshold: float = 0.0,
     may_be_same: bool = True,
+    allowed: float = 1.0,
 ) -> Reading:
-    """Judge a metric by its interval, at the threshold of its gate or else at its own."""
-    asked = analysis.gates.get(metric.name, max(metric.threshold, analysis.threshold))
-    threshold = max(asked, least_threshold, metric.floor / values[0])
-    if not (gates := metric.name in analysis.gates):
+    """Judge a metric by its interval."""
+    threshold = threshold_for(metric, analysis, values[0], least_threshold, allowed)
+    if not (gates := analysis.is_gate(metric.name)):
         # It had no say in when the heat stopped, so this is its only analysis.
         analysis = dataclasses.replace(analysis, is_final=True, continued=0)
     finding = analysis.judge(interval_at, metric.name, threshold, may_be_same)
@@ -81,14 +99,12 @@ def read(
     def harm(found: Interval) -> Interval:
         return found if metric.higher_is_worse else found.inverted()
 
-    limit = 1 + threshold if metric.higher_is_worse else 1 / max(1 - threshold, 1e-9)
-    is_worse = finding.verdict == ("slower" if metric.higher_is_worse else "faster")
+    limit = least_harm = threshold if metric.higher_is_worse else 1 / max(1 - threshold, 1e-9) - 1
+    if metric.name in analysis.default_gates and (gross := metric.default_gate):
+        limit = max(limit, _on_top_of(allowed, gross.fraction), gross.floor / values[0])
     is_open, found = finding.verdict == "inconclusive", harm(finding.interval)
-    looks_gross = is_open and found.ratio >= max(gross_ratio(threshold), limit)
-    loose = harm(interval_at(GROSS_ALPHA)) if looks_gross else None
-    is_likely = loose is not None and (loose.low > 1 or loose.high == math.inf)
-    doubt = ""
-    if is_open and harm(finding.bounds).high >= limit:
+    bound, doubt = harm(finding.bounds).high - 1, ""
+    if is_open and bound >= least_harm:
         fall = could_hide(2 - finding.interval.low, "fall")
         doubt = could_hide(found.high, "rise") if metric.higher_is_worse else fall
     elif is_open and not may_be_same:
@@ -98,11 +114,28 @@ def read(
         finding,
         gates,
         doubt,
-        blocks=gates and (is_worse or is_likely),
+        threshold,
+        is_worse=finding.verdict == ("slower" if metric.higher_is_worse else "faster"),
+        looks_worse=is_open and found.ratio - 1 > least_harm,
+        harm=found.ratio - 1,
+        bound=bound,
+        limit=limit,
+        margin=max(margin_for(0.0, analysis.margin), 2 * limit),
+    )
+
+
+def read_time(finding: Finding, threshold: float, given_margin: float | None) -> Reading:
+    """Judge the typical call or the mean, which always gate. The caller adds values and doubt."""
+    return Reading(
+        (),
+        finding,
+        gates=True,
         threshold=threshold,
-        is_worse=is_worse,
-        looks_worse=is_open and found.ratio > limit,
-        looks_gross=looks_gross,
+        is_worse=finding.verdict == "slower",
+        harm=finding.interval.ratio - 1,
+        bound=finding.bounds.high - 1,
+        limit=threshold,
+        margin=margin_for(threshold, given_margin),
     )
 
 
@@ -110,16 +143,25 @@ def unmeasured(
     metric: Metric, analysis: Analysis, cause: str, values: Sequence[float] = (math.nan, math.nan)
 ) -> Reading:
     """Give a metric that has no ratio its row. If it gates it blocks, since nothing was shown."""
-    unknown, gates = Interval(math.nan, 0.0, math.inf), metric.name in analysis.gates
-    threshold = analysis.gates.get(metric.name, max(metric.threshold, analysis.threshold))
-    finding = Finding(unknown, unknown, "inconclusive")
-    return Reading(values, finding, gates, cause, gates, threshold, False, True, True)
+    unknown, threshold = (
+        Interval(math.nan, 0.0, math.inf),
+        threshold_for(metric, analysis, math.inf),
+    )
+    finding, gates = Finding(unknown, unknown, "inconclusive"), analysis.is_gate(metric.name)
+    margin = margin_for(threshold)
+    return Reading(
+        values, finding, gates, cause, threshold, looks_worse=True, limit=threshold, margin=margin
+    )
+
+
+def _on_top_of(ratio: float, fraction: float) -> float:
+    return ratio * fraction + (ratio - 1)
 
 
 def are_decided(gates: Iterable[Reading], is_blocked: bool, is_final: bool) -> bool:
     """Say whether more samples would be wasted on these gates.
 
-    Once anything blocks the merge, only those that look worse too are worth waiting for.
+    Once anything blocks the merge, only those that could block too are worth waiting for.
     """
     waiting = []
     for reading in gates:
@@ -127,4 +169,5 @@ def are_decided(gates: Iterable[Reading], is_blocked: bool, is_final: bool) -> b
             is_blocked = is_blocked or reading.is_worse
         else:
             waiting.append(reading)
-    return not waiting or (is_blocked and not any(r.looks_worse or r.is_worse for r in waiting))
+    is_awaited = any(r.looks_worse or r.is_worse or r.is_unshown for r in waiting)
+    return not waiting or (is_blocked and not is_awaited)

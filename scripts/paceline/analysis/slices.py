@@ -22,6 +22,10 @@ DISAGREEMENT_ALPHA = 0.002
 LEAST_CPU_SHARE = 0.5
 # Each slice refills the caches, which may swell or shrink a change by this share of its size.
 BEND = 0.1
+# Noise only adds time, so a typical sliced call cannot be this much shorter than every whole one.
+SHORTEST_SHARE = 0.97
+# The clock runs on while a worker is stopped, which would cut such a wait short.
+SPINS = "a side busy-waits on the clock"
 
 
 def round_times(pair: Pair) -> np.ndarray:
@@ -47,6 +51,8 @@ def objection(pairs: Sequence[Pair]) -> str:
     """Say why the ratio must come from whole calls, or return "" if slices can be trusted."""
     if not all(pair[0].sliced for pair in pairs):
         return "not every pair was sliced"
+    if any(_waits_for_the_clock(pairs, side) for side in (0, 1)):
+        return SPINS
     if any(_mostly_waits(pairs, side) for side in (0, 1)):
         return "the calling thread mostly waits"
     by_pair = [sliced_log_ratios(pair) for pair in pairs]
@@ -62,6 +68,16 @@ def objection(pairs: Sequence[Pair]) -> str:
     if gap.low > LARGEST_DISAGREEMENT or gap.high < 1 / LARGEST_DISAGREEMENT:
         return "slices and whole calls disagree"
     return ""
+
+
+def _waits_for_the_clock(pairs: Sequence[Pair], side: int) -> bool:
+    if any(call.on_clock for pair in pairs for call in pair[side].sliced):
+        return True
+    whole = [ns for pair in pairs for turn in pair[side].turns for ns in turn]
+    sliced = np.concatenate([round_times(pair)[:, side] for pair in pairs])
+    is_enough = min(len(whole), len(sliced)) >= INTERIM_PAIRS[0]
+    warmups = (ns for pair in pairs for ns in pair[side].warmup)
+    return is_enough and bool(np.median(sliced) < SHORTEST_SHARE * min([*whole, *warmups]))
 
 
 def _mostly_waits(pairs: Sequence[Pair], side: int) -> bool:

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median
 from typing import Literal
 
 import numpy as np
 from scipy.special import stdtrit
 
-from paceline.analysis.averages import trimmed_mean
 from paceline.store.records import WorkerSamples
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -23,7 +21,6 @@ STOP_HEADROOM = 4
 WARM_LEAD_IN = 1.05
 PAIR_TRIM = 0.2
 FEWEST_PAIRS_TO_TRIM = 8
-GROWTH_STRETCHES = 3
 FEWEST_PAIRS_TO_ADVISE = 5
 MOST_PAIRS_TO_ADVISE = 5000
 
@@ -76,16 +73,6 @@ def round_log_ratios(pair: Pair) -> np.ndarray:
     return np.log(branch / baseline)
 
 
-def pair_log_ratio(pair: Pair) -> float:
-    """Reduce a process pair to one number: its rounds share a bias, so are not independent."""
-    return float(trimmed_mean(round_log_ratios(pair)))
-
-
-def analysis_alpha(confidence: float, comparisons: int, is_final: bool) -> float:
-    """Return the alpha for one metric and one budget. `verdicts.Analysis` splits it further."""
-    return (1 - confidence) / comparisons / 2 / (1 if is_final else len(INTERIM_PAIRS))
-
-
 def interval(log_ratios: Sequence[float], alpha: float) -> Interval:
     center, spread = _center_and_spread(log_ratios)
     # Past e^50 the interval says nothing, and exp would overflow.
@@ -111,14 +98,6 @@ def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
     return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
 
 
-def may_stop(
-    log_ratios: Sequence[float], threshold: float, confidence: float, comparisons: int
-) -> bool:
-    """Apply the stopping rule to one series. A heat judges more: see `verdicts.Evidence`."""
-    alpha = analysis_alpha(confidence, comparisons * STOP_HEADROOM, is_final=False)
-    return len(log_ratios) in INTERIM_PAIRS and interval(log_ratios, alpha).is_clear(threshold)
-
-
 def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float) -> int | None:
     """Estimate how many pairs would give a verdict if the ratio and the scatter stay the same."""
     if len(log_ratios) < INTERIM_PAIRS[0]:
@@ -132,24 +111,6 @@ def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float)
         if found.verdict(threshold) != "inconclusive":
             return count
     return None
-
-
-def growth_per_call(points: Sequence[Sequence[int]]) -> float:
-    """Return the bytes that each call adds, by whichever counter shows more, or NaN if unknown.
-
-    It is the middle one of the slopes over three stretches, so one step up counts for nothing.
-    """
-    if len(points) <= GROWTH_STRETCHES:
-        return math.nan
-    first, last = points[0][0], points[-1][0]
-    ends = [0]
-    for part in range(1, GROWTH_STRETCHES):
-        due = first + part * (last - first) / GROWTH_STRETCHES
-        free = range(ends[-1] + 1, len(points) - GROWTH_STRETCHES + part)
-        ends.append(min((abs(points[index][0] - due), index) for index in free)[1])
-    stretches = list(pairwise(points[index] for index in [*ends, -1]))
-    counters = (counter for counter in (1, 2) if points[0][counter])
-    return max(median((b[c] - a[c]) / (b[0] - a[0]) for a, b in stretches) for c in counters)
 
 
 def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:

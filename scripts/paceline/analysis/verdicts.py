@@ -9,8 +9,8 @@ import numpy as np
 
 from paceline.analysis import slices, statistics
 from paceline.analysis.averages import trimmed_mean
-from paceline.analysis.margins import MEAN_MARGIN, gross_ratio
-from paceline.analysis.readings import Reading, read_pairs
+from paceline.analysis.margins import MEAN_MARGIN
+from paceline.analysis.readings import Reading, read_pairs, read_time
 from paceline.analysis.statistics import Finding, Interval, Pair
 from paceline.analysis.tails import Tails
 from paceline.plugins.metric import ALWAYS_GATED, Metric
@@ -28,9 +28,6 @@ EARLY_SHARE, FIRST_END_SHARE, LATER_ENDS_SHARE = 0.25, 0.5, 0.25
 # exactly every twentieth call, it shows up only in a process that makes at least 20.
 CALLS_TO_SEE_STALLS = 60
 LONG_PROCESS_CALLS = 20
-# A mean that is up by this ratio, in more than one pair, fails even while it is undecided.
-STALLING_RATIO = 1.1
-STALLING_ALPHA = 0.1
 PROCESS_VARIANCE_FACTOR = 3
 FREEDOM_TO_COMPARE_SCATTER = 6
 
@@ -48,6 +45,12 @@ class Analysis:
     continued: int = 0
     # This maps each metric of the config's `gates` to its threshold.
     gates: Mapping[str, float] = field(default_factory=dict)
+    # These metrics block only gross harm, so they take no share of the chance of error.
+    default_gates: Sequence[str] = ()
+    margin: float | None = None
+
+    def is_gate(self, metric: str) -> bool:
+        return metric in self.gates or metric in self.default_gates
 
     @property
     def alpha(self) -> float:
@@ -95,6 +98,7 @@ class Evidence:
     analysis: Analysis
     # A call handles this many items: its batch.
     items: float = 1.0
+    soak: Sequence[Pair] = ()
 
     @cached_property
     def noise_floor(self) -> float:
@@ -131,6 +135,14 @@ class Evidence:
         return self.analysis.judge(
             self._mean_interval, "mean_latency", self.mean_threshold, self.would_show_stalls
         )
+
+    @property
+    def latency_gate(self) -> Reading:
+        return read_time(self.latency, self.threshold, self.analysis.margin)
+
+    @property
+    def mean_gate(self) -> Reading:
+        return read_time(self.mean, self.mean_threshold, self.analysis.margin)
 
     @cached_property
     def tails(self) -> Tails:
@@ -185,7 +197,8 @@ class Evidence:
     def mean_is_bounded(self) -> bool:
         """Return True if the mean is shown to be no worse, to within its own margin."""
         bounds, threshold = self.mean.bounds, self.mean_threshold
-        is_low = bounds.ratio < 1 + threshold and bounds.high < 1 + max(threshold, MEAN_MARGIN)
+        margin = min(max(threshold, MEAN_MARGIN), self.mean_gate.margin)
+        is_low = bounds.ratio < 1 + threshold and bounds.high < 1 + margin
         return is_low and self.would_show_stalls
 
     @property
@@ -203,20 +216,15 @@ class Evidence:
         return "slower" in verdicts or (verdicts[0] != "inconclusive" and self.mean_is_bounded)
 
     @property
-    def could_be_gross(self) -> bool:
-        limit = gross_ratio(self.analysis.threshold)
-        return self.latency.verdict == "inconclusive" and self.latency.interval.high >= limit
+    def is_unshown(self) -> bool:
+        """Return True if the calls are shown to be neither slower nor within the margin."""
+        both = self.latency_gate, self.mean_gate
+        return any(r.is_unshown for r in both) and not any(r.is_worse for r in both)
 
     @property
     def mean_stands_out(self) -> bool:
         """Return True if the mean rose more than the typical call did, even if by chance."""
         return self.mean.interval.ratio > (1 + MEAN_MARGIN / 2) * self.latency.interval.ratio
-
-    def seems_to_stall(self, ratio: float = STALLING_RATIO, alpha: float = STALLING_ALPHA) -> bool:
-        """Return True if the mean seems up. One stall, maybe the machine's, is not enough."""
-        found = self._mean_interval(alpha)
-        is_up = found.low > 1 and found.ratio > max(ratio, 1 + self.mean_threshold)
-        return is_up and not self.is_settled
 
     def _latency_interval(self, alpha: float) -> Interval:
         found = statistics.interval(self.log_ratios, alpha)

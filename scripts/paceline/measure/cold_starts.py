@@ -8,19 +8,26 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from paceline.analysis.readings import are_decided
+from paceline.analysis.readings import Reading, are_decided
 from paceline.analysis.statistics import INTERIM_PAIRS, Pair
 from paceline.analysis.verdicts import Analysis, Evidence
 from paceline.measure.affinity import choose_cpus
 from paceline.measure.process import Worker
 from paceline.measure.sides import Side, SideError
-from paceline.measure.stopping import OVERRUN_PAIRS, analysis_of, gate_reading, interim_analysis
-from paceline.plan.jobs import GATED_STARTS_SHARE, LONGEST_OVERRUN_S, Heat
+from paceline.measure.stopping import (
+    analysis_of,
+    gate_reading,
+    interim_analysis,
+    pairs_at_next_look,
+)
+from paceline.plan.jobs import GATED_STARTS_SHARE, Heat
 from paceline.plugins import Metric
 from paceline.store.records import ColdStartFacts, WorkerSamples
 
-# Cold starts that do not gate stop at the fewest pairs for a verdict, or once they take this long.
+# With no gate named, cold starts stop at the fewest pairs for a verdict, or after this long.
 UNGATED_SHARE, LEAST_UNGATED_S = 0.04, 1.0
+# An estimate that is past its threshold gets up to this many pairs, even if it could not block.
+PAIRS_IN_DOUBT = 12
 READ_BYTES = 1 << 20
 
 Starts = tuple[list[Pair], ColdStartFacts]
@@ -97,25 +104,34 @@ def compare_starts(
 ) -> Starts:
     """Add pairs of cold starts, until the gates among the metrics are decided or time is up."""
     pairs, before = stored or ([], ColdStartFacts(is_settled=False))
-    gates = [metric for metric in metrics if metric.name in spec.gates]
+    named = [metric for metric in metrics if metric.name in spec.gates]
+    has_gates = named or any(metric.name in spec.default_gates for metric in metrics)
     limit_s, most_pairs = GATED_STARTS_SHARE * spec.budget_s, math.inf
-    if not gates:
+    if not named:
         limit_s, most_pairs = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S), INTERIM_PAIRS[0]
-    began, longest_s = clock() - before.seconds, limit_s + LONGEST_OVERRUN_S
+    began, longest_s = clock() - before.seconds, limit_s + spec.overrun_s
 
     def has_room(limit_s: float) -> bool:
         return (clock() - began) * (1 + 1 / len(pairs)) < limit_s
 
+    def readings(of: Sequence[Metric], analysis: Analysis) -> list[Reading]:
+        return [gate_reading(metric, Evidence(pairs, analysis)) for metric in of]
+
+    def is_unshown(analysis: Analysis) -> bool:
+        return any(reading.is_unshown for reading in readings(metrics, analysis))
+
     def is_decided(analysis: Analysis) -> bool:
-        readings = [gate_reading(metric, Evidence(pairs, analysis)) for metric in gates]
-        return are_decided(readings, False, analysis.is_final)
+        has_verdicts = are_decided(readings(named, analysis), False, analysis.is_final)
+        return has_verdicts and not is_unshown(analysis)
 
     def is_in_doubt(analysis: Analysis) -> bool:
-        """An estimate past its threshold is worth more time, even if it could not block."""
-        return any(gate_reading(m, Evidence(pairs, analysis)).looks_worse for m in metrics)
+        looks_worse = any(reading.looks_worse for reading in readings(metrics, analysis))
+        return is_unshown(analysis) or (looks_worse and len(pairs) < PAIRS_IN_DOUBT)
 
-    if pairs and (before.is_settled or not has_room(limit_s)):
-        return pairs, before
+    if pairs:
+        was_unshown = is_unshown(analysis_of(spec, before.ended == "budget", before.continued))
+        if before.is_settled or not has_room(longest_s if was_unshown else limit_s):
+            return pairs, before
     # Each end of a budget was an analysis, unless its one pair gave no interval.
     facts = ColdStartFacts(continued=before.continued + (len(pairs) > 1))
     while True:
@@ -123,19 +139,19 @@ def compare_starts(
             pairs = [*pairs, next_pair()]
         except SideError as error:
             return [], ColdStartFacts(seconds=clock() - began, failures={error.index: str(error)})
-        if gates and len(pairs) in INTERIM_PAIRS and is_decided(interim_analysis(spec)):
+        if named and len(pairs) in INTERIM_PAIRS and is_decided(interim_analysis(spec)):
             facts.ended = "decided"
             break
         # A gate gets the fewest pairs that give a verdict, however long they take.
-        if (gates and len(pairs) < INTERIM_PAIRS[0]) or (
+        if (has_gates and len(pairs) < INTERIM_PAIRS[0]) or (
             len(pairs) < most_pairs and has_room(limit_s)
         ):
             continue
         final = analysis_of(spec, True, facts.continued)
-        if len(pairs) >= OVERRUN_PAIRS[-1] or not (has_room(longest_s) and is_in_doubt(final)):
+        if not (has_room(longest_s) and is_in_doubt(final)):
             facts.is_settled = is_decided(final)
             break
         facts.continued += len(pairs) > 1
-        limit_s, most_pairs = longest_s, next(n for n in OVERRUN_PAIRS if n > len(pairs))
+        limit_s, most_pairs = longest_s, pairs_at_next_look(len(pairs))
     facts.seconds = clock() - began
     return pairs, facts

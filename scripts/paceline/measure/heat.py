@@ -1,17 +1,21 @@
 """The time stage: fresh pairs of processes, until the verdict is clear or the budget is spent."""
 
+import dataclasses
 import functools
 import shutil
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+from paceline.analysis.verdicts import Evidence
 from paceline.measure.cold_starts import Starts, compare_starts, start_each, start_once
 from paceline.measure.energy import joules_by_side
 from paceline.measure.hardware import hardware_of
+from paceline.measure.late_answers import LateCheck
 from paceline.measure.machine import CpuUse, describe_machine
 from paceline.measure.sides import Side, fit_together, sides_of
-from paceline.measure.stopping import PAIR_SHARE, TimedPairs, run_heat
+from paceline.measure.soak import Soaked, soak
+from paceline.measure.stopping import PAIR_SHARE, TimedPairs, analysis_of, run_heat
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
@@ -35,6 +39,7 @@ def time_sides(
     assert device
     gates = [artifact.job.plugins.metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
     runner = _runner(artifact, sides, gates, folder)
+    late = runner.check_answers = LateCheck(artifact, folder)
     before, stored, samples = None, None, Samples(pairs=[])
     if earlier and earlier[0].pairs:
         before, samples = (
@@ -45,21 +50,34 @@ def time_sides(
             samples.pairs, before.seconds, before.ended, before.continued, before.is_settled
         )
         print(f"adding to {len(samples.pairs)} stored pairs")
-        runner.why_whole = before.why_whole or runner.why_whole
+        runner.why_whole, late.found = (
+            before.why_whole or runner.why_whole,
+            dict(before.late_answers),
+        )
         if (earlier[1] / SCENARIO_LOGS).exists():
             shutil.copytree(earlier[1] / SCENARIO_LOGS, folder / SCENARIO_LOGS)
     started, machine, use = datetime.now(UTC), describe_machine(), CpuUse()
-    of_pairs = [metric for metric in gates if not metric.from_cold_starts]
+    of_pairs = [metric for metric in gates if not (metric.from_cold_starts or metric.from_soak)]
+    runner.checks_first_pair = not (spec.soak_s and len(sides) == 2)
     timed = stored if stored and stored.is_settled else run_heat(runner, spec, stored, of_pairs)
     print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, ended by: {timed.ended}")
+    if before and before.is_soak_settled and before.soak_limit_s >= spec.soak_s:
+        soaked = Soaked(samples.soak, before.soak_seconds)
+    else:
+        soaked = _soak(runner, spec, timed, gates)
+    # If a side failed in the soak test, its earlier samples go too.
+    kept = [{side: pair[side] for side in runner.indices} for pair in timed.pairs]
+    timed = dataclasses.replace(timed, pairs=kept)
     old_starts = (
         (samples.cold_starts, before.cold_starts) if before and before.cold_starts else None
     )
     starts, start_facts = _cold_starts(runner, spec, gates, old_starts)
     print(f"{len(starts)} cold starts a side in {start_facts.seconds:.1f} s")
-    (folder / SAMPLES).write_text(Samples(pairs=timed.pairs, cold_starts=starts).model_dump_json())
-    if before and (timed.pairs, starts) == (samples.pairs, samples.cold_starts):
-        return before.model_copy(update={"budget_s": spec.budget_s})
+    made = Samples(pairs=timed.pairs, cold_starts=starts, soak=soaked.pairs)
+    (folder / SAMPLES).write_text(made.model_dump_json())
+    soak_limit_s = max(spec.soak_s, before.soak_limit_s if before else 0.0)
+    if before and made == samples:
+        return before.model_copy(update={"budget_s": spec.budget_s, "soak_limit_s": soak_limit_s})
     machine = machine.model_copy(update=use.shares() | {"hardware": hardware_of(device)})
     for index, reason in (start_facts.failures | runner.failures).items():
         print(f"side {index} failed: {reason}")
@@ -86,6 +104,10 @@ def time_sides(
         continued=timed.continued,
         earlier_ids=[*before.earlier_ids, before.id] if before else [],
         cold_starts=start_facts,
+        soak_limit_s=soak_limit_s,
+        soak_seconds=soaked.seconds,
+        is_soak_settled=soaked.is_settled,
+        late_answers=late.found,
     )
 
 
@@ -113,6 +135,19 @@ def _runner(
     )
 
 
+def _with_built_in(gates: list[Metric]) -> list[Metric]:
+    return list({m.name: m for m in [*built_in(("metrics",)).metrics.values(), *gates]}.values())
+
+
+def _soak(runner: PairRunner, spec: Heat, timed: TimedPairs, gates: list[Metric]) -> Soaked:
+    if not spec.soak_s or len(runner.sides) != 2:
+        return Soaked()
+    metrics = [metric for metric in _with_built_in(gates) if metric.from_soak]
+    soaked = soak(runner, spec, metrics, Evidence(timed.pairs, analysis_of(spec, True)))
+    print(f"{len(soaked.pairs)} long pairs in {soaked.seconds:.1f} s")
+    return soaked
+
+
 def _cold_starts(
     runner: PairRunner, spec: Heat, gates: list[Metric], stored: Starts | None
 ) -> Starts:
@@ -120,14 +155,15 @@ def _cold_starts(
         return stored or start_once(
             [s for s in runner.sides if s.index not in spec.timed_elsewhere]
         )
-    every = {metric.name: metric for metric in [*built_in(("metrics",)).metrics.values(), *gates]}
-    metrics = [metric for metric in every.values() if metric.from_cold_starts]
+    metrics = [metric for metric in _with_built_in(gates) if metric.from_cold_starts]
     next_pair = functools.partial(start_each, runner.sides, runner.rng)
     starts, facts = compare_starts(next_pair, spec, metrics, stored)
     if facts.failures:
         others = [side for side in runner.sides if side.index not in facts.failures]
         facts.failures |= start_once(others)[1].failures
-        facts.is_fatal = 0 not in facts.failures or any(m.from_cold_starts for m in gates)
+        facts.is_fatal = 0 not in facts.failures or any(
+            metric.name in (*spec.gates, *spec.default_gates) for metric in metrics
+        )
     return starts, facts
 
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paceline.measure.references import at_each_shape, fed_inputs
-from paceline.plan.jobs import Run
-from paceline.store.artifacts import EXPECTED, Artifact
+from paceline.models.further_inputs import IN_RANGE, folders_of_sets
+from paceline.plan.jobs import BASELINE_EXPORT, Run
+from paceline.store.artifacts import EXPECTED, INPUTS, Artifact
+from paceline.store.records import ExportFacts
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,37 @@ class InputSet:
         """A verify job that finds its reference to be wrong stores the right outputs here."""
         return folder / f"corrected-{self.key}.npz"
 
+    def outputs_file(self, folder: Path, suffix: str = "") -> Path:
+        """A job keeps a cell's answers to this set here."""
+        return folder / f"{'-'.join(filter(None, ['outputs', self.key, suffix]))}.npz"
 
-def input_sets(verified: Artifact[Run]) -> list[InputSet]:
-    found = []
-    for shape in at_each_shape(verified):
+
+def input_sets(verified: Artifact[Run], folder: Path | None = None) -> list[InputSet]:
+    """List the sets that the cell can be held to. `folder` is its own, while it is being made."""
+    found, is_fine = [], _is_fp32(verified)
+    for index, shape in enumerate(at_each_shape(verified)):
         truth = shape.need("reference")
+        own = truth.folder if truth.ok else own_reference(folder or verified.folder, index)
         has_baseline = "baseline" in shape.job.needs and shape.need("baseline").ok
         baseline = shape.need("baseline").folder if has_baseline else None
-        expected = truth.folder / EXPECTED if truth.ok else None
-        found.append(InputSet(shape, "", fed_inputs(shape), expected, baseline))
+        found.append(InputSet(shape, "", fed_inputs(shape), own / EXPECTED, baseline))
+        theirs = folders_of_sets(baseline) if baseline else {}
+        for name, path in folders_of_sets(own).items():
+            ours, other = (
+                p if p and (p / EXPECTED).exists() else None for p in (path, theirs.get(name))
+            )
+            if (ours or other) and (is_fine or name in IN_RANGE):
+                found.append(InputSet(shape, name, path / INPUTS, ours and ours / EXPECTED, other))
     return found
+
+
+def own_reference(folder: Path, shape: int) -> Path:
+    """A cell whose reference job has failed makes its own here."""
+    return folder / f"reference-{shape}"
+
+
+def _is_fp32(verified: Artifact[Run]) -> bool:
+    exports = [verified.need("compile").need("export")]
+    exports += [verified.need(BASELINE_EXPORT)] if BASELINE_EXPORT in verified.job.needs else []
+    built_in = {export.facts(ExportFacts).precision for export in exports if export.ok}
+    return {verified.spec.device["precision"], *built_in} == {"fp32"}

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from paceline import worker
+from paceline.measure.spinning import ClockWatch
 from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Turn
 from paceline.plugins.scenario import SINGLE
 from paceline.store.records import SlicedCall
@@ -26,6 +27,8 @@ LAUNCHER = Path(worker.__file__).with_name("launch.py")
 # CPU time. Even an idle thread takes some, because it wakes at each stop.
 LARGEST_SHARED_CPU = 0.03
 WATCH_INTERVAL_S = 1.0
+# A busy-wait must last a few milliseconds for a slice to cut it, which is dozens of these.
+PROBE_INTERVAL_S = 0.0001
 
 
 class WorkerError(PacelineError):
@@ -124,6 +127,15 @@ class Worker(Calls):
     def save_outputs(self, path: str) -> None:
         self._call("save_outputs", path)
 
+    def feed(self, inputs: list[str]) -> None:
+        self._call("feed", inputs)
+
+    def overwritten(self) -> list[str]:
+        return self._call("overwritten")
+
+    def save_least_steady(self, path: str, seconds: float) -> None:
+        self._call("save_least_steady", path, seconds)
+
     def save_losses(self, texts: str, path: str) -> None:
         self._call("save_losses", texts, path)
 
@@ -150,12 +162,30 @@ class Worker(Calls):
             return f"the worker has no CPU timer ({error})"
         if is_launched or psutil.Process(self.pid).children():
             return "a side has a launcher, or processes of its own"
+        try:
+            self._clock = ClockWatch(self.pid)
+            self._clock.is_on_clock()
+        except OSError as error:
+            return f"a busy-wait could not be told from work ({error.strerror})"
         return ""
+
+    def busy_waits(self) -> bool:
+        """Run one call, and stop it very often to see whether it is reading the clock."""
+        self._send("run", 1)
+        is_on_clock, deadline = False, time.monotonic() + self.timeout_s
+        while not (is_on_clock or select.select([self._replies], [], [], PROBE_INTERVAL_S)[0]):
+            if time.monotonic() > deadline:
+                raise self._hung("run")
+            self.pause()
+            is_on_clock = self._clock.is_on_clock()
+            self.resume()
+        self._receive("run")
+        return is_on_clock
 
     def sliced_call(self, slice_ns: int) -> Generator[SlicedCall | None]:
         """Run one call, a slice per step. Yield None after each slice, then the call's times."""
         self._send("run_sliced", slice_ns)
-        wall_ns, stops, began = 0, 0, 0
+        wall_ns, stops, began, on_clock = 0, 0, 0, False
         has_ended, has_hung = threading.Event(), threading.Event()
 
         def watch() -> None:
@@ -175,7 +205,7 @@ class Worker(Calls):
                 wall_ns, began = wall_ns + time.perf_counter_ns() - began, 0
                 if select.select([self._replies], [], [], 0)[0]:
                     break
-                stops += 1
+                stops, on_clock = stops + 1, on_clock or self._clock.is_on_clock()
                 yield None
         except WorkerError:
             if has_hung.is_set():
@@ -186,7 +216,7 @@ class Worker(Calls):
         use: ThreadUse = self._receive("run")
         waited = use["switches"] != stops or use["beside_ns"] > LARGEST_SHARED_CPU * use["cpu_ns"]
         cpu_ns = use["cpu_ns"] + (0 if waited else max(0, use["beside_ns"]))
-        yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited)
+        yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited, on_clock=on_clock)
 
     def end_trace(self) -> str:
         return self._call("end_trace")

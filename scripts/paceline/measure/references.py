@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from paceline.analysis.accuracy import tensors_in
+from paceline.measure.further_references import write_further_sets
 from paceline.measure.process import WorkerError, WorkerHung
 from paceline.measure.stack import scenario_of, stack_of
 from paceline.models.made_up import Style, made_up, narrowed, styles_for
@@ -17,7 +18,7 @@ from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run, role_at
 from paceline.plugins.records import DECODER_IDS
 from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
-from paceline.store.records import Facts, InputFacts
+from paceline.store.records import InputFacts, ReferenceFacts
 from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 
@@ -38,9 +39,9 @@ class Fault(enum.IntEnum):
     HUNG = enum.auto()
 
 
-def reference(artifact: Artifact[Run], folder: Path) -> Facts:
+def reference(artifact: Artifact[Run], folder: Path) -> ReferenceFacts:
     """Run a ready graph unoptimised. It has no PyTorch model, so that run is the truth."""
-    return Facts(warnings=run_unoptimised(artifact, artifact, folder))
+    return run_unoptimised(artifact, artifact, folder)
 
 
 def at_each_shape(verified: Artifact[Run]) -> list[Artifact[Run]]:
@@ -64,13 +65,8 @@ def compared_positions(verified: Artifact[Run], fed: Mapping[str, Any]) -> np.nd
     return None if is_decoder else fed.get("attention_mask")
 
 
-def corrected_file(folder: Path, reference: Artifact[Any]) -> Path:
-    """A verify job that finds its reference to be wrong stores the right outputs here."""
-    return folder / f"corrected-{reference.job.digest}.npz"
-
-
-def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path) -> list[str]:
-    """Store inputs and outputs, and return warnings. `stack` gives the environment and export."""
+def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path) -> ReferenceFacts:
+    """Store each set of inputs and its outputs. `stack` gives the environment and export."""
     inputs, device = artifact.need("inputs"), REFERENCE_DEVICE.settings()
     first, free = load_arrays(inputs.folder / INPUTS), inputs.facts(InputFacts).made_up
     graph = stack.need("export").folder / MODEL
@@ -108,7 +104,9 @@ def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path)
         warnings.append(faults[best][1])
     if free and 0 < _count_values(folder / EXPECTED) <= FEW_VALUES:
         warnings.append(f"made-up inputs give no more than {FEW_VALUES} values to compare")
-    return [f"{warning}, so a wrong answer could hide: {GIVE_INPUTS}" for warning in warnings]
+    warnings = [f"{warning}, so a wrong answer could hide: {GIVE_INPUTS}" for warning in warnings]
+    is_random = write_further_sets(inputs, stack, best, folder, artifact.spec.timeout_s)
+    return ReferenceFacts(warnings=warnings, is_random=is_random)
 
 
 def thin_outputs(expected: Mapping[str, Any]) -> list[str]:

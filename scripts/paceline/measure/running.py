@@ -21,6 +21,11 @@ class Running:
     # This counts its calls since the warm-up, timed or not.
     calls: int = 0
 
+    @property
+    def grown_bytes(self) -> int:
+        points = self.samples.memory
+        return max(points[-1][counter] - points[0][counter] for counter in (1, 2))
+
     @contextmanager
     def awake(self) -> Iterator[Worker]:
         with self.side.at_fault():

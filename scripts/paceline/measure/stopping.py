@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from paceline.analysis import slices
-from paceline.analysis.margins import MEAN_MARGIN
 from paceline.analysis.readings import Reading, are_decided
 from paceline.analysis.statistics import INTERIM_PAIRS, STOP_HEADROOM, Pair, between
 from paceline.analysis.verdicts import LONG_PROCESS_CALLS, Analysis, Evidence
 from paceline.measure.turns import PairRunner
-from paceline.plan.jobs import LONGEST_OVERRUN_S, Heat
+from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.support.errors import PacelineError
 
@@ -29,10 +28,8 @@ SAMPLING_PER_SETUP = (0.3, 1.5)
 # Where the noise is in the calls and not in the processes, pairs grow by up to this factor.
 AMPLE_FACTOR = 2
 LONG_PAIR_SHARE = 1 / 5
-# Past its budget, a heat goes on to each of these numbers of pairs, to rule out a gross slowdown.
-OVERRUN_PAIRS = (3, 5, 8, 12)
-# It also goes on if the mean seems to be up, judged at this two-sided alpha.
-OVERRUN_ALPHA = 0.2
+# Past its budget, a heat is judged again each time that its pairs have grown by this factor.
+OVERRUN_GROWTH = 1.5
 Length = Literal["brief", "usual", "ample", "long"]
 
 
@@ -47,9 +44,12 @@ class TimedPairs:
 
 
 def analysis_of(spec: Heat, is_final: bool, continued: int = 0) -> Analysis:
-    return Analysis(
-        spec.threshold, spec.confidence, spec.comparisons, is_final, continued, spec.gates
-    )
+    settings = spec.threshold, spec.confidence, spec.comparisons
+    return Analysis(*settings, is_final, continued, spec.gates, spec.default_gates, spec.margin)
+
+
+def pairs_at_next_look(pairs: int) -> int:
+    return max(INTERIM_PAIRS[0], math.ceil(OVERRUN_GROWTH * pairs))
 
 
 def interim_analysis(spec: Heat) -> Analysis:
@@ -237,20 +237,17 @@ class _Heat:
         return bool(self.pairs) and len(self.pairs[0]) == 2 and not self.spec.is_ranking
 
     def _overruns(self) -> bool:
-        """Extend the budget and return True if stopping here could pass a large slowdown."""
-        limit_s = self.spec.budget_s + LONGEST_OVERRUN_S
+        """Extend the budget and return True if a gate is not yet shown to be within its margin."""
+        limit_s = self.spec.budget_s + self.spec.overrun_s
         if not self._is_comparison() or self.seconds + self.shortest_pair_s >= limit_s:
             return False
         [found] = self._evidence(analysis_of(self.spec, True, self.ends))
-        if found.could_be_gross and len(self.pairs) < OVERRUN_PAIRS[-1]:
-            self.most_pairs = next(count for count in OVERRUN_PAIRS if count > len(self.pairs))
-        elif found.seems_to_stall(1 + MEAN_MARGIN, OVERRUN_ALPHA):
-            self.most_pairs, self.planned, self.length = math.inf, "long", "long"
-        elif any(reading.looks_gross for reading in self._readings(found)):
-            # An interim analysis may never clear a noisy metric, so judge it at twice the pairs.
-            self.most_pairs = max(2 * len(self.pairs), OVERRUN_PAIRS[0])
-        else:
+        if not (found.is_unshown or any(reading.is_unshown for reading in self._readings(found))):
             return False
+        if found.is_unshown and not found.latency_gate.is_unshown:
+            # Only the mean is open, and it needs calls more than it needs processes.
+            self.planned = self.length = "long"
+        self.most_pairs = pairs_at_next_look(len(self.pairs))
         self.ends += self._was_judged()
         self.limit_s = limit_s
         return True

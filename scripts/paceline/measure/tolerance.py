@@ -22,7 +22,7 @@ def strictest(facts: VerifyFacts, held_to: list[tuple[float, bool]]) -> tuple[fl
 
 def failed_checks(facts: VerifyFacts, held_to: list[tuple[float, bool]]) -> list[float | None]:
     """Give the tolerance that each of the two errors is past, or None for one that is within."""
-    errors = facts.rel_error, facts.baseline.rel_error if facts.baseline else 0.0
+    errors = facts.error, facts.baseline.error if facts.baseline else 0.0
     pairs = zip(errors, strictest(facts, held_to), strict=True)
     # The test is written this way round so that NaN fails.
     return [None if error <= tolerance else tolerance for error, tolerance in pairs]

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from paceline.analysis.slices import SPINS
 from paceline.measure import warmup
 from paceline.measure.affinity import choose_cpus
 from paceline.measure.running import Running
@@ -67,23 +68,39 @@ class PairRunner:
     logs: Path | None = field(default=None, kw_only=True)
     longest_turn_s: float = field(default=1.0, kw_only=True)
     warnings: list[str] = field(default_factory=list, init=False)
+    # A worker of the latest pair has gained this much memory since its warm-up.
+    grown_bytes: int = field(default=0, init=False)
+    # It is given each long pair's workers as they end, or else the first pair's.
+    check_answers: Callable[[Running], None] | None = field(default=None, kw_only=True)
+    checks_first_pair: bool = field(default=False, kw_only=True)
+    _is_long: bool = field(default=False, init=False)
+    _is_probed: bool = field(default=False, init=False)
     _seed: int = field(default=0, init=False)
     _issued: int = field(default=0, init=False)
 
     @property
     def fewest_rounds(self) -> int:
         """Return 2 for a sliced pair, which needs one whole round and one sliced round."""
-        return 1 if self.why_whole else 2
+        return 2 if self._is_sliced else 1
+
+    @property
+    def _is_sliced(self) -> bool:
+        return not (self.why_whole or self._is_long)
 
     @property
     def indices(self) -> list[int]:
         return sorted(side.index for side in self.sides)
 
-    def pair(self, go_on: GoOn) -> dict[int, WorkerSamples]:
-        """Time one fresh worker per side, for equally many turns. A side that fails is dropped."""
-        while self.sides:
+    def pair(self, go_on: GoOn, is_long: bool = False) -> dict[int, WorkerSamples]:
+        """Time one fresh worker per side, for equally many turns. A side that fails is dropped.
+
+        A long pair makes whole calls, as a service would, and needs both sides.
+        """
+        self._is_long = is_long
+        while len(self.sides) > is_long:
             try:
-                return self._pair(go_on)
+                pair, self.checks_first_pair = self._pair(go_on), False
+                return pair
             except SideError as error:
                 # A card has no swap, so the other side may hold the memory. Retry one at a time.
                 if self.together and len(self.sides) > 1 and OUT_OF_MEMORY.search(str(error)):
@@ -126,11 +143,13 @@ class PairRunner:
             self._line_up(workers)
             size = self._size_issued if self._issues_turns else self._size_turns
             counts = {running.side.index: size(running, cpus) for running in workers}
-            self.why_whole = self.why_whole or self._prepare_slices(workers, counts)
-            ready, rounds, self.calls = self.clock(), 0, 0
+            if self._is_sliced:
+                self.why_whole = self._prepare_slices(workers, counts)
+            ready, rounds, self.calls, self.grown_bytes = self.clock(), 0, 0, 0
             while rounds < self.fewest_rounds or go_on(ready - began, rounds, self.clock() - ready):
                 for running in workers if self.logs else []:
                     running.note_memory()
+                    self.grown_bytes = max(self.grown_bytes, running.grown_bytes)
                 self._round(self.rng.sample(workers, len(workers)), counts, rounds)
                 rounds += 1
             for running in workers:
@@ -142,7 +161,7 @@ class PairRunner:
         return bool(self.logs and self.sides[0].issuer)
 
     def _round(self, order: list[Running], counts: dict[int, int], index: int) -> None:
-        if not self.why_whole and index % WHOLE_ROUND_EVERY:
+        if self._is_sliced and index % WHOLE_ROUND_EVERY:
             _interleave(order)
             self.calls += 1
             return
@@ -243,7 +262,13 @@ class PairRunner:
                 obstacle = worker.prepare_slices()
             if obstacle:
                 return obstacle
-        return ""
+        spins = False
+        # Every side makes this call, so that decoders stay at the same step.
+        for running in [] if self._is_probed else workers:
+            with running.awake() as worker:
+                spins |= worker.busy_waits()
+        self._is_probed = True
+        return SPINS if spins else ""
 
     def _finish(self, running: Running) -> None:
         if self.logs:
@@ -254,6 +279,9 @@ class PairRunner:
             running.samples.peak_memory_bytes = running.worker.peak_memory()
             if self.trace_folder:
                 self.traces[running.side.index] = running.worker.end_trace()
+            if self.check_answers and (self._is_long or self.checks_first_pair):
+                self.check_answers(running)
+            running.worker.pause()
 
 
 def _interleave(workers: list[Running]) -> None:

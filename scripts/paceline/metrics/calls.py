@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
 from typing import TYPE_CHECKING
 
@@ -25,21 +26,13 @@ class Latency(Metric):
 
     def compare(self, evidence: Evidence) -> Reading:
         """Its ratio is taken round by round, which cancels the machine's drift."""
-        from paceline.analysis.readings import Reading
-
         found, sides = evidence.latency, [evidence.pooled(side) for side in (0, 1)]
         values = list(map(self.value, sides))
         if evidence.pairs[0][0].spans:
             # The ratio is then that of the turns' means, and the values must tell the same story.
             values = [statistics.median(map(statistics.fmean, s.turns)) / 1e6 for s in sides]
-        return Reading(
-            values=values,
-            finding=found,
-            gates=True,
-            doubt=could_hide(found.interval.high) if found.verdict == "inconclusive" else "",
-            blocks=found.verdict == "slower" or evidence.could_be_gross,
-            threshold=evidence.threshold,
-        )
+        doubt = could_hide(found.interval.high) if found.verdict == "inconclusive" else ""
+        return dataclasses.replace(evidence.latency_gate, values=values, doubt=doubt)
 
 
 class MeanLatency(Metric):
@@ -51,19 +44,14 @@ class MeanLatency(Metric):
 
     def compare(self, evidence: Evidence) -> Reading:
         """Its ratio is of total times, sliced calls included, so that every rare stall counts."""
-        from paceline.analysis.readings import Reading
-
-        found, stalls, doubt = evidence.mean, evidence.seems_to_stall(), ""
+        found, doubt = evidence.mean, ""
         is_worse = "slower" in (found.verdict, evidence.latency.verdict)
-        if stalls:
-            doubt = f"seems to stall, and {could_hide(found.interval.high)}"
-        elif not (is_worse or evidence.would_show_stalls):
+        if not (is_worse or evidence.would_show_stalls or evidence.mean_gate.is_unshown):
             doubt = "could hide a stall in one call of twenty, as it made too few calls"
         elif not (is_worse or evidence.mean_is_bounded):
             doubt = could_hide(found.interval.high)
         values = [ns / 1e6 for ns in evidence.mean_ns]
-        blocks = found.verdict == "slower" or stalls
-        return Reading(values, found, True, doubt, blocks, evidence.mean_threshold)
+        return dataclasses.replace(evidence.mean_gate, values=values, doubt=doubt)
 
 
 class P99Latency(Metric):

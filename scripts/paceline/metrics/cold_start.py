@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from paceline.plugins import Metric
+from paceline.plugins.metric import DefaultGate
 
 if TYPE_CHECKING:
     from paceline.analysis.readings import Reading
@@ -19,6 +20,7 @@ class ColdStartMetric(Metric):
 class LoadTime(ColdStartMetric):
     name, unit = "load_time", "ms"
     threshold, floor = 0.25, 1.0
+    default_gate = DefaultGate(0.5, 100.0)
 
     def value(self, samples: WorkerSamples) -> float:
         return samples.load_ns / 1e6
@@ -27,6 +29,7 @@ class LoadTime(ColdStartMetric):
 class FirstCall(ColdStartMetric):
     name, unit = "first_call", "ms"
     threshold, floor = 0.25, 0.5
+    default_gate = DefaultGate(1.0, 100.0)
 
     def value(self, samples: WorkerSamples) -> float:
         return samples.first_call_ns / 1e6
@@ -35,6 +38,7 @@ class FirstCall(ColdStartMetric):
 class PeakMemory(ColdStartMetric):
     name, unit = "peak_memory", "MiB"
     threshold, floor = 0.05, 2.0
+    default_gate = DefaultGate(0.25, 50.0)
 
     def value(self, samples: WorkerSamples) -> float:
         return samples.peak_memory_bytes / 2**20

@@ -16,7 +16,9 @@ import numpy as np
 import torch
 
 from paceline.models.export import Exported, ExportRequest
+from paceline.models.further_inputs import SHIFTED, Arrays, scaled, write_sets
 from paceline.models.programs import save_program
+from paceline.plugins.interference import shifted
 from paceline.store.artifacts import EXPECTED, INPUTS
 from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError, suggest
@@ -38,6 +40,8 @@ class Flat(torch.nn.Module):
     def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
         super().__init__()
         self.module, self.names = module, names
+        # The module writes into these inputs. It gets copies, so that all calls do the same work.
+        self.copied: set[str] = set()
         takes = inspect.signature(module.forward).parameters
         has_keywords = any(p.kind is p.VAR_KEYWORD for p in takes.values())
         has_positions = any(p.kind is p.VAR_POSITIONAL for p in takes.values())
@@ -45,8 +49,9 @@ class Flat(torch.nn.Module):
         self.by_name = bool(takes.keys() & set(names)) or (has_keywords and not has_positions)
 
     def named(self, *inputs: torch.Tensor) -> Tensors:
-        keywords = dict(zip(self.names, inputs, strict=True))
-        returned = self.module(**keywords) if self.by_name else self.module(*inputs)
+        given = zip(self.names, inputs, strict=True)
+        keywords = {name: t.clone() if name in self.copied else t for name, t in given}
+        returned = self.module(**keywords) if self.by_name else self.module(*keywords.values())
         outputs = _tensors_in(returned, "")
         return {f"output_{n}" if n in self.names or n[0].isdigit() else n: t for n, t in outputs}
 
@@ -69,11 +74,12 @@ def export(request: ExportRequest) -> Exported:
         return tuple(tensor.clone() for tensor in example.values())
 
     with torch.no_grad():
-        if not (outputs := flat.named(*copies())):
+        if not (outputs := flat.named(*(used := copies()))):
             raise PacelineError(f"the module of `{spec.factory}` returns no tensor")
         assert request.example
-        for name, tensors in ((INPUTS, example), (EXPECTED, outputs)):
-            save_arrays(request.example / name, {n: t.numpy() for n, t in tensors.items()})
+        after = zip(example, used, strict=True)
+        flat.copied = {name for name, tensor in after if _differ(tensor, example[name])}
+        _save_answers(flat, _as_arrays(example), _as_arrays(outputs), request.example)
         if spec.exporter == "torch":
             save_program(flat, copies(), None, found.inputs, list(outputs), request)
         else:
@@ -87,6 +93,23 @@ def export(request: ExportRequest) -> Exported:
                 dynamo=spec.exporter == "dynamo",
             )
     return found
+
+
+def _save_answers(flat: Flat, inputs: Arrays, expected: Arrays, folder: Path) -> None:
+    def answer(_: str, arrays: Arrays) -> tuple[Arrays, Arrays]:
+        return arrays, _as_arrays(flat.named(*map(torch.tensor, arrays.values())))
+
+    save_arrays(folder / INPUTS, inputs)
+    save_arrays(folder / EXPECTED, expected)
+    write_sets(folder, {SHIFTED: shifted(inputs), **scaled(inputs)}, answer, expected)
+
+
+def _as_arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def _differ(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    return not torch.equal(tensor.nan_to_num(), other.nan_to_num())
 
 
 def _imported(factory: str, venv: Path | None) -> Callable[[], Any]:

@@ -31,12 +31,15 @@ def styles_for(inputs: Mapping[str, MadeUp]) -> list[Style]:
     return [Style(f, i) for i, f in itertools.product(integers, floats)]
 
 
-def made_up(inputs: Mapping[str, MadeUp], style: Style) -> dict[str, Any]:
+def made_up(inputs: Mapping[str, MadeUp], style: Style, seed: int = 0) -> dict[str, Any]:
     """Make values seeded by input name, so that graphs with the same inputs get the same ones."""
     values: dict[str, Any] = {}
     for name, spec in inputs.items():
-        random = np.random.default_rng(zlib.crc32(name.encode()))
+        random = np.random.default_rng(zlib.crc32(name.encode()) + seed)
         tensors = [_tensor(name, spec, style, random) for _ in range(spec.items or 1)]
+        if seed and _is_mask(name, spec):
+            # Runtimes have another path for a batch with no padding.
+            tensors = list(map(np.ones_like, tensors))
         values[name] = tensors if spec.items else tensors[0]
     return values
 
@@ -67,7 +70,7 @@ def _tensor(name: str, spec: MadeUp, style: Style, random: "np.random.Generator"
         values = np.resize(spec.values, shape)
     elif dtype.kind == "O":
         return np.asarray(random.choice(WORDS, shape))
-    elif name == "attention_mask" and len(shape) == 2:
+    elif _is_mask(name, spec):
         values = padded_mask(*shape)
     elif _is_float(spec.dtype):
         bounds = FLOAT_RANGES[style.floats]
@@ -88,6 +91,10 @@ def _integers(spec: MadeUp, style: str, random: "np.random.Generator") -> np.nda
         "zeros": (0, 1),
     }
     return np.asarray(random.integers(*ranges[style], size=spec.shape))
+
+
+def _is_mask(name: str, spec: MadeUp) -> bool:
+    return name == "attention_mask" and len(spec.shape) == 2
 
 
 def _is_float(name: str) -> bool:

@@ -6,7 +6,15 @@ from collections.abc import Container
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from paceline.plan.devices import Device
 from paceline.plan.sections import (
@@ -36,7 +44,9 @@ LossMode = Literal[
     "sequence-mean-token-scale",
     "sequence-mean-token-sum-norm",
 ]
+Off = Literal[False]
 ID_HELP = "A catalog name, a Hub id, a Hugging Face folder or an .onnx file."
+THRESHOLDS = TypeAdapter(dict[Text, Positive])
 
 
 class ModelOverride(Section):
@@ -173,7 +183,17 @@ class Branch(Section):
 
 class Timing(Section):
     threshold: Fraction = Field(0.02, description="The smallest change that matters.")
-    budget_s: Positive = Field(60.0, description="The most seconds for a heat.")
+    margin: Fraction | None = Field(
+        None,
+        description="A cell must be shown to be less than this much worse. Default: 0.1, or "
+        "twice the threshold if that is larger.",
+    )
+    budget_s: Positive = Field(60.0, description="The seconds for a heat.")
+    soak_s: Positive | None = Field(
+        None,
+        description="The seconds for which one pair of workers lives on. Default: 10, or the "
+        "heat's budget if that is less.",
+    )
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = Field(
         0.95, description="The chance that all of a run's intervals hold at once."
     )
@@ -196,6 +216,13 @@ class Quality(Section):
     data: Text | None = Field(None, description="A JSONL or CSV file. Default: a bundled text.")
     mode: LossMode = Field("token-mean", description="The loss that the gate looks at.")
     tolerance: Positive = Field(0.01, description="The most that it may drift, as a fraction.")
+    kl_divergence: Positive | None = Field(
+        None, description="The most nats a token. Default: by the precision."
+    )
+    token_agreement: Fraction | None = Field(
+        None,
+        description="The least share of its top tokens. Default: by the precision.",
+    )
     norm: Positive | None = Field(None, description="For the two modes that divide by one.")
     max_length: Annotated[int, Field(strict=True, ge=2)] = Field(
         512, description="Texts are cut to this many tokens."
@@ -226,20 +253,42 @@ class Config(SectionWithPlugins):
     )
     devices: list[Device] = Field(cast(Any, [{"name": "cpu"}]), min_length=1, validate_default=True)
     timing: Timing = Timing()
-    gates: dict[Text, Positive] = Field(
-        {}, description="The metrics that block a merge, each with its threshold as a fraction."
+    gates: dict[Text, Positive | Off] = Field(
+        {},
+        description="The metrics that block a merge, each with its threshold as a fraction. "
+        "`false` turns a default gate off.",
     )
     waivers: list[Waiver] = Field([], description="Changes for the worse that are meant.")
-    quality: Quality = Field(Quality(), description="The loss of language models.")
+    quality: Quality = Field(Quality(), description="The gates on language models.")
     cache: Text | None = Field(
         None, description="A folder for artifacts. Default: $PACELINE_CACHE, else results/cache."
     )
     plugins: list[Text] = Field([], description="Files or folders that define plug-ins.")
 
+    @field_validator("gates", mode="plain", json_schema_input_type=dict[Text, Positive | Off])
+    @classmethod
+    def _fractions_or_off(cls, given: Any) -> Any:
+        """A union would report each mistake twice, and take 0 for `false` and `true` for 1."""
+        if not isinstance(given, dict):
+            return THRESHOLDS.validate_python(given)
+        off = {name: value for name, value in given.items() if value is False}
+        rest = {n: "true" if v is True else v for n, v in given.items() if n not in off}
+        return THRESHOLDS.validate_python(rest) | off
+
+    @property
+    def named_gates(self) -> dict[str, float]:
+        return {name: threshold for name, threshold in self.gates.items() if threshold}
+
+    @property
+    def default_gates(self) -> tuple[str, ...]:
+        """List the metrics that block gross harm, since `gates` says nothing of them."""
+        metrics = self.loaded.metrics.values()
+        return tuple(m.name for m in metrics if m.default_gate and m.name not in self.gates)
+
     @property
     def compared_timing(self) -> Timing:
         """Return `timing` as comparisons use it, where a gate on `latency` sets the threshold."""
-        threshold = self.gates.get("latency", self.timing.threshold)
+        threshold = self.named_gates.get("latency", self.timing.threshold)
         return self.timing.model_copy(update={"threshold": threshold})
 
     @property

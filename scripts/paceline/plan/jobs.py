@@ -13,8 +13,10 @@ from paceline.plugins.records import DeviceSettings
 from paceline.plugins.scenario import SINGLE
 
 Spec = TypeVar("Spec", covariant=True)
-# A heat may overrun its budget by this much, rather than leave a large slowdown undecided.
-LONGEST_OVERRUN_S = 30.0
+# To show that a gate is within its margin, a heat may go on for this many budgets more, or for
+# this long if that is more.
+OVERRUN_BUDGETS, LEAST_OVERRUN_S = 2, 60.0
+USUAL_SOAK_S = 10.0
 # If one of their metrics gates, cold starts may take this share of the budget, on top of it.
 GATED_STARTS_SHARE = 0.5
 # These needs of a verify job only help to explain a wrong answer, so they are in no digest.
@@ -160,6 +162,14 @@ class Heat:
     gates: dict[str, float] = field(default_factory=dict)
     plugin_code: str = ""
     has_gated_starts: bool = incidental(False)
+    margin: float | None = None
+    default_gates: tuple[str, ...] = ()
+    # This is not in the digest either: a longer one runs only the soak test again.
+    soak_s: float = incidental(0.0)
+
+    @property
+    def overrun_s(self) -> float:
+        return max(OVERRUN_BUDGETS * self.budget_s, LEAST_OVERRUN_S)
 
     @property
     def stretch(self) -> float:

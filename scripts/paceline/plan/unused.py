@@ -33,14 +33,15 @@ def unused_settings(model: Model, task: str, generation: str = "") -> Iterator[s
 def unused_in(plan: Plan) -> Iterator[str]:
     """Describe the unused settings that do not belong to any one model."""
     config = plan.config
-    if config.quality.model_fields_set and not any(cell.quality for cell in plan.cells):
+    of_loss = config.quality.model_fields_set - {"kl_divergence", "token_agreement"}
+    if of_loss and not any(cell.quality for cell in plan.cells):
         yield "`quality` is not used: no model's task is text-generation"
-    if config.gates and not any(cell.baseline for cell in plan.cells):
+    if config.named_gates and not any(cell.baseline for cell in plan.cells):
         yield "`gates` is not used: nothing is compared with a baseline"
     cards = [device.name for device in config.devices if device.hardware != "cpu"]
-    for name in (name for name in HOST_MEMORY if cards and name in config.gates):
+    for name in (name for name in HOST_MEMORY if cards and name in config.named_gates):
         yield f"the gate `{name}` sees the host's memory, and not that of the card of `{cards[0]}`"
-    for name, threshold in config.gates.items():
+    for name, threshold in config.named_gates.items():
         if threshold >= LIKE_A_PERCENTAGE:
             yield (
                 f"the gate `{name}: {threshold:g}` lets it grow {1 + threshold:g} times as large; "

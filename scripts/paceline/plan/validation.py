@@ -123,7 +123,7 @@ def _explain(error: ErrorDetails, within: str = "") -> str:
 
 
 def _is_a_fraction(location: Sequence[str | int]) -> bool:
-    return location[-1] in ("threshold", "confidence") or location[0] == "gates"
+    return location[-1] in ("threshold", "confidence", "margin") or location[0] == "gates"
 
 
 def _keys_at(location: Sequence[str | int]) -> list[str]:
@@ -177,6 +177,8 @@ def _gate_problems(config: Config) -> Iterator[str]:
     for name, threshold in config.gates.items():
         if name not in metrics:
             yield f"gates.{name}: there is no such metric; {suggest(name, metrics)}"
+        elif not threshold and name in ALWAYS_GATED:
+            yield f"gates.{name}: it always gates; give it a wider threshold, or add a waiver"
         elif threshold >= 1 and (name in ALWAYS_GATED or not metrics[name].higher_is_worse):
             yield f"gates.{name}: must be a fraction, such as 0.02 for 2%, not {threshold:g}"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from paceline.analysis.readings import Reading
@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from paceline.store.records import WorkerSamples
 
 ALWAYS_GATED = ("latency", "mean_latency")
+
+
+class DefaultGate(NamedTuple):
+    """The gross harm that blocks unasked: a change past both a fraction and a difference."""
+
+    fraction: float
+    floor: float = 0.0
 
 
 class Metric(ABC):
@@ -28,6 +35,9 @@ class Metric(ABC):
     floor: float = 0.0
     # It reads the samples of cold starts, and not those of the heat's process pairs.
     from_cold_starts: bool = False
+    # It reads the soak test's pairs.
+    from_soak: bool = False
+    default_gate: DefaultGate | None = None
     # While it gates, each worker takes so many turns, and makes so many calls if time allows.
     least_turns: int = 0
     least_calls: int = 0

@@ -5,7 +5,7 @@ import numpy as np
 from paceline.measure.stack import scenario_of
 from paceline.plan.cells import Cell
 from paceline.plugins.precisions import TOLERANCES
-from paceline.report.correctness import judge, tolerance_of
+from paceline.report.correctness import judge, judge_late_answers, tolerance_of
 from paceline.report.records import CellRecords, latencies_ms, percentile
 from paceline.report.result import NOT_CAPTURED, SummaryRow
 from paceline.store.artifacts import MODEL, SAMPLES, SCENARIO_LOGS, trace_file
@@ -73,6 +73,7 @@ def summary_row(records: CellRecords) -> SummaryRow:
     if records.heat.ok:
         row.warnings += records.heat.facts(Facts).warnings
     if not (failure := records.failure):
+        judge_late_answers(row, records)
         _add_timing(row, records)
         _add_profile(row, records)
     elif failure.absent and cell.device.optional:
@@ -101,7 +102,9 @@ def _add_export(row: SummaryRow, records: CellRecords) -> None:
 
 def _add_verified(row: SummaryRow, verified: VerifyFacts) -> None:
     row.runtime_version, row.provider = verified.runtime_version, verified.provider
-    row.threads, row.token_agreement = verified.threads, verified.token_agreement
+    row.threads = verified.threads
+    if tokens := verified.distributions:
+        row.token_agreement = tokens.same_top / tokens.positions
     if card := verified.card:
         row.card, row.card_id, row.driver = card["name"], card["id"], card["driver"]
     if verified.device_memory_bytes:

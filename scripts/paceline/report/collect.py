@@ -38,7 +38,7 @@ from paceline.report.result import (
 )
 from paceline.report.waivers import apply_waivers, idle_waivers
 from paceline.store.artifacts import Store
-from paceline.store.records import HeatFacts, InputFacts, Profile, Samples
+from paceline.store.records import Distributions, HeatFacts, Profile, Samples
 from paceline.traces.blame import Change, blame, operator_times
 
 NODES_KEPT = 10
@@ -46,7 +46,11 @@ NODES_KEPT = 10
 
 def collect(plan: Plan, store: Store) -> RunResult:
     config = plan.config
-    stored = {cell: CellRecords(cell, store) for cell in plan.cells if not cell.skipped}
+    stored = {
+        cell: CellRecords(cell, store, plan.config.quality)
+        for cell in plan.cells
+        if not cell.skipped
+    }
     apply_corrections(stored.values())
     models = [list(cells) for _, cells in groupby(plan.cells, lambda cell: cell.model.name)]
     parts = map_over(lambda cells: _of_model(cells, stored, plan, store), models, len(plan.cells))
@@ -82,6 +86,7 @@ def _of_model(
     """A model's cells share heats with no other's, so their samples are read once and let go."""
     results: dict[Cell, CellResult] = {}
     samples: dict[Path, Samples] = {}
+    tokens: dict[Cell, Distributions] = {}
     for cell in cells:
         if cell.skipped:
             results[cell] = CellResult(summary=skipped_row(cell), provenance=Provenance())
@@ -92,12 +97,14 @@ def _of_model(
             summary=summary_row(records), provenance=provenance(records)
         )
         add_quality(result, records, plan.config.quality)
+        if records.verified.ok and records.checked.distributions:
+            tokens[cell] = records.checked.distributions
         if cell.baseline:
             recipe = results[cell.baseline].provenance.recipe
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
         if not records.failure:
             _add_measured(result, records, plan)
-    _pool_token_agreement(results, store)
+    _pool_token_agreement(tokens, results)
     own = (planned for planned in plan.rankings if planned.cells[0] in results)
     ranking = [row for planned in own for row in rank(planned, results, store)]
     return list(results.values()), ranking
@@ -105,7 +112,11 @@ def _of_model(
 
 def verified_rows(plan: Plan, store: Store, with_losses: bool = True) -> dict[Cell, SummaryRow]:
     """Judge each cell's answers alone, for a run that has timed nothing."""
-    stored = {cell: CellRecords(cell, store) for cell in plan.cells if not cell.skipped}
+    stored = {
+        cell: CellRecords(cell, store, plan.config.quality)
+        for cell in plan.cells
+        if not cell.skipped
+    }
     apply_corrections(stored.values())
     rows = {cell: skipped_row(cell) for cell in plan.cells}
     for cell, records in stored.items():
@@ -118,18 +129,17 @@ def verified_rows(plan: Plan, store: Store, with_losses: bool = True) -> dict[Ce
     return rows
 
 
-def _pool_token_agreement(results: dict[Cell, CellResult], store: Store) -> None:
+def _pool_token_agreement(
+    tokens: dict[Cell, Distributions], results: dict[Cell, CellResult]
+) -> None:
     """Pool agreement over prefill and decode, since prefill alone gives just one token per row."""
     phases = defaultdict(list)
-    for cell, result in results.items():
-        if cell.verify and result.summary.token_agreement is not None:
-            inputs = store.artifact(cell.verify).need("inputs").facts(InputFacts)
-            tokens = cell.device.loaded.scenarios[cell.scenario].period(inputs.decode_steps)
-            key = (cell.model.name, str(cell.shape), cell.branch.name, cell.device.name)
-            phases[key].append((result.summary, result.summary.token_agreement * tokens, tokens))
-    for rows, agreed, counts in (zip(*both, strict=True) for both in phases.values()):
-        for row in rows:
-            row.token_agreement = sum(agreed) / sum(counts)
+    for cell in (cell for cell in tokens if cell.phase):
+        phases[str(cell.shape), cell.branch.name, cell.device.name].append(cell)
+    for cells in phases.values():
+        agreed = sum(tokens[cell].same_top for cell in cells)
+        for cell in cells:
+            results[cell].summary.token_agreement = agreed / sum(tokens[c].positions for c in cells)
 
 
 def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
@@ -141,9 +151,7 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
     if cell.baseline and len(heat.seats) == 2:
         labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
         timing, spec = plan.config.timing_of(cell.model), records.planned.time.spec
-        compared = Compared(
-            labels, records.samples, heat, timing, spec.comparisons, spec.gates, cell.batch
-        )
+        compared = Compared(labels, records.samples, heat, timing, spec, cell.batch)
         for metric in plan.config.loaded.metrics.values():
             _add_metric(result, metric, compared)
         row = result.comparison = compared.row(result.metrics)
@@ -165,7 +173,7 @@ def _add_metric(result: CellResult, metric: Metric, compared: Compared) -> None:
             raise
         cause = f"{type(error).__name__}: {error}"
         result.summary.warnings.append(f"the metric plug-in `{metric.name}` failed: {cause}")
-        if metric.name in compared.gates:
+        if metric.name in compared.spec.gates:
             result.summary.status, result.summary.reason = "failed", result.summary.warnings.pop()
 
 

@@ -3,17 +3,16 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from paceline.analysis import slices, statistics
-from paceline.analysis.margins import gross_ratio
 from paceline.analysis.readings import Reading, unmeasured
 from paceline.analysis.verdicts import Analysis, Evidence
-from paceline.measure.stopping import full_pair_seconds
+from paceline.measure.stopping import analysis_of, full_pair_seconds
 from paceline.metrics.cold_start import PeakMemory
 from paceline.plan.config import Timing
+from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.report.result import FAILED_START, ComparisonRow, MetricRow
@@ -27,15 +26,10 @@ NOISY_SCATTER = 0.10
 
 
 def compare(
-    labels: dict[str, str],
-    samples: Samples,
-    heat: HeatFacts,
-    timing: Timing,
-    comparisons: int,
-    gates: Mapping[str, float] | None = None,
+    labels: dict[str, str], samples: Samples, heat: HeatFacts, timing: Timing, spec: Heat
 ) -> tuple[ComparisonRow, list[MetricRow]]:
     """Return the comparison's row, and the rows of the built-in metrics."""
-    compared = Compared(labels, samples, heat, timing, comparisons, gates or {})
+    compared = Compared(labels, samples, heat, timing, spec)
     rows = list(map(compared.metric_row, built_in().metrics.values()))
     return compared.row(rows), rows
 
@@ -46,16 +40,22 @@ class Compared:
     samples: Samples
     heat: HeatFacts
     timing: Timing
-    comparisons: int
-    gates: Mapping[str, float]
+    spec: Heat
     items: float = 1.0
 
     @functools.cached_property
     def evidence(self) -> Evidence:
-        return Evidence(self.samples.pairs, self._analysis(self.heat), self.items)
+        return Evidence(
+            self.samples.pairs, self._analysis(self.heat), self.items, self.samples.soak
+        )
 
     def row(self, metrics: list[MetricRow]) -> ComparisonRow:
         row = latency_row(self.labels, self.evidence, self.heat, self.timing)
+        if soak := max(self.samples.soak, key=lambda pair: pair[1].calls, default=None):
+            row.soak_calls, row.soak_s = (
+                soak[1].calls,
+                sum(s.sampled_ns for s in soak.values()) / 1e9,
+            )
         known = {metric.metric: metric for metric in metrics if not math.isnan(metric.ratio)}
         if (tail := known.get("p99_latency")) and self.evidence.tails.calls >= CALLS_FOR_P99_COLUMN:
             row.p99_ratio, row.p99_verdict = tail.ratio, _in_words(tail, "slower", "faster")
@@ -68,9 +68,6 @@ class Compared:
     def metric_row(self, metric: Metric) -> MetricRow:
         reading = self._reading(metric)
         found, verdict = reading.finding.interval, reading.finding.verdict
-        bounds, limit = reading.finding.bounds, reading.threshold
-        if not metric.higher_is_worse:
-            limit = 1 / max(1 - limit, 1e-9) - 1
         higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
         return MetricRow(
             **self.labels,
@@ -84,11 +81,10 @@ class Compared:
             verdict={"slower": higher, "faster": lower}.get(verdict, verdict),
             gates=reading.gates,
             doubt=reading.doubt,
-            blocks=reading.blocks,
             threshold=reading.threshold,
-            limit=limit if reading.gates else None,
-            margin=max(0.1, 2 * limit) if reading.gates else None,
-            bound=(bounds if metric.higher_is_worse else bounds.inverted()).high - 1,
+            limit=reading.limit if reading.gates else None,
+            margin=reading.margin if reading.gates else None,
+            bound=reading.bound,
         )
 
     def _reading(self, metric: Metric) -> Reading:
@@ -101,9 +97,7 @@ class Compared:
         return unmeasured(metric, self._analysis(starts), cause)
 
     def _analysis(self, facts: HeatFacts | ColdStartFacts) -> Analysis:
-        timing, is_final = self.timing, facts.ended == "budget"
-        settings = timing.threshold, timing.confidence, self.comparisons
-        return Analysis(*settings, is_final, facts.continued, self.gates)
+        return analysis_of(self.spec, facts.ended == "budget", facts.continued)
 
     def _workers_memory(self) -> tuple[float, str]:
         """Compare the timed workers' peaks, for samples that were stored without cold starts."""
@@ -140,10 +134,6 @@ def latency_row(
         row.method_reason = heat.why_whole or slices.objection(pairs)
     if row.verdict == "inconclusive" and evidence.mean.verdict != "slower":
         row.budget_needed_s, row.note = _advice(evidence, heat, timing)
-    if evidence.could_be_gross:
-        gross = gross_ratio(timing.threshold)
-        blocks = f"it blocks, since it could be {gross:.2g} times as slow"
-        row.note = "; ".join(filter(None, [blocks, row.note]))
     return row
 
 

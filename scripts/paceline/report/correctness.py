@@ -1,7 +1,10 @@
 """Whether a cell's answers are right: its errors, against a tolerance that it cannot loosen."""
 
+import math
+
+from paceline.analysis.distributions import fault_in
 from paceline.measure.tolerance import tolerance_for
-from paceline.plugins.precisions import TOLERANCES, is_coarser
+from paceline.plugins.precisions import DISTRIBUTION_LIMITS, TOLERANCES, is_coarser
 from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
 from paceline.store.records import RANDOM_OPERATORS, Agreement, ExportFacts, VerifyFacts
@@ -26,9 +29,14 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
     # A ready graph has only the baseline's graph and its own unoptimised run: take the worse.
     if must_agree and cell.model.is_graph and not must_agree.rel_error <= verified.rel_error:
         row.rel_error = must_agree.rel_error
-    if reason := _fault(verified, row):
+    compared = [
+        each.distributions for each in (verified, must_agree) if each and each.distributions
+    ]
+    if compared:
+        row.kl_divergence = max(each.kl_divergence for each in compared)
+    if reason := _fault(verified, row, records):
         row.status, row.reason = "inaccurate", reason + _hint(row, records)
-    if must_agree and (against := _fault(must_agree, row, "baseline_error")):
+    if must_agree and (against := _fault(must_agree, row, records, "baseline_error")):
         why = " (it was fed other tokens or ids)" if must_agree.had_other_inputs else ""
         hint = (
             _hint(row, records, against_baseline=True)
@@ -36,6 +44,7 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
         )
         row.status = "inaccurate"
         row.reason = f"against the baseline's model{why}, {against}{hint}"
+    _add_fault(row, _overwriting(verified.overwritten))
     found = verified.diagnosis
     if found and row.status == "inaccurate":
         row.first_wrong_node, row.first_wrong_operator = found.node, found.operator
@@ -49,15 +58,51 @@ def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
         )
 
 
-def _fault(found: VerifyFacts | Agreement, row: SummaryRow, column: str = "rel_error") -> str:
+def judge_late_answers(row: SummaryRow, records: CellRecords) -> None:
+    """Every heat that a cell took part in has checked it again."""
+    for late in records.late_answers if row.status == "ok" else []:
+        fault = _overwriting(late.overwritten) or _fault(late, row, records)
+        if fault and row.status == "ok":
+            row.rel_error = max(late.rel_error, row.rel_error or 0.0)
+            _add_fault(row, f"it was right at first, but after {late.calls:,} calls {fault}")
+
+
+def _add_fault(row: SummaryRow, reason: str) -> None:
+    if reason:
+        row.status, row.reason = "inaccurate", "; ".join(filter(None, [reason, row.reason]))
+
+
+def _overwriting(names: list[str]) -> str:
+    return f"it overwrote its caller's input `{names[0]}`" if names else ""
+
+
+def _fault(
+    found: Agreement, row: SummaryRow, records: CellRecords, column: str = "rel_error"
+) -> str:
     assert row.tolerance
-    # The test is written this way round so that NaN fails.
-    if found.rel_error <= row.tolerance:
-        return ""
-    return found.mismatch or (
-        f"output `{found.worst_output}` has {column} {found.rel_error:.2g}, "
-        f"past the tolerance of {row.tolerance:g}"
-    )
+    faults, where = [], f"on the {found.worst_set} inputs, " if found.worst_set else ""
+    if found.distributions:
+        faults.append(fault_in(found.distributions, *_distribution_limits(row, records)))
+    # The tests are written this way round so that NaN fails.
+    if not found.rel_error <= row.tolerance:
+        size = f"{column} {found.rel_error:.2g}, past the tolerance of {row.tolerance:g}"
+        faults.append(where + (found.mismatch or f"output `{found.worst_output}` has {size}"))
+    elif not found.error <= row.tolerance:
+        faults.append(f"{where}output `{found.worst_output}` {found.outliers}")
+    return "; ".join(filter(None, faults[::-1] if found.mismatch else faults))
+
+
+def _distribution_limits(row: SummaryRow, records: CellRecords) -> tuple[float, float]:
+    """A tolerance that the config loosens stands for the coarsest precision that fits in it."""
+    cell, quality = records.cell, records.quality
+    own, baselines = records.checked.built_in
+    built_in = own if cell.model.may_differ else baselines
+    precision = max(cell.device.precision, built_in, key=list(TOLERANCES).index)
+    if (given := cell.model.tolerance or cell.device.tolerance) and given > TOLERANCES[precision]:
+        rounded_up = min((t for t in TOLERANCES.values() if t >= given), default=math.inf)
+        precision = [name for name, t in TOLERANCES.items() if t <= rounded_up][-1]
+    divergence, agreement = DISTRIBUTION_LIMITS[precision]
+    return quality.kl_divergence or divergence, quality.token_agreement or agreement
 
 
 def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False) -> str:

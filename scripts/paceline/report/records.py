@@ -8,15 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from paceline.plan.cells import Cell, PlannedHeat
+from paceline.plan.config import Quality
 from paceline.plan.jobs import Corpus, Export, Heat, Run
 from paceline.store.artifacts import SAMPLES, Artifact, Store, profile_file
-from paceline.store.records import Failure, HeatFacts, Profile, Samples, SidesFacts, VerifyFacts
+from paceline.store.records import (
+    Failure,
+    HeatFacts,
+    LateAnswers,
+    Profile,
+    Samples,
+    SidesFacts,
+    VerifyFacts,
+)
 
 
 @dataclass
 class CellRecords:
     cell: Cell
     store: Store
+    quality: Quality
     # Cells that share this mapping read the samples of a heat only once.
     read_before: dict[Path, Samples] = field(default_factory=dict)
 
@@ -74,6 +84,12 @@ class CellRecords:
                 return heat.failure(facts.failures.get(side, "did not finish"))
         # If a loss could not be computed, the quality gate was not passed.
         return next((loss.outcome.failure for loss in self.losses if not loss.ok), None)
+
+    @cached_property
+    def late_answers(self) -> list[LateAnswers]:
+        heats = ((planned, heat) for planned, heat in self._timings.items() if heat.ok)
+        found = (h.facts(HeatFacts).late_answers.get(p.cells.index(self.cell)) for p, h in heats)
+        return [late for late in found if late]
 
     @cached_property
     def samples(self) -> Samples:

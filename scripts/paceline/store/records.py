@@ -104,6 +104,11 @@ class InputFacts(Facts):
     made_up: dict[str, MadeUp] = {}
 
 
+class ReferenceFacts(Facts):
+    # The graph gives other answers at each call, so only a seeded first call can be checked.
+    is_random: bool = False
+
+
 class LossTotals(Record):
     """The totals that the loss modes need. They are not averaged, so batches add up exactly."""
 
@@ -141,13 +146,34 @@ class CompileFacts(Facts):
     shipped: str = ""
 
 
+class Distributions(Record):
+    """How a language model's next-token distributions differ from the reference's."""
+
+    positions: int
+    # This is the mean over the positions, in nats.
+    kl_divergence: float
+    # At so many, it has the same top token; and at so many, that or one that is nearly as likely.
+    same_top: int
+    near_top: int
+
+
 class Agreement(Record):
-    """How closely a cell's outputs agree with those of the baseline's model."""
+    """How closely a cell's outputs agree with a reference's, on the worst set of inputs."""
 
     rel_error: float
     worst_output: str
     mismatch: str = ""
+    # This is what is held to the tolerance. It is above `rel_error` if a few values are far off.
+    error: float
+    outliers: str = ""
+    worst_set: str = ""
+    distributions: Distributions | None = None
     had_other_inputs: bool = False
+
+
+class LateAnswers(Agreement):
+    calls: int
+    overwritten: list[str] = []
 
 
 class Diagnosis(Record):
@@ -160,10 +186,7 @@ class Diagnosis(Record):
     overrules: bool = False
 
 
-class VerifyFacts(Facts):
-    rel_error: float
-    worst_output: str
-    mismatch: str = ""
+class VerifyFacts(Facts, Agreement):
     runtime_version: str
     runtime_path: str
     provider: str
@@ -172,7 +195,10 @@ class VerifyFacts(Facts):
     card: dict[str, str] | None = None
     peak_memory_bytes: int
     device_memory_bytes: int | None = None
-    token_agreement: float | None = None
+    # The runtime changed these inputs.
+    overwritten: list[str] = []
+    # The graph draws random numbers, so only its first, seeded call was checked.
+    is_random: bool = False
     # This is None if the cell runs the baseline's model, or if there is none to compare with.
     baseline: Agreement | None = None
     # These outputs are a weak check, because their reference is empty or repeats one value.
@@ -237,6 +263,12 @@ class HeatFacts(SidesFacts):
     continued: int = 0
     earlier_ids: list[str] = []
     cold_starts: ColdStartFacts | None = None
+    # The soak test was given this long a pair, and all its pairs took this long.
+    soak_limit_s: float = 0.0
+    soak_seconds: float = 0.0
+    is_soak_settled: bool = True
+    # This compares each side's answers after timing with those that it gave when it was verified.
+    late_answers: dict[int, LateAnswers] = {}
 
     @property
     def complete(self) -> bool:
@@ -245,7 +277,8 @@ class HeatFacts(SidesFacts):
     @property
     def is_undecided(self) -> bool:
         """Say whether more time could decide anything that gates."""
-        return not self.is_settled or bool(self.cold_starts and not self.cold_starts.is_settled)
+        are_starts_settled = not self.cold_starts or self.cold_starts.is_settled
+        return not (self.is_settled and self.is_soak_settled and are_starts_settled)
 
 
 class SlicedCall(Record):
@@ -257,6 +290,8 @@ class SlicedCall(Record):
     # `waited`, meaning one that slept, blocked, or left much of that CPU to other threads.
     cpu_ns: int
     waited: bool
+    # One of its stops found it reading the clock.
+    on_clock: bool = False
 
 
 class WorkerSamples(Record):
@@ -302,6 +337,8 @@ class Samples(Record):
     pairs: list[dict[int, WorkerSamples]]
     # In each of these, every side loaded the file that a user would ship, in a fresh process.
     cold_starts: list[dict[int, WorkerSamples]] = []
+    # Each of these pairs lived long, and made whole calls.
+    soak: list[dict[int, WorkerSamples]] = []
 
 
 class Node(Record):

@@ -64,6 +64,15 @@ class Calls(Protocol):
     def save_outputs(self, path: str) -> None:
         """Run once, or through every decode step, and store the outputs."""
 
+    def feed(self, inputs: list[str]) -> None:
+        """Start the scenario again on other values, written into the same arrays if they fit."""
+
+    def overwritten(self) -> list[str]:
+        """Name the inputs that no longer hold what they were given."""
+
+    def save_least_steady(self, path: str, seconds: float) -> None:
+        """Answer again and again, and store the outputs that lie furthest from the first."""
+
     def save_losses(self, texts: str, path: str) -> None:
         """Store a decoder's loss at each token of each text."""
 

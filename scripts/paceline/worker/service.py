@@ -32,6 +32,7 @@ class Service(Calls):
 
     session: Session
     inputs: Arrays
+    _every: list[Arrays]
     workload: Workload
     slicer: Slicer
 
@@ -88,6 +89,25 @@ class Service(Calls):
         from paceline.support.arrays import save_arrays
 
         save_arrays(path, self.workload.outputs())
+
+    def feed(self, inputs: list[str]) -> None:
+        from paceline.worker.answers import write_into
+
+        held, every = self._every, self._read_inputs(inputs)
+        self._every = list(map(write_into, held, every))
+        self.inputs = self._every[0]
+        self._start(self._scenario, self._every, self._options)
+
+    def overwritten(self) -> list[str]:
+        from paceline.worker.answers import changed_in
+
+        return sorted({n for names in map(changed_in, self._every, self._files) for n in names})
+
+    def save_least_steady(self, path: str, seconds: float) -> None:
+        from paceline.support.arrays import save_arrays
+        from paceline.worker.answers import least_steady
+
+        save_arrays(path, least_steady(self.workload, seconds))
 
     def save_losses(self, texts: str, path: str) -> None:
         from paceline.plugins.decoders import token_losses
@@ -147,12 +167,14 @@ class Service(Calls):
     def _read_inputs(self, inputs: str | list[str]) -> list[Arrays]:
         from paceline.support.arrays import load_arrays
 
-        every = [load_arrays(path) for path in ([inputs] if isinstance(inputs, str) else inputs)]
-        self.inputs = every[0]
-        return every
+        self._files = [inputs] if isinstance(inputs, str) else inputs
+        self._every = list(map(load_arrays, self._files))
+        self.inputs = self._every[0]
+        return self._every
 
     def _start(self, scenario: str, inputs: list[Arrays], options: dict[str, Any]) -> None:
         chosen = self._plugin("scenarios", scenario)
+        self._scenario, self._options = scenario, options
         self.workload = chosen.start_mixed(self.session, inputs, options)
 
     def _runtime(self, device: DeviceSettings) -> Runtime:

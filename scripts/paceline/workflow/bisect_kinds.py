@@ -72,7 +72,7 @@ class OfMetric(Bisection):
 
     def _search(self) -> None:
         metric, last = self.config.loaded.metrics[self.find], len(self.versions) - 1
-        threshold = self.config.gates.get(self.find) or max(metric.threshold, self._threshold)
+        threshold = self.config.named_gates.get(self.find) or max(metric.threshold, self._threshold)
         if (whole := self._decided(0, last, threshold)).verdict != "worse":
             how = f"`{whole.verdict}` in {self.find}, {wording.change(whole)}"
             raise PacelineError(f"nothing to bisect: the last version against the first is {how}")

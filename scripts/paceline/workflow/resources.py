@@ -45,6 +45,9 @@ def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
         if isinstance(job.spec, Heat | Extension):
             stretch = job.spec.stretch if isinstance(job.spec, Heat) else 1
             minutes += stretch * job.spec.budget_s / 60
+        if isinstance(job.spec, Heat) and job.spec.soak_s:
+            # The pairs, the soak test and the cold starts may each overrun.
+            minutes += (job.spec.soak_s + 3 * job.spec.overrun_s) / 60
         return attempt * ((asked and asked.runtime) or math.ceil(minutes))
     if not (job.device and asked):
         return None

@@ -17,13 +17,14 @@ def has_failed(artifact: Artifact[AnySpec], required: Container[Job[AnySpec]]) -
 
 
 def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
-    """Say whether a heat is undecided and has a larger budget, or was skipped but is now needed."""
+    """Say whether a heat has more time than it had and needs it, or was skipped but is needed."""
     if not isinstance(job.spec, Heat) or outcome.failure:
         return False
     heat = HeatFacts.model_validate(outcome.facts)
     if not heat.pairs:
         return any(side not in job.spec.timed_elsewhere for side in heat.seats)
-    return heat.is_undecided and heat.budget_s < job.spec.budget_s
+    has_larger_budget = heat.budget_s < job.spec.budget_s
+    return (heat.is_undecided and has_larger_budget) or heat.soak_limit_s < job.spec.soak_s
 
 
 def wants_diagnosis(job: Job[AnySpec], outcome: Outcome) -> bool:

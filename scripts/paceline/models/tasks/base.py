@@ -35,6 +35,8 @@ class Task(ABC):
     MAIN_INPUTS: tuple[str, ...]
     # This chooses one of an encoder-decoder's graphs.
     graph = ""
+    # Inputs are made from this seed. Any but the first also leaves out the padding.
+    seed = SEED
 
     def __init__(
         self,

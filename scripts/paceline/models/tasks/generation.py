@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import transformers
 
-from paceline.models.padding import padded_mask
 from paceline.models.tasks.base import Arrays, Axes
 from paceline.models.tasks.text import TEXT_AXES, Text
 from paceline.plan.tasks import DEFAULT_NEW_TOKENS
@@ -49,7 +48,7 @@ class Decoder(Text):
         if len(self.names) < len(self.axes()):
             raise PacelineError("a decoder needs all of its inputs: remove `inputs`")
         # Pad on the left, so that every row's last token is in the last column.
-        mask = np.ascontiguousarray(padded_mask(shape["batch"], shape["sequence"])[:, ::-1])
+        mask = np.ascontiguousarray(self.mask(shape)[:, ::-1])
         return self.prompt(self.token_rows(mask), mask)
 
     def prompt(self, ids: np.ndarray, mask: np.ndarray) -> Arrays:

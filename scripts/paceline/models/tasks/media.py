@@ -8,7 +8,7 @@ import numpy as np
 import transformers
 
 from paceline.models.sources import PREPROCESSOR, PROCESSOR
-from paceline.models.tasks.base import SEED, Arrays, Axes, Task
+from paceline.models.tasks.base import Arrays, Axes, Task
 from paceline.support.errors import PacelineError
 
 USUAL_IMAGE_SIZE = 224
@@ -44,7 +44,7 @@ class Image(Task):
         own_height, own_width = self._own_size()
         height, width = shape.get("height", own_height), shape.get("width", own_width)
         planes = (shape["batch"], getattr(self.image_config, "num_channels", 3))
-        random = np.random.default_rng(SEED)
+        random = np.random.default_rng(self.seed)
         # The picture is smooth with some grain, like a photograph.
         rows, columns = (_waves(random, planes, size, 8) for size in (height, width))
         pixels = 0.5 + 0.3 * rows[..., None] * columns[..., None, :]
@@ -84,7 +84,7 @@ class Audio(Task):
         return {"batch": 2, "samples": SAMPLING_RATE} if self.takes_waveform else {"batch": 2}
 
     def make(self, shape: dict[str, int]) -> Arrays:
-        [name], random = self.names, np.random.default_rng(SEED)
+        [name], random = self.names, np.random.default_rng(self.seed)
         if "samples" in shape and not self.takes_waveform:
             raise PacelineError("this model takes a window of fixed length: remove `samples`")
         length = shape.get("samples", DEFAULT_SECONDS * SAMPLING_RATE)

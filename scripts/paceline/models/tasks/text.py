@@ -21,6 +21,8 @@ class Text(Task):
     MAIN_INPUTS: tuple[str, ...] = ("input_ids",)
     # If this is set before the inputs are made, it replaces the sample text.
     text = ""
+    # With this set, tokens are drawn from the whole vocabulary, and their types from all types.
+    has_any_tokens = False
 
     @cached_property
     def tokenizer(self) -> Any | None:
@@ -58,16 +60,21 @@ class Text(Task):
 
     def make(self, shape: dict[str, int]) -> Arrays:
         self.require_length(shape["sequence"])
-        mask = padded_mask(shape["batch"], shape["sequence"])
+        mask = self.mask(shape)
         if "attention_mask" not in self.names:
             mask[:] = 1  # With no mask to hide it, padding would be read as text.
         ids = self.token_rows(mask)
-        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        kinds = max(1, getattr(self.config, "type_vocab_size", 1)) if self.has_any_tokens else 1
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % kinds}
 
-    def token_rows(self, mask: np.ndarray, seed: int = SEED) -> np.ndarray:
+    def mask(self, shape: dict[str, int]) -> np.ndarray:
+        mask = padded_mask(shape["batch"], shape["sequence"])
+        return mask if self.seed == SEED else np.ones_like(mask)
+
+    def token_rows(self, mask: np.ndarray, seed: int = 0) -> np.ndarray:
         padding = getattr(self.text_config, "pad_token_id", None) or 0
         ids = np.full_like(mask, padding if 0 <= padding < self.text_config.vocab_size else 0)
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng(self.seed + seed)
         for row, kept in zip(ids, mask != 0, strict=True):
             row[kept] = self._tokens(int(kept.sum()), random)
         return ids
@@ -78,7 +85,7 @@ class Text(Task):
         return (heads, self.config.hidden_size) if is_bert_like else None
 
     def _tokens(self, length: int, random: np.random.Generator) -> list[int]:
-        if self.tokenizer is None:
+        if self.tokenizer is None or self.has_any_tokens:
             if self.text:
                 raise PacelineError("the model has no tokenizer, so it cannot take a text file")
             return list(random.integers(self.text_config.vocab_size, size=length))
@@ -100,6 +107,6 @@ class EncoderDecoder(Text):
             raise PacelineError("`inputs` needs decoder_input_ids too")
         length = shape.get("target", shape["sequence"])
         self.require_length(length, "target")
-        target = self.token_rows(np.ones((shape["batch"], length), np.int64), SEED + 1)
+        target = self.token_rows(np.ones((shape["batch"], length), np.int64), 1)
         target[:, 0] = getattr(self.config, "decoder_start_token_id", None) or 0
         return super().make(shape) | {"decoder_input_ids": target}

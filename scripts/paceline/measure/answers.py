@@ -1,0 +1,77 @@
+"""Get a worker's answers to each set of inputs, and compare them with others."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paceline.analysis.accuracy import accuracy, sizes_of
+from paceline.analysis.distributions import distributions, pooled
+from paceline.measure.input_sets import InputSet
+from paceline.measure.process import Worker, WorkerError
+from paceline.measure.references import compared_positions
+from paceline.measure.stack import scenario_of
+from paceline.plugins.scenario import Arrays
+from paceline.store.records import Agreement
+from paceline.support.arrays import load_arrays
+
+# Rounding differs from one set to the next, so a further set counts from this many times the
+# timed set's error. A model that only just meets its tolerance would otherwise fail by chance.
+STANDS_OUT = 2
+
+
+def answer_each(
+    worker: Worker, sets: Sequence[InputSet], folder: Path, suffix: str = ""
+) -> list[str]:
+    """Store the answers to every set, and return the names of the inputs that were overwritten."""
+    timed, overwritten = [each for each in sets if not each.name], list[str]()
+    for name in dict.fromkeys(each.name for each in sets):
+        named = {each.verified.job.needs["reference"]: each for each in sets if each.name == name}
+        # A scenario that mixes shapes needs them all, though a set may be missing at one.
+        fed = [named.get(each.verified.job.needs["reference"], each) for each in timed]
+        try:
+            worker.feed([str(each.inputs) for each in fed])
+            for each in fed:
+                ending = suffix if each.name == name else "unused"
+                worker.save_outputs(str(each.outputs_file(folder, ending)))
+        except WorkerError as error:
+            raise type(error)(f"{error} (on the {name} inputs)" if name else str(error)) from error
+        overwritten += worker.overwritten()
+    return list(dict.fromkeys(overwritten))
+
+
+@dataclass(frozen=True)
+class Answer:
+    of: InputSet
+    outputs: Arrays
+    expected: Arrays
+
+
+def agreements(answers: Iterable[Answer]) -> Iterator[tuple[InputSet, Agreement]]:
+    """Compare each answer. A shape's timed set comes first, and gives the outputs' usual sizes."""
+    sizes: dict[str, float] = {}
+    for answer in answers:
+        verified, name = answer.of.verified, answer.of.name
+        mask = compared_positions(verified, load_arrays(answer.of.inputs))
+        found = accuracy(answer.outputs, answer.expected, mask, sizes if name else None)
+        sizes = sizes if name else sizes_of(answer.expected, mask)
+        decodes = scenario_of(verified).decodes
+        agreement = Agreement(
+            **dataclasses.asdict(found),
+            error=found.error,
+            worst_set=name,
+            distributions=distributions(answer.outputs, answer.expected, mask, decodes),
+        )
+        yield answer.of, agreement
+
+
+def badness(found: Agreement) -> float:
+    return math.inf if math.isnan(found.error) else found.error
+
+
+def overall(every: Sequence[Agreement]) -> Agreement:
+    timed = max((each for each in every if not each.worst_set), key=badness)
+    worst = max(every, key=badness)
+    chosen = worst if badness(worst) > STANDS_OUT * badness(timed) else timed
+    return chosen.model_copy(update={"distributions": pooled(a.distributions for a in every)})

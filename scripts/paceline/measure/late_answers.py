@@ -1,0 +1,50 @@
+"""Check a timed worker's answers as it ends, against those that its cell gave when verified."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paceline.measure.answers import Answer, agreements, answer_each, badness, overall
+from paceline.measure.input_sets import input_sets
+from paceline.measure.running import Running
+from paceline.plan.jobs import Heat, Run
+from paceline.store.artifacts import Artifact
+from paceline.store.records import LateAnswers, VerifyFacts
+from paceline.support.arrays import load_arrays
+
+# The timed inputs are answered again and again for this long.
+REPEATING_S = 0.25
+AS_TIMED = "as-timed"
+
+
+@dataclass
+class LateCheck:
+    heat: Artifact[Heat]
+    folder: Path
+    found: dict[int, LateAnswers] = field(default_factory=dict)
+
+    def __call__(self, running: Running) -> None:
+        worker, index = running.worker, running.side.index
+        verified = self.heat.need(str(index), Run)
+        if verified.facts(VerifyFacts).is_random:
+            return
+        sets, overwritten = input_sets(verified), worker.overwritten()
+        with tempfile.TemporaryDirectory(dir=self.folder) as name:
+            scratch, checked = Path(name), [(each, "") for each in sets]
+            if not running.side.more_inputs:
+                worker.save_least_steady(str(sets[0].outputs_file(scratch, AS_TIMED)), REPEATING_S)
+                checked.insert(0, (sets[0], AS_TIMED))
+            overwritten += answer_each(worker, sets, scratch)
+            answers = (
+                Answer(
+                    each,
+                    load_arrays(each.outputs_file(scratch, suffix)),
+                    load_arrays(each.outputs_file(verified.folder)),
+                )
+                for each, suffix in checked
+            )
+            worst = overall([agreement for _, agreement in agreements(answers)])
+        calls = len(running.samples.warmup) + running.calls
+        late = LateAnswers(**dict(worst), calls=calls, overwritten=list(dict.fromkeys(overwritten)))
+        both = (each for each in (late, self.found.get(index)) if each)
+        self.found[index] = max(both, key=lambda each: (bool(each.overwritten), badness(each)))

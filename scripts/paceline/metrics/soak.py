@@ -1,0 +1,70 @@
+"""The metrics of the soak test: what goes wrong only once a worker has lived for a while."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import statistics
+from typing import TYPE_CHECKING
+
+from paceline.plugins import Metric
+from paceline.plugins.metric import DefaultGate
+
+if TYPE_CHECKING:
+    from paceline.analysis.readings import Reading
+    from paceline.analysis.verdicts import Evidence
+    from paceline.store.records import WorkerSamples
+
+# A healthy worker's memory wanders by less than this, however few its calls are.
+WANDERING_KB = 500
+
+
+class LateLatency(Metric):
+    name, unit = "late_latency", "ms"
+    threshold = 0.10
+    default_gate = DefaultGate(0.25)
+    from_soak = True
+
+    def value(self, samples: WorkerSamples) -> float:
+        return statistics.fmean(samples.latencies_ms[len(samples.latencies_ms) // 2 :])
+
+    def compare(self, evidence: Evidence) -> Reading:
+        """Only what comes on top of the heat's own ratio counts, which `latency` has judged."""
+        from paceline.analysis.readings import unmeasured
+        from paceline.analysis.soak import read_soak, worst_stretch
+
+        if not evidence.soak:
+            return unmeasured(self, evidence.analysis, "was not measured")
+        usual = evidence.latency.interval.ratio
+        stretches = [worst_stretch(pair, usual) for pair in evidence.soak]
+        return read_soak(self, evidence.analysis, stretches, evidence.noise_floor, max(1.0, usual))
+
+
+class MemoryGrowth(Metric):
+    name, unit = "memory_growth", "kB/call"
+    threshold, floor = 0.25, 1.0
+    default_gate = DefaultGate(1.0)
+    from_soak = True
+
+    def value(self, samples: WorkerSamples) -> float:
+        from paceline.analysis.soak import growth_per_call
+
+        return growth_per_call(samples.memory) / 1000
+
+    def compare(self, evidence: Evidence) -> Reading:
+        """No growth has no ratio, so in the ratio a growth below the floor counts as the floor."""
+        from paceline.analysis.readings import unmeasured
+        from paceline.analysis.soak import Seen, read_soak
+        from paceline.analysis.statistics import Interval
+
+        seen, measured = [], []
+        for pair in evidence.soak:
+            if not math.isnan(sum(values := [self.value(pair[side]) for side in (0, 1)])):
+                floor = max(self.floor, WANDERING_KB / pair[1].memory[-1][0])
+                floored = [max(value, floor) for value in values]
+                seen.append(Seen(floored, Interval(*[floored[1] / floored[0]] * 3)))
+                measured.append((seen[-1].interval.ratio, values))
+        if not seen:
+            return unmeasured(self, evidence.analysis, "was not measured")
+        reading = read_soak(self, evidence.analysis, seen)
+        return dataclasses.replace(reading, values=min(measured)[1])

@@ -1,0 +1,60 @@
+"""What a worker does to show that its answers can be trusted."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from paceline.plugins.interference import distance
+from paceline.plugins.scenario import Arrays, Workload
+from paceline.support.arrays import load_arrays
+
+MOST_REPEATS = 1000
+
+
+def write_into(held: Arrays, given: Arrays) -> Arrays:
+    """Keep the arrays, so that a runtime which remembers an answer by its address is caught."""
+    for name, value in given.items():
+        own = held.get(name)
+        are_arrays = isinstance(own, np.ndarray) and isinstance(value, np.ndarray)
+        if are_arrays and _fits(own, value):
+            np.copyto(held[name], value)
+        else:
+            held[name] = value
+    return held
+
+
+def changed_in(held: Arrays, file: str) -> list[str]:
+    return [name for name, value in load_arrays(file).items() if distance(held[name], value)]
+
+
+def least_steady(workload: Workload, seconds: float) -> Arrays:
+    """Find a wrong answer that comes only now and then, or only from the call that is timed."""
+    deadline = time.monotonic() + seconds
+    # A runtime may write its next outputs over these.
+    first = copy.deepcopy(workload.outputs())
+    worst = 0.0, first
+    for repeat in range(MOST_REPEATS):
+        answer = (None if repeat % 2 else _of_timed_call(workload, first)) or workload.outputs()
+        if (away := distance(answer, first)) > worst[0]:
+            worst = away, copy.deepcopy(answer)
+        if time.monotonic() > deadline:
+            break
+    return worst[1]
+
+
+def _of_timed_call(workload: Workload, like: Arrays) -> Arrays | None:
+    """The timed call need not return its outputs by name, so this is only for those that do."""
+    workload.ready()
+    returned = workload.call()
+    if isinstance(returned, Mapping) and returned.keys() == like.keys():
+        return {name: workload.session.get(tensor) for name, tensor in returned.items()}
+    return None
+
+
+def _fits(own: Any, value: Any) -> bool:
+    return bool(own.flags.writeable and (own.shape, own.dtype) == (value.shape, value.dtype))

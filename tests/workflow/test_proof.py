@@ -1,0 +1,136 @@
+"""Faults in a real runtime that a first call on one set of inputs does not show."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx.helper import make_node as node
+
+from benchmarks.planted import chain
+from tests import direct, plants
+from tests.graphs import tensor
+from tests.measure.simulation import objections
+from tests.workflow.test_wrong_answers import rows, save
+
+PLANT = Path(__file__).parents[2] / "benchmarks/faulty_runtime.py"
+# The long pair makes several times 300 calls, and no other worker makes as many.
+TIMING = {"budget_s": 0.5, "threshold": 0.5, "soak_s": 2}
+
+
+def planted(folder, *faults):
+    package = Path(plants.package(folder.path / "faults", plants.HARMLESS))
+    (package / "plant.py").write_text(PLANT.read_text())
+    return [
+        {"name": name, "pip": [str(package)], "setup": [f"export PLANT={name}"]}
+        for name in ("sound", *faults)
+    ]
+
+
+def checked(folder, fault, **sections):
+    sections = {"branches": planted(folder, fault), "timing": TIMING} | sections
+    result = direct.run(folder, [chain(folder.path / "g.onnx", 5)], ("profile",), **sections)
+    return result.cells[-1], {objection.kind for objection in objections(result)}
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("wrong-from:3", "rel_error 2"),
+        ("overwrite:0", "it overwrote its caller's input `x`"),
+        ("remember:0", "inputs, output `y`"),
+    ],
+)
+def test_a_runtime_that_is_right_only_in_its_first_call_is_inaccurate(folder, fault, reason):
+    graph = chain(folder.path / "g.onnx", 5)
+    sound, faulty = rows(folder, graph, branches=planted(folder, fault))
+    assert (sound.status, faulty.status) == ("ok", "inaccurate")
+    assert reason in faulty.reason
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "wrong-from:300",
+        pytest.param("wrong-every:50", marks=pytest.mark.long),
+        pytest.param("overwrite:300", marks=pytest.mark.long),
+    ],
+)
+def test_the_timed_workers_are_checked_again(folder, fault):
+    cell, kinds = checked(folder, fault)
+    assert kinds == {"inaccurate"}
+    assert "it was right at first, but after" in cell.summary.reason
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("fault", "kinds"),
+    [
+        ("slow-from:300", {"worse late_latency", "slower", "worse mean"}),
+        ("raise-from:300", {"failed"}),
+        ("sleep-in-load:0.5", {"worse load_time"}),
+        ("sleep-in-first-call:0.5", {"worse first_call"}),
+        ("leak:1000000", {"worse memory_growth"}),
+        ("memory:200", {"worse peak_memory"}),
+    ],
+)
+def test_gross_harm_blocks_with_no_gate_named(folder, fault, kinds):
+    assert checked(folder, fault)[1] & kinds
+
+
+@pytest.mark.long
+def test_a_default_gate_can_be_turned_off_and_a_sound_branch_passes(folder):
+    cell, kinds = checked(folder, "sleep-in-load:0.5", gates={"load_time": False})
+    gating = {row.metric for row in cell.metrics if row.gates} - {"latency", "mean_latency"}
+    assert gating == {"first_call", "peak_memory", "memory_growth", "late_latency"}
+    assert (kinds, cell.comparison.soak_calls > 300) == (set(), True)
+
+
+@pytest.mark.long
+def test_a_busy_wait_is_timed_whole(folder):
+    graph, branches = chain(folder.path / "g.onnx", 400), planted(folder, "spin:0.02")
+    timing = {"budget_s": 3, "threshold": 0.05, "soak_s": 0.1}
+    result = direct.run(folder, [graph], ("profile",), branches=branches, timing=timing)
+    row = result.cells[-1].comparison
+    assert (row.method, row.method_reason) == ("whole calls", "a side busy-waits on the clock")
+
+
+@pytest.mark.parametrize("limit", [6, 100])
+def test_a_clip_that_normal_inputs_never_reach_is_inaccurate(folder, limit):
+    old = save(folder, "old", [node("Abs", ["x"], ["y"])])
+    nodes = [node("Abs", ["x"], ["a"]), node("Min", ["a", "top"], ["y"])]
+    main, pr = rows(folder, old, save(folder, "new", nodes, top=np.float32(limit)))
+    assert (main.status, pr.status) == ("ok", "inaccurate")
+
+
+def test_a_range_in_which_correct_runtimes_would_differ_is_not_held_against_them(folder):
+    old = save(
+        folder, "old", [node("Mul", ["x", "k"], ["a"]), node("Sin", ["a"], ["y"])], k=np.float32(21)
+    )
+    nodes = [
+        node("Mul", ["x", "k"], ["a"]),
+        node("Mul", ["a", "m"], ["b"]),
+        node("Sin", ["b"], ["y"]),
+    ]
+    new = save(folder, "new", nodes, k=np.float32(7), m=np.float32(3))
+    assert [row.status for row in rows(folder, old, new)] == ["ok", "ok"]
+
+
+def test_a_few_flipped_signs_are_inaccurate_at_a_coarse_tolerance(folder):
+    signs, inputs = np.ones((64, 256), "f"), [tensor("x", [64, 256])]
+    signs[:3, 0] = -1
+    old = save(folder, "old", [node("Abs", ["x"], ["y"])], inputs)
+    nodes = [node("Abs", ["x"], ["a"]), node("Mul", ["a", "signs"], ["y"])]
+    new = save(folder, "new", nodes, inputs, signs=signs)
+    _, pr = rows(folder, old, new, devices=[{"name": "cpu", "tolerance": 0.05}])
+    assert (pr.status, "of its 16384 values" in pr.reason) == ("inaccurate", True)
+
+
+@pytest.mark.long
+def test_a_decoder_at_int4_whose_tokens_are_garbage_is_inaccurate(folder, tiny):
+    model, devices = tiny("llama"), [{"name": "q", "precision": "int4", "tolerance": 9}]
+    found = rows(folder, model, branches=planted(folder, "other-tokens:1"), devices=devices)
+    assert {(row.branch, row.status) for row in found} == {
+        ("sound", "ok"),
+        ("other-tokens:1", "inaccurate"),
+    }
+    assert all("KL divergence" in row.reason for row in found if row.status != "ok")
