@@ -1,11 +1,11 @@
 name: Paceline
-description: Compare a pull request's models with those of its base, and block it if they got slower or wrong.
+description: Compare a pull request's models with those of its base, and block it if they got slower or wrong, or were not shown to be no worse.
 inputs:
   config:
     description: The config file.
     default: config/config.yaml
   strict:
-    description: Block on an inconclusive comparison too.
+    description: Block on an inconclusive comparison too, even if it is within the margin.
     default: "false"
   name:
     description: It names the comment, the cache and the upload. Each use in a workflow needs its own.

@@ -8,6 +8,7 @@ rule compare:
         job=graph.step_file("compare"),
     output:
         result=files.RESULT,
+        objections=report(files.OBJECTIONS, caption="captions/objections.rst", category="Tables"),
         summary=report(files.SUMMARY, caption="captions/summary.rst", category="Tables"),
         comparison=report(files.COMPARISON, caption="captions/comparison.rst", category="Tables"),
         metrics=report(files.METRICS, caption="captions/metrics.rst", category="Tables"),
@@ -51,7 +52,7 @@ rule report:
 
 
 rule check:
-    """Fail if a cell is slower, inaccurate or failed, or may be far slower."""
+    """Fail if there is an objection to the merge."""
     input:
         tables=rules.compare.output,
         reports=rules.report.output,

@@ -15,7 +15,7 @@ from paceline.support.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
 ConfigFiles = Annotated[list[Path] | None, typer.Option(help="Default: config/config.yaml.")]
 ResultsFolder = Annotated[Path, typer.Option(help="The results folder.")]
 AllMetrics = Annotated[
-    bool, typer.Option("--all-metrics", help="Also show metrics that neither gate nor got worse.")
+    bool, typer.Option("--all-metrics", help="Also show the metrics that are fine.")
 ]
 
 app = typer.Typer(
@@ -78,6 +78,9 @@ def compare(
     target: str = "cpu",
     tolerance: Annotated[float | None, typer.Option(help="The largest error that agrees.")] = None,
     threshold: Annotated[float, typer.Option(help="The smallest change that matters.")] = 0.02,
+    margin: Annotated[
+        float | None, typer.Option(help="It must be shown to be less than this much worse.")
+    ] = None,
     budget: Annotated[float, typer.Option(help="The seconds for the heat.")] = 10,
 ) -> None:
     """Say if two ONNX files agree, which is faster, and why. It exits as `check` does."""
@@ -85,6 +88,7 @@ def compare(
 
     device = {"runtime": runtime, "target": target, "threads": threads, "tolerance": tolerance}
     timing = {"threshold": threshold, "budget_s": budget}
+    timing |= {} if margin is None else {"margin": margin}
     raise typer.Exit(TwoFiles(old, new, sizes_from(shape or []), inputs, device, timing).compare())
 
 
@@ -95,11 +99,11 @@ def check(
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file too.")] = None,
     all_metrics: AllMetrics = False,
 ) -> None:
-    """Exit 1 if a cell is worse, inaccurate, failed or not compared; 2 if the result is stale."""
-    from paceline.report import check as gate
+    """List the objections to a merge. Exit 1 if there are any, and 2 if the result is stale."""
     from paceline.report import files
+    from paceline.report.check import check as check_result
 
-    raise typer.Exit(gate.check(results / files.RESULT.name, strict, junit, all_metrics))
+    raise typer.Exit(check_result(results / files.RESULT.name, strict, junit, all_metrics))
 
 
 @app.command()

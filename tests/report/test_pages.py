@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -106,9 +107,9 @@ def test_the_page_works_offline_and_filters_sorts_and_opens_a_cell(page):
     assert page.inner_text("dialog h2") == f"{MODEL} fixed on {DEVICE}, {BRANCH}"
     assert page.locator("dialog svg").count() == 3
     assert "mean_latency" in page.inner_text("dialog")
-    assert "peak_memory" not in page.inner_text("dialog")
+    assert "artifact_size" not in page.inner_text("dialog")
     page.click("dialog summary:text('neither gate nor got worse')")
-    for text in ("peak_memory", "Memory over calls", "MatMul", "slow.onnx", "History"):
+    for text in ("artifact_size", "Memory over calls", "MatMul", "slow.onnx", "History"):
         assert text in page.inner_text("dialog")
 
 
@@ -212,7 +213,7 @@ def test_the_pages_commands_run(page, ran):
 
 def test_the_terminal_has_the_verdict_then_what_blocks_then_the_next_command(ran):
     out = ran.done.out
-    parts = (f"{MODEL} is ", "\nslower: ", "\nfailed in the baseline too: ", "\nNext: paceline")
+    parts = (f"{MODEL} is ", "\nslower", "\nfailed in the baseline too: ", "\nNext: paceline")
     assert sorted(parts, key=out.index) == list(parts)
     assert "passed" not in ran.done.text
 
@@ -223,7 +224,7 @@ def test_the_terminal_has_the_verdict_then_what_blocks_then_the_next_command(ran
         cell.summary.warnings = [f"it was {index}% noisy"]
     text = terminal_report(result)
     assert (text.count("noisy"), "20 cells" in text) == (1, True)
-    assert all(f"slower: model-{index}" in text for index in range(10))
+    assert all(re.search(f"^slower.*: model-{index}", text, re.MULTILINE) for index in range(10))
     progress = ran.done.err.splitlines()
     assert len(progress) + len(text.splitlines()) <= 40
 
@@ -237,7 +238,9 @@ def test_the_tables_load_as_typed_frames_with_names_as_typed(ran):
         "float64",
         "string",
     ]
-    assert (loaded.metrics["gates"].sum(), len(loaded.history), len(loaded.ranking)) == (2, 2, 0)
+    assert (len(loaded.history), len(loaded.ranking)) == (2, 0)
+    assert loaded.metrics["gates"].dtype == "boolean"
+    assert {"slower", "failed"} <= set(loaded.objections["kind"])
 
 
 def test_junit_has_a_case_for_each_cell(ran):
@@ -256,7 +259,7 @@ def test_the_stored_config_reproduces_the_run_and_a_dry_run_says_what_is_cached(
 def test_snakemakes_own_report_carries_our_outputs(ran):
     ran.run("--report", "all.zip")
     names = zipfile.ZipFile(ran.path / "all.zip").namelist()
-    assert {"summary.csv", "report.md"} <= set(map(os.path.basename, names))
+    assert {"summary.csv", "objections.csv", "report.md"} <= set(map(os.path.basename, names))
 
 
 def test_the_ort_csv_needs_a_branch_where_its_columns_cannot_tell(ran):

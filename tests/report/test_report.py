@@ -8,7 +8,8 @@ from markdown_it import MarkdownIt
 
 from paceline.plan.validation import validate
 from paceline.report import history, tables
-from paceline.report.check import check, objections
+from paceline.report.check import check
+from paceline.report.gate import objections
 from paceline.report.markdown import escape
 from paceline.report.recipes import drift_warnings
 from paceline.report.records import percentile
@@ -60,8 +61,8 @@ def test_a_slower_branch_is_also_named_for_a_mean_that_is_worse_still(mean, is_n
     [cell] = outcome.cells
     cell.comparison = cell.comparison.model_copy(update=around(1.04))
     metric = {"metric": "mean_latency", "unit": "ms", "verdict": "worse", "gates": True}
-    cell.metrics = [MetricRow(**LABELS, **metric, **values, **around(mean), blocks=True)]
-    states = [line.partition(":")[0] for line in objections(outcome)]
+    cell.metrics = [MetricRow(**LABELS, **metric, **values, **around(mean))]
+    states = [objection.kind for objection in objections(outcome)]
     assert states == (["worse mean", "slower"] if is_named else ["slower"])
 
 
@@ -75,7 +76,7 @@ def checked(tmp_path, capsys, outcome, strict=False):
     ("high", "status", "hidden"),
     [
         (1.034, 0, "a slowdown of 3.4%"),
-        (1.6, 1, "a slowdown of 60.0%"),
+        (1.138, 1, "a slowdown of 13.8%"),
         (math.inf, 1, "any slowdown"),
     ],
 )

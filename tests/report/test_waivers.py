@@ -5,19 +5,19 @@ from datetime import date
 import pytest
 
 from paceline.report import wording
-from paceline.report.check import check, objections
+from paceline.report.check import check
+from paceline.report.gate import Terms, judge, objections
 from paceline.report.markdown import markdown_report
-from paceline.report.waivers import apply_waivers, idle_waivers
+from paceline.report.waivers import idle_waivers
 from tests.measure.simulation import World, run
 
 WAIVER = {"model": "m", "up_to": 1.15, "until": "2999-03-01", "reason": "wider head"}
 
 
-def waived(*waivers, today=None, gates=None, **branch):
+def waived(*waivers, gates=None, **branch):
     result, _ = run(World(run_s=0.002), 0.02, gates=gates, **branch)
     result.config, result.rates = {"waivers": [WAIVER | w for w in waivers]}, ["throughput"]
-    apply_waivers(result, today)
-    return result
+    return judge(result).result
 
 
 def test_a_waived_slowdown_passes_and_is_still_shown():
@@ -26,7 +26,7 @@ def test_a_waived_slowdown_passes_and_is_still_shown():
     assert wording.states(result.cells[0]) == ["slower", "waived"]
     assert wording.headline(result) == "1 of 1 slower, 1 waived"
     assert "latency and mean_latency: waived up to 1.15" in markdown_report(result)
-    assert not list(idle_waivers(result))
+    assert not list(idle_waivers(result, Terms().today))
 
 
 @pytest.mark.parametrize(
@@ -43,26 +43,32 @@ def test_a_waived_slowdown_passes_and_is_still_shown():
 )
 def test_a_waiver_excuses_nothing_else(waiver, branch, objection):
     result = waived(waiver, **branch)
-    assert any(objection in line for line in objections(result))
+    assert any(objection in str(line) for line in objections(result))
     assert "waived" not in wording.states(result.cells[0])
 
 
 @pytest.mark.parametrize(("high", "blocks"), [(1.14, False), (3.0, True)])
 def test_under_strict_a_waiver_excuses_only_the_doubt_within_its_bound(high, blocks):
     result = waived({}, factor=1.1)
-    undecided = {"verdict": "inconclusive", "waived": False, "ci_low": 0.9, "ci_high": high}
+    undecided = {"verdict": "inconclusive", "ci_low": 0.9, "ci_high": high, "bound": high - 1}
     metrics = result.cells[0].metrics
     metrics[1] = metrics[1].model_copy(update=undecided)
-    apply_waivers(result)
     assert not objections(result)
-    apply_waivers(result, strict=True)
     assert bool(objections(result, strict=True)) == blocks
+
+
+@pytest.mark.parametrize(("ratio", "kinds"), [(1.2, []), (1.3, ["not shown"])])
+def test_an_undecided_mean_blocks_once_its_estimate_is_well_past_the_bound(ratio, kinds):
+    result = waived({}, factor=1.1)
+    undecided = {"verdict": "inconclusive", "ratio": ratio, "ci_high": 2, "bound": 1}
+    result.cells[0].metrics[1] = result.cells[0].metrics[1].model_copy(update=undecided)
+    assert [objection.kind for objection in objections(result)] == kinds
 
 
 def test_a_waiver_never_excuses_a_wrong_answer():
     result = waived({}, factor=1.1)
     result.cells[0].summary.status = "inaccurate"
-    assert objections(result)[0].startswith("inaccurate")
+    assert objections(result)[0].kind == "inaccurate"
 
 
 def test_the_bound_of_a_rate_is_how_many_times_lower_it_may_be():
@@ -78,8 +84,8 @@ def test_a_renewed_waiver_holds_beside_its_expired_self():
 
 
 def test_a_waiver_holds_on_its_last_day_and_the_check_notices_that_it_has_expired(tmp_path, capsys):
-    result = waived({"until": "2020-01-01"}, today=date(2020, 1, 1), factor=1.1)
-    assert not objections(result)
+    result = waived({"until": "2020-01-01"}, factor=1.1)
+    assert not objections(result, today=date(2020, 1, 1))
     (tmp_path / "result.json").write_text(result.model_dump_json())
     assert check(tmp_path / "result.json") == 1
     assert "expired on 2020-01-01" in capsys.readouterr().out
@@ -90,6 +96,6 @@ def test_a_waiver_holds_on_its_last_day_and_the_check_notices_that_it_has_expire
 )
 def test_a_waiver_that_matches_nothing_is_flagged(waiver, cause):
     result = waived(waiver)
-    [warning] = idle_waivers(result)
+    [warning] = idle_waivers(result, Terms().today)
     assert cause in warning
     assert not objections(result)

@@ -10,6 +10,8 @@ import pytest
 from snakemake import cli
 
 from paceline.report import check, files
+from paceline.report.gate import objections
+from paceline.report.junit import junit_xml
 from paceline.support.errors import PacelineError
 from paceline.workflow.flags import review
 from tests import direct, graphs, plants
@@ -31,9 +33,9 @@ def test_a_baseline_cell_with_no_counterpart_blocks(folder):
     result = direct.run(
         folder, [{"id": graph, "shapes": {"batch": 4}}], ["profile"], branches=branches
     )
-    [line] = check.objections(result)
+    [line] = map(str, objections(result))
     assert line.startswith("no counterpart: g b4 on cpu, main: pr was not compared")
-    assert "<failure" in check.junit_xml(result)
+    assert "<failure" in junit_xml(result)
 
 
 def test_a_device_that_only_the_branch_lacks_blocks_unless_its_devices_say_so(folder):
@@ -42,11 +44,20 @@ def test_a_device_that_only_the_branch_lacks_blocks_unless_its_devices_say_so(fo
     graph, devices = graphs.unary(folder.path / "g.onnx"), [{"name": "d", "optional": True}]
     branches = [{"name": "main"}, {"name": "pr", "pip": ["./plant"]}]
     result = direct.run(folder, [graph], ["profile"], branches=branches, devices=devices)
-    assert "its cell is skipped: no card" in check.objections(result)[0]
+    assert "its cell is skipped: no card" in objections(result)[0].evidence
 
     branches = [{"name": "main", "devices": ["d"]}, {"name": "pr", "devices": ["e"]}]
     direct.run(folder, [graph], ["profile"], branches=branches, devices=[*devices, {"name": "e"}])
     assert (status(folder), status(folder, strict=True)) == (0, 1)
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="it needs a host with no NVIDIA card")
+def test_an_absent_optional_device_alone_passes_and_a_pairing_that_cannot_exist_does_not(folder):
+    graph, card = graphs.unary(folder.path / "g.onnx"), {"target": "cuda", "optional": True}
+    absent = direct.run(folder, [graph], devices=[{"name": "d", **card}])
+    assert ([cell.summary.status for cell in absent.cells], status(folder)) == (["skipped"], 0)
+    unfit = direct.run(folder, [graph], devices=[{"name": "d", "runtime": "torch"}])
+    assert [objection.kind for objection in objections(unfit)] == ["nothing ran"]
 
 
 def test_a_result_is_stale_once_its_files_change_or_a_run_is_refused(folder):

@@ -13,6 +13,7 @@ from paceline.plugins.loading import built_in
 from paceline.report.cells import skipped_row, summary_row, verified_row
 from paceline.report.comparisons import Compared, noise_warnings
 from paceline.report.counterparts import add_baselines_faults, add_uncompared
+from paceline.report.gate import judge
 from paceline.report.next_steps import next_command
 from paceline.report.overruling import apply_corrections
 from paceline.report.parallel import map_over
@@ -36,7 +37,7 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
-from paceline.report.waivers import apply_waivers, idle_waivers
+from paceline.report.waivers import idle_waivers
 from paceline.store.artifacts import Store
 from paceline.store.records import Distributions, HeatFacts, Profile, Samples
 from paceline.traces.blame import Change, blame, operator_times
@@ -75,9 +76,9 @@ def collect(plan: Plan, store: Store) -> RunResult:
         models_not_run=[model.name for model in config.models if model.name not in ran],
         rates=[metric.name for metric in metrics if not metric.higher_is_worse],
     )
-    apply_waivers(run)
-    run.warnings += idle_waivers(run)
-    return run
+    judgement = judge(run)
+    judgement.result.warnings += idle_waivers(judgement.result, judgement.terms.today)
+    return judgement.result
 
 
 def _of_model(
@@ -96,6 +97,7 @@ def _of_model(
         result = results[cell] = CellResult(
             summary=summary_row(records), provenance=provenance(records)
         )
+        result.is_absent = result.summary.status == "skipped"
         add_quality(result, records, plan.config.quality)
         if records.verified.ok and records.checked.distributions:
             tokens[cell] = records.checked.distributions

@@ -43,9 +43,23 @@ def add_baselines_faults(results: Mapping[Cell, CellResult]) -> None:
 
 def _mends(branch: CellResult, baseline: CellResult) -> bool:
     """An error that only just crosses the tolerance has not been mended."""
-    ours, theirs = branch.summary.rel_error or 0, baseline.summary.rel_error or 0
-    is_far_better = CLEARLY * ours < theirs or math.isnan(theirs)
-    return bool(branch.summary.status == "ok" and branch.comparison and is_far_better)
+    ours, theirs = branch.summary, baseline.summary
+    if ours.status != "ok" or ours.rel_error is None or not branch.comparison:
+        return False
+    if theirs.rel_error is not None and not theirs.rel_error <= (theirs.tolerance or 0):
+        return _is_far_less(ours.rel_error, theirs.rel_error)
+    # Another check failed the baseline, so two errors that are both in tolerance say nothing.
+    figures = [(ours.kl_divergence, theirs.kl_divergence), (_drift(branch), _drift(baseline))]
+    known = [(own, other) for own, other in figures if own is not None and other is not None]
+    return all(_is_far_less(own, other) for own, other in known)
+
+
+def _is_far_less(ours: float, theirs: float) -> bool:
+    return CLEARLY * ours < theirs or math.isnan(theirs)
+
+
+def _drift(cell: CellResult) -> float | None:
+    return max((abs(row.drift) for row in cell.quality), default=None)
 
 
 def _is_same_fault(row: SummaryRow, baseline: SummaryRow) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 
 from paceline.report import files, wording
 from paceline.report.changes import LATENCY, ChangePointRow, Search, describe
+from paceline.report.gate import Judgement
 from paceline.report.lineage import lineages_of
 from paceline.report.parallel import map_over
 from paceline.report.past import Measurement, Series, key_of, read_series
 from paceline.report.records import latencies_ms
-from paceline.report.result import CellResult, MetricRow, RunResult
+from paceline.report.result import CellResult, MetricRow
 from paceline.report.verdict import is_inherited
 from paceline.scenarios.concurrent import Concurrent
 from paceline.scenarios.server import Server
@@ -41,6 +42,7 @@ FIGURES = {
     "baseline_error": "baseline_error",
     "tolerance": "tolerance",
     "token_agreement": "greedy agreement",
+    "kl_divergence": "KL divergence",
     "precision": "precision",
     "threads": "threads",
     "runtime": "runtime",
@@ -58,9 +60,10 @@ FIGURES = {
 
 
 def page_data(
-    result: RunResult, cells: list[CellResult], link: Callable[[str], str]
+    judgement: Judgement, cells: list[CellResult], link: Callable[[str], str]
 ) -> dict[str, Any]:
     """Build the page's data. Most cells share a recipe, so each is stored once, by number."""
+    result = judgement.result
     past, traces = read_series(files.HISTORY, {}, HISTORY_BYTES), _Traces()
     changes: dict[tuple[str, str], list[ChangePointRow]] = {}
     for change in Search(past.values(), only=LATENCY).rows:
@@ -95,7 +98,7 @@ def page_data(
             "quality": [[q.mode, q.loss, q.reference_loss, q.perplexity] for q in cell.quality],
             "history": _history(past.get(key_of(cell), []), row.title, changes),
             "next": cell.next_command,
-            "isInherited": is_inherited(cell),
+            "isInherited": is_inherited(cell, judgement),
             "medians": compared and [compared.baseline_p50_ms, compared.branch_p50_ms],
             "links": {
                 "trace": link(row.trace_path and f"{row.trace_path}.gz"),
@@ -142,9 +145,8 @@ def _metric(row: MetricRow) -> list[Any]:
     """Give a row of the page's table, which ends by saying whether it is shown unasked."""
     values = map(wording.amount, (row.baseline_value, row.branch_value))
     ratio = "" if math.isnan(row.ratio) else wording.ratio_with_interval(row)
-    gate = f"{100 * row.threshold:.3g}%" if row.gates and row.threshold else ""
     is_shown = row.gates or row.verdict == "worse"
-    return [row.metric, row.verdict, *values, row.unit, ratio, gate, is_shown]
+    return [row.metric, row.verdict, *values, row.unit, ratio, wording.gated_at(row), is_shown]
 
 
 def _changes(cell: CellResult) -> list[list[Any]]:

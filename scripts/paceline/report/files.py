@@ -4,6 +4,7 @@ import json
 
 from paceline.store.artifacts import RESULTS, Project
 
+OBJECTIONS = RESULTS / "objections.csv"
 SUMMARY = RESULTS / "summary.csv"
 COMPARISON = RESULTS / "comparison.csv"
 METRICS = RESULTS / "metrics.csv"
@@ -22,6 +23,7 @@ HISTORY = RESULTS / "history"
 def remove_all() -> None:
     for path in (
         RESULT,
+        OBJECTIONS,
         SUMMARY,
         COMPARISON,
         METRICS,

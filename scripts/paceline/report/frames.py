@@ -12,6 +12,7 @@ import pandas as pd
 from paceline.report import files
 from paceline.report.changes import ChangePointRow, Search
 from paceline.report.check import read_result
+from paceline.report.gate import Judgement, judge
 from paceline.report.past import Measurement, Series, read_series
 from paceline.report.result import RunResult
 from paceline.report.tables import FORMULA_STARTS, tables_of
@@ -36,12 +37,13 @@ HISTORY_COLUMNS: dict[str, Any] = {
 
 
 def _table(path: Path) -> "cached_property[pd.DataFrame]":
-    return cached_property(lambda results: frame_of(*tables_of(results.result)[path]))
+    return cached_property(lambda results: frame_of(*tables_of(results._judgement)[path]))
 
 
 class Results:
     """A results folder. Each frame is read when it is first asked for."""
 
+    objections = _table(files.OBJECTIONS)
     summary = _table(files.SUMMARY)
     comparison = _table(files.COMPARISON)
     metrics = _table(files.METRICS)
@@ -65,6 +67,10 @@ class Results:
     @cached_property
     def change_points(self) -> pd.DataFrame:
         return frame_of(ChangePointRow, Search(self._series).rows)
+
+    @cached_property
+    def _judgement(self) -> Judgement:
+        return judge(self.result)
 
     @cached_property
     def _series(self) -> list[Series]:

@@ -10,20 +10,23 @@ from urllib.parse import quote
 import yaml
 
 from paceline.report import details, files, wording
+from paceline.report.gate import Terms, judge
 from paceline.report.result import CellResult, RunResult
 from paceline.report.templating import template_environment
 from paceline.report.verdict import is_inherited, verdict_of
 from paceline.store.artifacts import RESULTS
 
 # Each state has a symbol, so that none is shown by colour alone.
-SYMBOLS = dict(zip(wording.STATES, "✕≠∅▲△◭?▼◇=•–", strict=True))
+SYMBOLS = dict(zip(wording.STATES, "✕≠∅⊘▲△◭!?▼◇=•–", strict=True))
 # The ratio axis reaches this far either way at most. Longer intervals run off its end.
 WIDEST_RATIO = 4.0
 LOG_LINES = 12
 LOG_BYTES = 2000
 
 
-def html_report(result: RunResult) -> str:
+def html_report(result: RunResult, terms: Terms | None = None) -> str:
+    judgement = judge(result, terms)
+    result = judgement.result
     templates = template_environment(autoescape=True, lstrip_blocks=True)
     templates.filters["medians_aside"] = wording.medians_aside
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
@@ -41,11 +44,12 @@ def html_report(result: RunResult) -> str:
         counts=Counter(state for cell in cells for state in wording.states(cell)),
         devices=list(dict.fromkeys(cell.summary.device for cell in result.cells)),
         grid=_grid(cells),
-        verdict=verdict_of(result),
+        judgement=judgement,
+        verdict=verdict_of(judgement),
         failures=_failures([cell for cell in cells if not cell.is_shared]),
-        inherited=[cell for cell in cells if is_inherited(cell)],
+        inherited=[cell for cell in cells if is_inherited(cell, judgement)],
         inherited_failures=_failures([cell for cell in cells if cell.is_shared]),
-        data=details.page_data(result, cells, _link),
+        data=details.page_data(judgement, cells, _link),
         config=yaml.safe_dump(result.config, allow_unicode=True, sort_keys=False),
         command=f"paceline run --configfile {files.CONFIG}",
         reach=reach,

@@ -3,6 +3,7 @@
 import re
 
 from paceline.report import wording
+from paceline.report.gate import Terms, judge
 from paceline.report.result import RunResult
 from paceline.report.templating import template_environment
 from paceline.report.verdict import grouped_warnings, is_inherited, verdict_of
@@ -21,17 +22,21 @@ def escape(value: object) -> str:
     return re.sub(r"\r\n?|\n", "<br>", MARKUP.sub(r"\\\g<0>", text))
 
 
-def markdown_report(result: RunResult) -> str:
+def markdown_report(result: RunResult, terms: Terms | None = None) -> str:
     """Render the report, dropping the least important rows until it fits in a comment."""
     templates = template_environment(finalize=escape, lstrip_blocks=True)
     template = templates.get_template("report.md.j2")
+    judgement = judge(result, terms)
+    result, verdict = judgement.result, verdict_of(judgement)
     cells = wording.worst_first(result)
-    verdict = verdict_of(result)
     parts = {
         "verdict": verdict,
+        "decision": judgement.decision,
         "warnings": grouped_warnings(result),
-        "news": [cell for cell in cells if wording.is_news(cell) and not is_inherited(cell)],
-        "inherited": [cell for cell in cells if is_inherited(cell)],
+        "news": [
+            cell for cell in cells if wording.is_news(cell) and not is_inherited(cell, judgement)
+        ],
+        "inherited": [cell for cell in cells if is_inherited(cell, judgement)],
         "rest": [cell for cell in cells if not wording.is_news(cell)],
         "fastest": wording.recommendations(result),
     }

@@ -55,6 +55,7 @@ class Metric(Light, gc=False, kw_only=True):
     gates: bool = False
     blocks: bool = False
     waived: bool = False
+    by_default: bool = False
 
 
 class Machine(Light, gc=False, kw_only=True):
@@ -79,6 +80,7 @@ class Cell(Light, gc=False, kw_only=True):
     comparison: Comparison | None = None
     metrics: tuple[Metric, ...] = ()
     lacking: dict[str, str] | None = None
+    unchecked: tuple[str, ...] = ()
 
 
 class Result(Light, kw_only=True):
@@ -119,6 +121,7 @@ class Measurement(msgspec.Struct, gc=False):
     version: Version
     baseline: Version | None
     rates: tuple[str, ...]
+    unchecked: tuple[str, ...] = ()
 
     @property
     def as_cell(self) -> CellResult:
@@ -215,6 +218,7 @@ class _Reader:
                 versions[*where, row.branch],
                 versions.get((*where, compared.baseline)) if compared else None,
                 result.rates,
+                cell.unchecked,
             )
             settings = self.text(bytes(source.device)), self.text(bytes(source.scenario_options))
             key = series_key(row, source.machine.hardware, *settings)

@@ -145,7 +145,7 @@ class MetricRow(Record):
     gates: bool
     # This says why it was not shown to be harmless. It is empty if it was, or if it is `worse`.
     doubt: str = ""
-    # A metric blocks if it is `worse`, or undecided while a large slowdown is possible.
+    # An objection rests on it. The gate fills this in, with `waived`, `waiver` and `by_default`.
     blocks: bool = False
     # It was held to this threshold, which its floor may have raised.
     threshold: float | None = None
@@ -159,6 +159,8 @@ class MetricRow(Record):
     margin: float | None = None
     # It was shown to be less than this fraction worse. It is infinite if nothing was shown.
     bound: float | None = None
+    # It gates though the config does not name it, and so only against gross harm.
+    by_default: bool = False
 
 
 class OperatorRow(CellLabels):
@@ -247,6 +249,8 @@ class CellResult(Record):
     is_mended: bool = False
     # The cell fails or is inaccurate in the baseline, so no branch is to blame for that.
     is_shared: bool = False
+    # It is skipped because its device is optional, and is not on this machine.
+    is_absent: bool = False
     next_command: str = ""
     # These weights differ from the baseline's, and no cell's check reaches them.
     unchecked: list[str] = []

@@ -4,8 +4,9 @@ import sys
 
 import yaml
 
-from paceline.report import check as gate
 from paceline.report import files
+from paceline.report.check import check as check_result
+from paceline.report.check import read_result
 from paceline.store.artifacts import Project, write_whole
 from paceline.store.basis import set_unfinished
 
@@ -28,7 +29,7 @@ def report(project: Project | None = None) -> None:
     from paceline.report.markdown import markdown_report
     from paceline.report.terminal import terminal_report
 
-    result = gate.read_result(files.RESULT)
+    result = read_result(files.RESULT)
     write_whole(files.HTML, html_report(result))
     write_whole(files.MARKDOWN, markdown_report(result))
     write_whole(files.TERMINAL, terminal_report(result))
@@ -37,4 +38,4 @@ def report(project: Project | None = None) -> None:
 def check(project: Project | None = None) -> None:
     """Mark the run as finished, since this rule comes last, and exit with the gate's status."""
     set_unfinished("")
-    sys.exit(gate.check(files.RESULT))
+    sys.exit(check_result(files.RESULT))

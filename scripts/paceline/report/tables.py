@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from paceline.report import files
+from paceline.report.gate import Judgement, judge
+from paceline.report.objection import ObjectionRow
 from paceline.report.result import (
     ChangeRow,
     ComparisonRow,
@@ -23,11 +25,12 @@ from paceline.store.records import Record
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def tables_of(result: RunResult) -> dict[Path, tuple[type[Record], Iterable[Record]]]:
-    cells = result.cells
+def tables_of(judgement: Judgement) -> dict[Path, tuple[type[Record], Iterable[Record]]]:
+    result, cells = judgement.result, judgement.result.cells
     # A decoder's shapes and phases share one loss.
     losses = {(r.model, r.branch, r.device, r.mode): r for cell in cells for r in cell.quality}
     return {
+        files.OBJECTIONS: (ObjectionRow, (objection.row for objection in judgement.objections)),
         files.SUMMARY: (SummaryRow, (cell.summary for cell in cells)),
         files.COMPARISON: (ComparisonRow, (cell.comparison for cell in cells if cell.comparison)),
         files.METRICS: (MetricRow, (row for cell in cells for row in cell.metrics)),
@@ -39,8 +42,8 @@ def tables_of(result: RunResult) -> dict[Path, tuple[type[Record], Iterable[Reco
 
 
 def write_tables(result: RunResult) -> None:
-    for path, (kind, rows) in tables_of(result).items():
-        _write(path, kind, rows)
+    for path, (kind, rows) in tables_of(judge(result)).items():
+        write_whole(path, table_text(kind, rows))
 
 
 def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -51,8 +54,8 @@ def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-def _write(path: Path, kind: type[Record], rows: Iterable[Record]) -> None:
-    write_whole(path, csv_text(kind.model_fields, (vars(row).values() for row in rows)))
+def table_text(kind: type[Record], rows: Iterable[Record]) -> str:
+    return csv_text(kind.model_fields, (vars(row).values() for row in rows))
 
 
 def _field(value: object) -> object:

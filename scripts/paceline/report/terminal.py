@@ -3,6 +3,8 @@
 from tabulate import tabulate
 
 from paceline.report import files, wording
+from paceline.report.gate import Judgement, Terms, judge
+from paceline.report.objection import Objection
 from paceline.report.result import CellResult, RunResult
 from paceline.report.verdict import Verdict, grouped_warnings, is_inherited, verdict_of
 
@@ -14,19 +16,34 @@ MOST_DETAILED = 8
 MOST_WARNINGS = 3
 TABLE_HEAD = 2
 # Where a cell gets only a line or two, these notes come after the others.
-MINOR = ("settings", "log", "offset by", "nodes", "appeared", "vanished", "moved", "gates")
+MINOR = (
+    "settings",
+    "log",
+    "offset by",
+    "nodes",
+    "appeared",
+    "vanished",
+    "moved",
+    "gates",
+    "soak test",
+)
+# The heading and the notes have the evidence for these objections.
+EVIDENT = ("failed", "inaccurate", "slower")
 
 
-def terminal_report(result: RunResult) -> str:
-    verdict, is_small = verdict_of(result), len(result.cells) <= MOST_DETAILED
-    opening = ["", f"{verdict.headline}. {wording.headline(result)}."]
+def terminal_report(result: RunResult, terms: Terms | None = None) -> str:
+    judgement = judge(result, terms)
+    result, verdict = judgement.result, verdict_of(judgement)
+    is_small = len(result.cells) <= MOST_DETAILED
+    opening = ["", f"{verdict.headline}. {wording.headline(result)}. {judgement.decision}"]
     opening += [f"{verdict.doubt} {verdict.advice}"] if verdict.doubt else []
+    opening += _at_most(list(map(str, judgement.to_the_run)), MOST_WARNINGS, "objections")
     warnings = [f"warning: {text}" for text in grouped_warnings(result)]
     closing = _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")
     closing += [f"Next: {verdict.command}"] if verdict.command else []
     closing.append(f"Report: {files.HTML}")
     room = MOST_ROWS * (1 + is_small) - len(opening) - len(closing)
-    blocks = _what_blocks(verdict, room - is_small * (TABLE_HEAD + len(result.cells)))
+    blocks = _what_blocks(judgement, verdict, room - is_small * (TABLE_HEAD + len(result.cells)))
     fastest = [f"fastest for {line}" for line in wording.recommendations(result)]
     fastest = _at_most(fastest, max(0, room - len(blocks)) // 3, "rankings")
     table = _table(result, room - len(blocks) - len(fastest))
@@ -35,26 +52,26 @@ def terminal_report(result: RunResult) -> str:
     return "\n".join([*opening, *table, *blocks, *rest, *fastest, *closing])
 
 
-def _what_blocks(verdict: Verdict, room: int) -> list[str]:
+def _what_blocks(judgement: Judgement, verdict: Verdict, room: int) -> list[str]:
     """Cells that block for one reason are said once, and all share the lines that there are."""
     groups: dict[str, list[CellResult]] = {}
     for cell in (*verdict.blocking, *verdict.inherited):
         row = cell.summary
-        key = row.reason if row.status == "failed" or is_inherited(cell) else row.title
+        key = row.reason if row.status == "failed" or is_inherited(cell, judgement) else row.title
         groups.setdefault(key, []).append(cell)
     shown = list(groups.values())
     more = [f"and {len(shown) - room + 1} more: `paceline check` lists all"] if shown[room:] else []
     shown, lines = shown[: room - len(more)], list[str]()
     for index, cells in enumerate(shown):
         share = (room - len(more) - len(lines)) // (len(shown) - index)
-        lines += _cell_lines(cells, share)
+        lines += _cell_lines(cells, judgement.to(cells[0]), share)
     return lines + more
 
 
-def _cell_lines(cells: list[CellResult], most: int) -> list[str]:
+def _cell_lines(cells: list[CellResult], found: list[Objection], most: int) -> list[str]:
     cell, others = cells[0], len(cells) - 1
-    notes = wording.notes(cell, with_warnings=False)
-    first, *further = wording.states(cell)
+    notes = _with_objections(wording.notes(cell, with_warnings=False), found)
+    first, *further = sorted((o.kind for o in found), key=lambda kind: kind not in EVIDENT)
     heading = ", ".join([first + " in the baseline too" * cell.is_shared, *further])
     heading += f": {cell.summary.title}" + (f", and {others} more" if others else "")
     heading += f": {wording.ratio_with_interval(cell.comparison)}" if cell.comparison else ""
@@ -64,6 +81,19 @@ def _cell_lines(cells: list[CellResult], most: int) -> list[str]:
     if most > 1 or not notes:
         return [heading, *(line for note in lines for line in note)][:most]
     return [f"{heading}; {lines[0][0].strip()}"]
+
+
+def _with_objections(notes: list[tuple[str, str]], found: list[Objection]) -> list[tuple[str, str]]:
+    """Put each objection's evidence in the place of the notes that would repeat it."""
+    own = [objection for objection in found if objection.kind not in EVIDENT]
+    repeated = {label for objection in own for label in (objection.kind, *objection.metrics)}
+    # A failure's log and next command have lines of their own.
+    advice = "; ".join(o.advice for o in found if o.kind not in ("failed", "inaccurate"))
+    return [
+        *((objection.kind, objection.evidence) for objection in own),
+        *(note for note in notes if note[0] not in repeated),
+        *([("to do", advice)] if advice else []),
+    ]
 
 
 def _indented(label: str, text: str) -> list[str]:

@@ -3,13 +3,16 @@
 from pathlib import Path
 
 from paceline.report import wording
-from paceline.report.result import CellResult, RunResult
+from paceline.report.gate import Judgement
+from paceline.report.objection import NOT_SHOWN
+from paceline.report.result import CellResult
 
 # The sentences above these notes have said the same.
 SAID = ("inaccurate", "failed", "skipped", "log")
 
 
-def describe(result: RunResult, old_name: str, new_name: str, folder: Path) -> str:
+def describe(judgement: Judgement, old_name: str, new_name: str, folder: Path) -> str:
+    result = judgement.result
     old, new = result.cells
     row, lines = new.summary, []
     for name, summary in ((old_name, old.summary), (new_name, new.summary)):
@@ -19,12 +22,25 @@ def describe(result: RunResult, old_name: str, new_name: str, folder: Path) -> s
     if old.summary.status == "inaccurate":
         lines.append(f"The old graph is wrong against its unoptimised run: {old.summary.reason}")
     if not new.comparison:
-        return "\n".join(lines)
+        return "\n".join([*lines, *_objections(judgement)])
     threads = f"{row.threads} thread{'s' if row.threads != 1 else ''}"
     lines.append(f"At {row.shape}, on {row.runtime} {row.runtime_version} with {threads}:")
     lines += [_answers(new), _speed(new, result.threshold)]
     lines += [f"  {label}: {text}" for label, text in wording.notes(new) if label not in SAID]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_objections(judgement)])
+
+
+def _objections(judgement: Judgement) -> list[str]:
+    """Two files have no config, so the advice that needs one is left out."""
+    lines = [judgement.decision]
+    for each in judgement.objections:
+        if each.kind in SAID:
+            lines.append(f"  {each.kind}: the {each.branch} graph")
+        else:
+            lines.append(
+                f"  {each.kind}: {each.message if each.kind == NOT_SHOWN else each.evidence}"
+            )
+    return lines
 
 
 def _answers(cell: CellResult) -> str:

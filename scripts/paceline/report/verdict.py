@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from paceline.report import wording
-from paceline.report.check import objections_to, uncompared
+from paceline.report.gate import Judgement
+from paceline.report.objection import NOT_COMPARED, NOT_SHOWN, Objection, place_of
 from paceline.report.result import CellResult, RunResult
 
 NUMBERS = re.compile(r"\d[\d.,]*")
@@ -17,17 +18,20 @@ class Verdict:
     # These cells block, worst first. Those that fail in the baseline too are kept apart.
     blocking: list[CellResult]
     inherited: list[CellResult]
+    # The gate's list is split in the same way.
+    objections: list[Objection]
+    inherited_objections: list[Objection]
     # This says what the undecided comparisons could still hide.
     doubt: str
     advice: str
     command: str
 
 
-def verdict_of(result: RunResult) -> Verdict:
-    cells = wording.worst_first(result)
-    objected = [cell for cell in cells if objections_to(cell, False, result.threshold)]
-    inherited = [cell for cell in objected if is_inherited(cell)]
-    blocking = [cell for cell in objected if not is_inherited(cell)]
+def verdict_of(judgement: Judgement) -> Verdict:
+    cells = wording.worst_first(judgement.result)
+    objected = [cell for cell in cells if judgement.to(cell)]
+    inherited = [cell for cell in objected if is_inherited(cell, judgement)]
+    blocking = [cell for cell in objected if not is_inherited(cell, judgement)]
     undecided = [cell for cell in cells if cell.comparison and wording.doubt(cell)]
     undecided.sort(key=lambda cell: -cell.comparison.ci_high if cell.comparison else 0)
     doubt = advice = ""
@@ -41,13 +45,16 @@ def verdict_of(result: RunResult) -> Verdict:
         advice = note or "raise `budget_s` to tell, and the next run adds to its pairs"
         advice = f"{advice[0].upper()}{advice[1:]}."
     command = next((c.next_command for c in (*blocking, *inherited) if c.next_command), "")
-    headline = _headline(result, blocking, inherited, undecided)
-    return Verdict(headline, blocking, inherited, doubt, advice, command)
+    headline = _headline(judgement, blocking, inherited, undecided)
+    folded = {place_of(cell.summary) for cell in inherited}
+    own = [each for each in judgement.objections if place_of(each) not in folded]
+    theirs = [each for each in judgement.objections if place_of(each) in folded]
+    return Verdict(headline, blocking, inherited, own, theirs, doubt, advice, command)
 
 
-def is_inherited(cell: CellResult) -> bool:
+def is_inherited(cell: CellResult, judgement: Judgement) -> bool:
     """Say whether all that is wrong with a cell is a fault that the baseline has too."""
-    return cell.is_shared and objections_to(cell, False).keys() <= {cell.summary.status}
+    return cell.is_shared and all(o.kind == cell.summary.status for o in judgement.to(cell))
 
 
 def grouped_warnings(result: RunResult) -> list[str]:
@@ -62,16 +69,18 @@ def grouped_warnings(result: RunResult) -> list[str]:
 
 
 def _headline(
-    result: RunResult,
+    judgement: Judgement,
     blocking: list[CellResult],
     inherited: list[CellResult],
     undecided: list[CellResult],
 ) -> str:
+    result = judgement.result
     if blocking:
         first = blocking[0].summary.model
         others = [m for m in dict.fromkeys(c.summary.model for c in blocking) if m != first]
         verb = "blocks" if len(others) == 1 else "block"
-        return _fault(blocking[0]) + (f"; {_names(others)} {verb} too" if others else "")
+        fault = _fault(blocking[0], _first_kind(blocking[0], judgement))
+        return fault + (f"; {_names(others)} {verb} too" if others else "")
     if inherited:
         names = _model_names(inherited)
         return f"The baseline has faults that block too, in {names}"
@@ -79,33 +88,44 @@ def _headline(
     if not compared:
         timed = [cell for cell in result.cells if cell.summary.p50_ms]
         return f"{_model_names(timed) or 'Nothing'} ran, and nothing was compared"
+    if gaps := judgement.to_the_run:
+        return f"Not all was compared: {gaps[0].evidence.partition(', as ')[0]}"
     open_cells = [c for c in undecided if c.comparison and c.comparison.verdict == "inconclusive"]
     if open_cells:
         names = _model_names(open_cells)
         return f"It is not known whether {names} got slower"
-    if lone := uncompared(result):
-        return f"Nothing that was compared blocks, but {lone[0].removeprefix('not compared: ')}"
+    if judgement.accepted:
+        return f"Nothing that was compared blocks, but {judgement.accepted[0].evidence}"
     for state, ending in (("waived", ", which is waived"), ("faster", "")):
         if cell := next(
             (c for c in wording.worst_first(result) if state in wording.states(c)), None
         ):
-            return _fault(cell) + ending
+            return _fault(cell, wording.own_states(cell)[0]) + ending
     names = _model_names(undecided or compared)
     if undecided:
         return f"The typical call of {names} is no slower, but more was not shown"
     return f"No slowdown and no wrong answer in {names}"
 
 
-def _fault(cell: CellResult) -> str:
-    row, state = cell.summary, wording.own_states(cell)[0]
-    ratio = cell.comparison.ratio if cell.comparison else 1
-    worse = next((m.metric for m in cell.metrics if m.gates and m.verdict == "worse"), "")
+def _first_kind(cell: CellResult, judgement: Judgement) -> str:
+    """Give the worst kind of objection that the branch itself is to blame for."""
+    kinds = [objection.kind for objection in judgement.to(cell)]
+    own = [kind for kind in kinds if not (cell.is_shared and kind == cell.summary.status)]
+    return next((state for state in wording.STATES if state in own), own[0])
+
+
+def _fault(cell: CellResult, state: str) -> str:
+    row, ratio = cell.summary, cell.comparison.ratio if cell.comparison else 1
+    rows = sorted(cell.metrics, key=lambda m: (not m.blocks, not m.waived))
+    worse = next((m.metric for m in rows if m.verdict == "worse"), "")
     how = {
         "failed": "fails",
         "inaccurate": "gives wrong answers",
         "slower": f"is {ratio:.1f} times as slow" if ratio >= 2 else f"is {_percent(ratio)} slower",
         "faster": f"takes {_percent(ratio)} less time",
-        "inconclusive": "could be far worse",
+        "inconclusive": "could be worse",
+        NOT_SHOWN: "was not shown to be no worse",
+        NOT_COMPARED: "was not compared in full",
     }.get(state, f"is worse in {worse}")
     if state == "no counterpart":
         return f"{row.model} was not compared on {', '.join(cell.lacking)}"

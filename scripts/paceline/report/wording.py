@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 from paceline.analysis.margins import could_hide
 from paceline.plugins.metric import ALWAYS_GATED
+from paceline.report.objection import NOT_COMPARED, NOT_SHOWN
 from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
 
 # The states are ordered from worst to best.
@@ -12,9 +14,11 @@ STATES = (
     "failed",
     "inaccurate",
     "no counterpart",
+    NOT_COMPARED,
     "slower",
     "worse mean",
     "worse metric",
+    NOT_SHOWN,
     "inconclusive",
     "faster",
     "waived",
@@ -22,7 +26,7 @@ STATES = (
     "ok",
     "skipped",
 )
-BAD, NEWS = STATES[:6], STATES[:8]
+BAD, NEWS = STATES[: STATES.index("inconclusive")], STATES[: STATES.index("waived")]
 SHOWN_OPERATORS = 3
 SHOWN_NAMES = 5
 SHOWN_DOUBTS = 20
@@ -32,30 +36,34 @@ MENDED = "the baseline is wrong and every branch is right, so this does not bloc
 
 
 def states(cell: CellResult) -> list[str]:
-    """List a cell's states. It can have several, such as both inaccurate and slower."""
+    """List a judged cell's states. It can have several, such as both inaccurate and slower."""
     found: list[str] = [] if cell.summary.status == "ok" else [cell.summary.status]
     found += ["no counterpart"] if cell.lacking else []
+    found += [NOT_COMPARED] if cell.unchecked else []
     if not cell.comparison:
         return found or ["ok"]
-    verdict, mean = cell.comparison.verdict, mean_of(cell)
-    if mean and (mean.blocks or mean.waived) and verdict != "slower":
-        verdict = "worse mean" if mean.verdict == "worse" else "inconclusive"
-    if verdict not in ("slower", "worse mean") and (blocking := objecting_gates(cell)):
-        is_worse = any(row.verdict == "worse" for row in blocking)
-        verdict = "worse metric" if is_worse else "inconclusive"
+    verdict = cell.comparison.verdict
+    worse = [m.metric for m in cell.metrics if (m.blocks or m.waived) and m.verdict == "worse"]
+    if worse and verdict != "slower":
+        verdict = "worse mean" if "mean_latency" in worse else "worse metric"
+    if any(m.blocks and m.verdict != "worse" for m in cell.metrics):
+        return [*found, *([verdict] if verdict in BAD else []), NOT_SHOWN]
+    if verdict not in BAD and any(m.waived for m in cell.metrics):
+        verdict = "inconclusive"
     is_waived = any(m.waived for m in cell.metrics) and not any(m.blocks for m in cell.metrics)
     return [*found, verdict, *(["waived"] if is_waived else [])]
 
 
 def further_metrics(cell: CellResult) -> list[MetricRow]:
-    """List the metrics that gate or got worse, beyond the two that the verdict stands for."""
-    further = (row for row in cell.metrics if row.metric not in ALWAYS_GATED)
-    return [row for row in further if row.gates or row.verdict == "worse"]
-
-
-def objecting_gates(cell: CellResult) -> list[MetricRow]:
-    """List the further metrics that block, or would but for a waiver."""
-    return [row for row in further_metrics(cell) if row.blocks or row.waived]
+    """List the metrics, beyond the verdict's two, that the config gates on or that are not fine."""
+    return [
+        row
+        for row in cell.metrics
+        if row.metric not in ALWAYS_GATED
+        and (
+            (row.gates and not row.by_default) or row.verdict == "worse" or row.blocks or row.waived
+        )
+    ]
 
 
 def threshold_of(cell: CellResult, usual: float) -> float:
@@ -65,10 +73,15 @@ def threshold_of(cell: CellResult, usual: float) -> float:
 
 def waivers(cell: CellResult, waived: bool) -> str:
     """Describe the waivers that hold or, with `waived` false, those that did not suffice."""
+    return by_metric((row.metric, row.waiver) for row in cell.metrics if row.waived == waived)
+
+
+def by_metric(texts: Iterable[tuple[str, str]]) -> str:
+    """Give each text once, after the metrics that it is about."""
     metrics: dict[str, list[str]] = {}
-    for row in (row for row in cell.metrics if row.waiver and row.waived == waived):
-        metrics.setdefault(row.waiver, []).append(row.metric)
-    return "; ".join(f"{' and '.join(names)}: {text}" for text, names in metrics.items())
+    for metric, text in texts:
+        metrics.setdefault(text, []).append(metric)
+    return "; ".join(f"{' and '.join(names)}: {text}" for text, names in metrics.items() if text)
 
 
 def partial(result: RunResult) -> str:
@@ -80,12 +93,21 @@ def amount(value: float) -> str:
     return "none" if math.isnan(value) else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
 
 
+def percent(fraction: float) -> str:
+    return f"{amount(100 * fraction)}%"
+
+
+def gated_at(row: MetricRow) -> str:
+    fraction = row.limit if row.by_default else row.threshold
+    return percent(fraction) if row.gates and fraction else ""
+
+
 def change(row: MetricRow) -> str:
-    """Give a metric's values, its ratio and, if it gates, its threshold."""
+    """Give a metric's values, its ratio and, if it gates, the change from which it blocks."""
     if math.isnan(row.ratio):
         return f"it {row.doubt}"
     values = f"{amount(row.baseline_value)} to {amount(row.branch_value)} {row.unit}"
-    gate = f", gated at {100 * row.threshold:.3g}%" if row.gates and row.threshold else ""
+    gate = f", gated at {limit}" if (limit := gated_at(row)) else ""
     return f"{values}, {ratio_with_interval(row)}{gate}"
 
 
@@ -99,7 +121,8 @@ def metric_notes(cell: CellResult) -> list[tuple[str, str]]:
     notes, others = [], []
     for row in further_metrics(cell):
         if row.blocks or row.verdict == "worse":
-            aside = "" if row.gates else "; it does not gate"
+            aside = "; that is within its limit" if row.gates else "; it does not gate"
+            aside = "" if row.blocks or row.waived else aside
             notes.append((row.metric, f"{row.verdict}, {change(row)}{aside}"))
         else:
             others.append(row)
@@ -117,10 +140,31 @@ def worse_mean(cell: CellResult) -> str:
         return ""
     if cell.comparison.verdict == "slower" and mean.ci_low <= cell.comparison.ci_high:
         return ""
+    return mean_against(mean, cell.comparison)
+
+
+def mean_against(mean: MetricRow, typical: ComparisonRow) -> str:
     return (
         f"mean_latency is {ratio_with_interval(mean)} of the baseline's, "
-        f"where the typical call is {cell.comparison.ratio:.3f}"
+        f"where the typical call is {typical.ratio:.3f}"
     )
+
+
+def unchecked(cell: CellResult) -> str:
+    names = shortened(cell.unchecked)
+    return names and f"weights differ from the baseline's where no check reaches them: {names}"
+
+
+def soak(cells: list[CellResult]) -> str:
+    """Say how long the longest-lived workers ran, or for several cells the least of that."""
+    rows = (cell.comparison for cell in cells if cell.comparison)
+    covered = [(r.soak_calls, r.soak_s) for r in rows if r.soak_calls and r.soak_s is not None]
+    if not covered:
+        return ""
+    calls, seconds = min(calls for calls, _ in covered), min(seconds for _, seconds in covered)
+    whose = f"in each of {len(covered)} comparisons, " if covered[1:] else ""
+    figures = f"{'at least ' if covered[1:] else ''}{calls:,} calls and {amount(seconds)} s"
+    return f"{whose}the longest-lived pair of workers covered {figures}"
 
 
 def lacking(cell: CellResult) -> str:
@@ -143,8 +187,9 @@ def doubt(cell: CellResult) -> str:
         return ""
     open_gates = (m for m in further_metrics(cell) if m.doubt and not m.waived)
     doubts = [f"{gate.doubt} ({gate.metric})" for gate in open_gates]
-    if row.verdict == "inconclusive" and "latency" not in waived and not (mean and mean.blocks):
-        doubts.insert(0, could_hide(row.ci_high))
+    if row.verdict == "inconclusive" and "latency" not in waived:
+        doubts.insert(0, could_hide(min(row.ci_high, row.bound_high or math.inf)))
+        doubts += [f"{mean.doubt} (mean_latency)"] if mean and mean.blocks and mean.doubt else []
     elif mean and mean.doubt and not mean.waived:
         doubts.insert(0, f"{mean.doubt} (mean_latency)")
     return ", and ".join(doubts)
@@ -155,9 +200,11 @@ def not_shown(result: RunResult) -> str:
     compared = [cell for cell in worst_first(result) if cell.comparison]
     if not compared:
         return "Nothing was compared, so nothing was shown to be the same"
-    others = [cell for cell in compared if states(cell)[-1] != "same" or doubt(cell)]
+    others = [c for c in compared if states(c)[-1] != "same" or c.unchecked or doubt(c)]
     line = f"{len(others)} of {len(compared)} comparisons not shown to be the same"
-    decided = Counter(states(cell)[-1] for cell in others if not doubt(cell))
+    decided = Counter(
+        NOT_COMPARED if c.unchecked else states(c)[-1] for c in others if not doubt(c)
+    )
     doubted = [
         (cell.comparison.ci_high, cell) for cell in others if cell.comparison and doubt(cell)
     ]
@@ -201,6 +248,8 @@ def headline(result: RunResult) -> str:
         "inaccurate",
         "failed",
         "no counterpart",
+        NOT_COMPARED,
+        NOT_SHOWN,
     )
     others += ("waived", "inconclusive", "faster", "same", "skipped")
     parts += [f"{counts[state]} {state}" for state in others if counts[state]]
@@ -262,10 +311,10 @@ def generation(cell: CellResult) -> str:
     what = "to the first token" if row.phase == "prefill" else "a token"
     rate = "" if row.tokens_per_s is None else f", {row.tokens_per_s:,.0f} tokens/s"
     loss = "" if row.loss is None else f"; loss {row.loss:.5g} against {row.reference_loss:.5g}"
-    return (
-        f"{milliseconds(row.p50_ms)} ms {what}{rate}; "
-        f"{row.token_agreement:.0%} of greedy tokens are PyTorch's{loss}"
-    )
+    agreed, kl = row.token_agreement, row.kl_divergence
+    greedy = "" if agreed is None else f"; {agreed:.0%} of greedy tokens are PyTorch's"
+    divergence = "" if kl is None else f"; KL divergence {kl:.2g} nats a token"
+    return f"{milliseconds(row.p50_ms)} ms {what}{rate}{greedy}{divergence}{loss}"
 
 
 def top_operators(cell: CellResult) -> str:
@@ -309,7 +358,8 @@ def notes(cell: CellResult, with_warnings: bool = True) -> list[tuple[str, str]]
     found += [("mended", MENDED if cell.is_mended else ""), ("log", summary.log)]
     found += [
         ("no counterpart", lacking(cell)),
-        ("not compared", left_out_by(cell)),
+        (NOT_COMPARED, unchecked(cell)),
+        (NOT_COMPARED, left_out_by(cell)),
         (
             "left out",
             "" if any("leaves out" in w for w in summary.warnings) else ", ".join(summary.left_out),
@@ -322,9 +372,9 @@ def notes(cell: CellResult, with_warnings: bool = True) -> list[tuple[str, str]]
         *((kind, shortened(names)) for kind, names in cell.graph_differences.items()),
     ]
     if row:
-        found += [("worse mean", worse_mean(cell)), ("not shown", doubt(cell))]
+        found += [("worse mean", worse_mean(cell)), (NOT_SHOWN, doubt(cell))]
         found += [(row.verdict, row.note), ("p50s", medians_aside(row))]
-        found += metric_notes(cell)
+        found += [*metric_notes(cell), ("soak test", soak([cell]))]
         found += [("waiver", waivers(cell, True)), ("not waived", waivers(cell, False))]
         found.insert(0, ("settings", "; ".join(row.settings)))
     found += [("warning", warning) for warning in summary.warnings if with_warnings]

@@ -8,6 +8,7 @@ from pathlib import Path
 from paceline.plan.cells import Cell
 from paceline.report import files, wording
 from paceline.report.check import read_result
+from paceline.report.gate import judge
 from paceline.report.result import CellResult
 from paceline.store import job_files
 from paceline.store.artifacts import RESULTS, Project
@@ -32,7 +33,9 @@ def chosen_cell(config_files: list[Path], labels: Labels) -> tuple[Project, Cell
         _run(config_files or _last_configs(), labels["model"])
     require_finished(RESULTS)
     project = project_of(job_files.read(step_file("compare")))
-    cells = list(zip(project.plan.cells, read_result(files.RESULT).cells, strict=True))
+    # A waiver may have expired since the run.
+    judged = judge(read_result(files.RESULT)).result
+    cells = list(zip(project.plan.cells, judged.cells, strict=True))
     for key, name in ((key, name) for key, name in labels.items() if name):
         known = dict.fromkeys(cell.labels[key] for cell, _ in cells)
         if not (cells := [pair for pair in cells if _has(pair[0], key, name)]):

@@ -16,7 +16,7 @@ from paceline.models.graph_inputs import concrete_shapes, usual_shape
 from paceline.models.graphs import input_infos, read_graph
 from paceline.plan.validation import validate
 from paceline.report import files
-from paceline.report.check import objections
+from paceline.report.gate import judge
 from paceline.report.two_files import describe
 from paceline.store.artifacts import RESULTS
 from paceline.store.records import TensorInfo
@@ -32,9 +32,10 @@ FLAGS = {
     "set (the device's `tolerance`, or )?`may_differ: true`": "give --tolerance",
     r"`budget_s: (\d+)` should settle it, by adding to its pairs": r"--budget \1 should settle it",
     "raise `budget_s`(, and --remeasure)?": "raise --budget",
+    "set `timing.margin`": "give --margin",
     "the config needs a fix:\n  ": "",
     r"devices\[0\]\.(threads|runtime|target|tolerance)": r"--\1",
-    r"timing\.(threshold|budget)(_s)?": r"--\1",
+    r"timing\.(threshold|margin|budget)(_s)?": r"--\1",
     r"models\[0\]\.shapes(\[0\])?": "--shape",
     r"models\[0\]\.input_file": "--inputs",
 }
@@ -61,15 +62,15 @@ class TwoFiles:
             # A second comparison waits here, as the two would disturb each other's timings.
             with FileLock(f"{folder}.lock"):
                 _forget_the_last(folder)
-                result = run_in(folder, config)
+                judgement = judge(run_in(folder, config))
         except PacelineError as error:
             raise PacelineError(_with_flags(str(error))) from None
-        print(_with_flags(describe(result, str(self.old), str(self.new), folder)))
-        if (command := result.cells[-1].next_command).startswith("paceline reduce"):
+        print(_with_flags(describe(judgement, str(self.old), str(self.new), folder)))
+        if (command := judgement.result.cells[-1].next_command).startswith("paceline reduce"):
             out = shlex.quote(str(Path("reduced").absolute()))
             print(f"Next: (cd {shlex.quote(str(folder))} && {command} --out {out})")
         print(f"Report: {folder / files.HTML}")
-        return 1 if objections(result) or not result.cells[-1].comparison else 0
+        return judgement.exit_status
 
     def _config(self) -> dict[str, Any]:
         old, new = map(_inputs_of, (self.old, self.new))
