@@ -20,9 +20,16 @@ from paceline.measure import heat as stage
 from paceline.measure.sides import Side, sides_of
 from paceline.plan.cells import Cell
 from paceline.plan.validation import validate
-from paceline.report.check import objections_to
 from paceline.report.comparisons import compare
-from paceline.report.result import CellResult, ComparisonRow, MetricRow, Provenance, SummaryRow
+from paceline.report.gate import judge
+from paceline.report.result import (
+    CellResult,
+    ComparisonRow,
+    MetricRow,
+    Provenance,
+    RunResult,
+    SummaryRow,
+)
 from paceline.store.artifacts import SAMPLES, Project
 from paceline.store.records import Samples
 from paceline.support.lifetime import die_with
@@ -102,9 +109,11 @@ def trial(
     row, metrics = compare(labels, samples, facts, timing, spec)
     summary = SummaryRow(**cell.labels, status="ok")
     result = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
-    blocks = bool(objections_to(result, strict=False, threshold=timing.threshold))
-    named, seconds = {m.metric: m for m in metrics}, facts.seconds + facts.soak_seconds
-    seconds += facts.cold_starts.seconds
+    run = RunResult(plan="", paceline_version="", config={}, warnings=[], cells=[result])
+    judgement = judge(run)
+    blocks, metrics = bool(judgement.objections), judgement.result.cells[0].metrics
+    named = {metric.metric: metric for metric in metrics}
+    seconds = facts.seconds + facts.soak_seconds + facts.cold_starts.seconds
     steal = facts.machine.steal or 0
     return Trial(row, named["mean_latency"], blocks, samples.pairs, steal, named, seconds)
 

@@ -15,8 +15,8 @@ from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
 from paceline.plugins.loading import built_in
 from paceline.plugins.metric import ALWAYS_GATED
-from paceline.report.check import objections
 from paceline.report.comparisons import compare
+from paceline.report.gate import judge, objections
 from paceline.report.result import CellResult, Provenance, RunResult, SummaryRow
 from paceline.store.records import HeatFacts, Machine, Samples, SlicedCall
 
@@ -214,7 +214,7 @@ def run(
     summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
     cell = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
     fields = {"plan": "", "paceline_version": "", "config": {}, "warnings": []}
-    return RunResult(**fields, threshold=threshold, cells=[cell]), timed
+    return judge(RunResult(**fields, threshold=threshold, cells=[cell])).result, timed
 
 
 def blocks(world, **options):

@@ -17,7 +17,9 @@ from paceline.measure.stopping import analysis_of
 from paceline.plan.jobs import Heat
 from paceline.plugins.loading import built_in
 from paceline.report import history, wording
-from paceline.report.check import junit_xml, metric_lines, objections
+from paceline.report.check import metric_lines
+from paceline.report.gate import objections
+from paceline.report.junit import junit_xml
 from paceline.report.markdown import markdown_report
 from paceline.report.terminal import terminal_report
 from paceline.store.records import WorkerSamples
@@ -114,7 +116,7 @@ def test_a_cold_start_that_fails_leaves_no_samples_and_names_its_side():
 
 def test_a_gate_whose_cold_starts_are_missing_blocks():
     result, _ = run(World(run_s=0.002), gates={"load_time": 0.1})
-    assert "was not measured (load_time)" in objections(result)[0]
+    assert "was not measured (load_time)" in objections(result)[0].evidence
 
 
 def test_a_change_below_the_floor_is_the_same_whatever_its_ratio():
@@ -158,10 +160,8 @@ def test_a_leak_blocks_though_the_baseline_does_not_grow_at_all(run_s):
     row = rows_of(result)["memory_growth"]
     assert (row.baseline_value, row.branch_value, row.verdict) == (0, 60, "worse")
     assert wording.states(result.cells[0]) == ["worse metric"]
-    assert objections(result)[0].startswith("worse memory_growth: ")
-    assert not objections(
-        run(World(run_s=run_s), 0.05, gates={"memory_growth": 0.25}, soak_s=10)[0]
-    )
+    assert objections(result)[0].kind == "worse memory_growth"
+    assert not objections(run(World(run_s=run_s), 0.05, soak_s=10)[0])
 
 
 @pytest.mark.parametrize("stalls", [{"hiccup_every": 50}, {"hiccups": 0.02}])
@@ -191,7 +191,7 @@ def test_the_interval_of_the_tail_holds_when_stalls_come_in_bursts():
 
 def test_a_gate_on_the_tail_blocks_if_there_were_too_few_calls_to_have_one():
     result, _ = run(World(run_s=1), 0.05, budget_s=5, gates={"p99_latency": 0.1})
-    assert "needs 100 whole calls" in objections(result)[0]
+    assert "needs 100 whole calls" in objections(result)[0].evidence
 
 
 def test_less_throughput_is_worse_and_a_gate_on_the_mean_has_its_own_threshold():

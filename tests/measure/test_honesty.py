@@ -9,7 +9,7 @@ from scipy.stats import binom
 
 from paceline.analysis import statistics
 from paceline.analysis.verdicts import LATENCY_SHARE, MEAN_SHARE, Analysis
-from paceline.report.check import objections
+from paceline.report.gate import objections
 from tests.measure.simulation import World, blocks, heat, run
 
 TRIALS = 150

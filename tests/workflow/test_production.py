@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from benchmarks.planted import chain
 from paceline.plan.planner import make_plan
 from paceline.plan.validation import validate
-from paceline.report.check import objections
+from paceline.report.gate import objections
 from paceline.store.records import Samples
 from tests import direct, graphs, plants
 from tests.plan.test_digests import FakePins
@@ -198,7 +198,7 @@ def test_a_server_meets_one_schedule_counts_the_queue_and_keeps_loadgens_logs(fo
     result = direct.run(folder, [model], ("profile",), branches=branches, timing=ENOUGH)
     held, overloaded = result.cells[2:]
     assert "cannot hold the offered load of 100000 qps" in overloaded.summary.reason
-    assert any(line.startswith("failed: ") for line in objections(result))
+    assert any(objection.kind == "failed" for objection in objections(result))
     [pair, *_] = Samples.model_validate_json(folder.read(held.summary.samples_path)).pairs
     assert max(pair[1].turns[0]) > 1.5 * min(pair[1].turns[0])
     assert held.summary.throughput == pytest.approx(50, rel=0.4)

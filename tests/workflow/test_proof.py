@@ -9,7 +9,7 @@ from onnx.helper import make_node as node
 from benchmarks.planted import chain
 from tests import direct, plants
 from tests.graphs import tensor
-from tests.measure.simulation import objections
+from paceline.report.gate import objections
 from tests.workflow.test_wrong_answers import rows, save
 
 PLANT = Path(__file__).parents[2] / "benchmarks/faulty_runtime.py"

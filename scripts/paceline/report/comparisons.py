@@ -85,6 +85,7 @@ class Compared:
             limit=reading.limit if reading.gates else None,
             margin=reading.margin if reading.gates else None,
             bound=reading.bound,
+            by_default=metric.name in self.spec.default_gates,
         )
 
     def _reading(self, metric: Metric) -> Reading:

@@ -247,7 +247,6 @@ def _marks(ruling: _Ruling | None, blocks: bool) -> dict[str, Any]:
         "blocks": blocks,
         "waived": bool(ruling and ruling.waived),
         "waiver": ruling.waiver if ruling else "",
-        "by_default": bool(ruling and ruling.harm.is_default),
     }
 
 

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from paceline.analysis.margins import margin_for
 from paceline.report.result import ComparisonRow, MetricRow, RunResult
 
-# A row that was stored without a margin gets the default one.
-LEAST_MARGIN, THRESHOLDS_IN_MARGIN = 0.1, 2
 # Results that were stored without their list of rates have this one.
 BUILT_IN_RATE = "throughput"
 ROUNDING = 1e-9
@@ -22,7 +21,7 @@ class Harm:
     bound: float
     limit: float
     margin: float
-    # A gate that nobody asked for has a limit that is wider than its threshold.
+    # Nobody asked for this gate, so its limit may be wider than its threshold.
     is_default: bool
 
     @property
@@ -37,7 +36,6 @@ def harm_of(row: MetricRow, result: RunResult) -> Harm:
         estimate, at_worst = (1 / r - 1 if r else math.inf for r in (row.ratio, row.ci_low))
         threshold = 1 / max(1 - threshold, ROUNDING) - 1
     limit = threshold if row.limit is None else row.limit
-    usual_margin = max(LEAST_MARGIN, THRESHOLDS_IN_MARGIN * limit)
     # The verdict `same` has itself shown that the change is within the threshold.
     usual_bound = min(at_worst, threshold) if row.verdict == "same" else at_worst
     return Harm(
@@ -45,8 +43,8 @@ def harm_of(row: MetricRow, result: RunResult) -> Harm:
         at_worst,
         usual_bound if row.bound is None else row.bound,
         limit,
-        usual_margin if row.margin is None else row.margin,
-        limit > threshold * (1 + ROUNDING),
+        margin_for(limit) if row.margin is None else row.margin,
+        row.by_default,
     )
 
 
