@@ -22,13 +22,9 @@ PROGRAM = "model.pt2"
 # Small tensors stay inline: ONNX Runtime cannot infer shapes from external ones (a Split's sizes).
 LARGEST_INLINE_BYTES = 1 << 16
 # The host's path is appended, so that the exporter's own packages come first.
-RUN_EXPORTER = (
-    "import sys; sys.path.append(sys.argv.pop(1)); "
-    "from paceline.models.torch_export import main; main()"
-)
-RUN_FACTORY = (
-    "import sys; sys.path.append(sys.argv.pop(1)); from paceline.models.factory import main; main()"
-)
+RUN = "import sys; sys.path.append(sys.argv.pop(1)); {}; main()"
+EXPORTER = "from paceline.models.torch_export import main"
+FACTORY = "from paceline.models.factory import main"
 
 
 class ExportRequest(Record):
@@ -52,6 +48,7 @@ class Exported(Record):
     inputs: list[str] = []
     warnings: list[str] = []
     left_out: list[str] = []
+    missing: list[str] = []
     error: str = ""
     is_unseeded: bool = False
 
@@ -71,6 +68,7 @@ def _export_program(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         inputs=[TensorInfo(name=name, dtype="", dims=None) for name in exported.inputs],
         recipe=_recipe(artifact.spec, exported),
         left_out=exported.left_out,
+        missing=exported.missing,
         warnings=exported.warnings,
     )
 
@@ -104,6 +102,7 @@ def _export_graph(artifact: Artifact[Export], folder: Path) -> ExportFacts:
         encoder=exported.encoder,
         recipe=_recipe(spec, exported),
         left_out=exported.left_out,
+        missing=exported.missing,
         warnings=exported.warnings,
     )
     if is_ready and _looks_like_encoder(facts):
@@ -143,33 +142,41 @@ def _run_exporter(artifact: Artifact[Export], graph: Path, folder: Path) -> Expo
     has_own = "exporter" in artifact.job.needs
     python = interpreter(artifact.need("exporter", Environment)) if has_own else sys.executable
     if artifact.spec.factory:
-        _run_factory(artifact, python, request, folder)
+        _run_factory(artifact, request, folder)
     else:
-        run_logged("the exporter", *_command(python, RUN_EXPORTER, request))
+        run_logged("the exporter", *_command(python, EXPORTER, request))
     exported = Exported.model_validate_json(request.reply.read_bytes())
     if exported.error:
         raise PacelineError(exported.error)
     return exported
 
 
-def _run_factory(
-    artifact: Artifact[Export], python: str, request: ExportRequest, folder: Path
-) -> None:
+def _run_factory(artifact: Artifact[Export], request: ExportRequest, folder: Path) -> None:
     code = artifact.need("exporter", Environment)
     request.example = folder.absolute() / EXAMPLE
     request.example.mkdir()
-    request.venv = None if code.spec.is_own else code.folder.absolute()
+    request.venv = venv_of(code)
     if "like" in artifact.job.needs and (baseline := artifact.need("like")).ok:
         request.baseline_inputs = baseline.folder.absolute() / INPUTS
+    run_own_code(code, FACTORY, request)
+
+
+def venv_of(code: Artifact[Environment]) -> Path | None:
+    """Give the folder in which a factory's code must lie, unless the environment is the user's."""
+    return None if code.spec.is_own else code.folder.absolute()
+
+
+def run_own_code(code: Artifact[Environment], program: str, request: Record) -> None:
+    """Run a program that calls a factory. `program` is the statement that imports its `main`."""
     variables = tool_variables() | variables_set_by(code.spec.setup)
     # In the project's folder, every branch would read the working tree's files by relative paths.
     with tempfile.TemporaryDirectory() as empty:
-        command = _command(python, RUN_FACTORY, request)
+        command = _command(interpreter(code), program, request)
         run_logged("the factory", *command, variables=variables, folder=Path(empty))
 
 
-def _command(python: str, program: str, request: ExportRequest) -> list[str]:
-    return [python, "-P", "-c", program, str(PACKAGE.parent), request.model_dump_json()]
+def _command(python: str, program: str, request: Record) -> list[str]:
+    return [python, "-P", "-c", RUN.format(program), str(PACKAGE.parent), request.model_dump_json()]
 
 
 def _require_opset(spec: Export, found: int) -> None:

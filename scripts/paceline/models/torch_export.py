@@ -71,6 +71,7 @@ def export(request: ExportRequest) -> Exported:
         inputs=names,
         warnings=task.warnings,
         left_out=task.left_out,
+        missing=task.missing,
     )
 
 
