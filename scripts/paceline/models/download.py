@@ -24,6 +24,7 @@ def download(artifact: Artifact[Source], folder: Path) -> Facts:
         _copy_graph(source, target)
     elif source.kind == "hub":
         for name in source.files:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).symlink_to(_fetch(source, name))
     elif source.kind != "factory":
         _snapshot(source, target)

@@ -41,6 +41,8 @@ WEIGHT_FILES = (
     ("pytorch_model.bin",),
     ("pytorch_model.bin.index.json", "pytorch_model-*.bin"),
 )
+# sentence-transformers lists its further layers here, each with a folder of its own.
+MODULES = "modules.json"
 
 
 # It takes the name of a model's file, and returns its local path.
@@ -81,6 +83,20 @@ def needed_files(model: Model, names: list[str], fetch: Fetch | None = None) -> 
     return sorted({*matching(names, [*SUPPORT_FILES, weights[0], *code]), *shards})
 
 
+def module_files(model: Model, names: list[str], fetch: Fetch) -> list[str]:
+    """List the weights of further layers. No task runs them, but a change to them counts."""
+    if MODULES not in names or model.weights == "random":
+        return []
+    try:
+        folders = [
+            PurePosixPath(entry["path"]) for entry in json.loads(fetch(MODULES).read_bytes())
+        ]
+    except (ValueError, LookupError, TypeError) as error:
+        raise PacelineError(f"the {MODULES} of {model.id} is no list of modules: {error}") from None
+    choices = ([str(f / kind[0]) for kind in WEIGHT_FILES[::2]] for f in folders if f.parts)
+    return sorted({name for files in choices for name in [n for n in files if n in names][:1]})
+
+
 def pin_hub_model(model: Model) -> HubPin:
     from huggingface_hub import hf_hub_download
 
@@ -92,7 +108,8 @@ def pin_hub_model(model: Model) -> HubPin:
 
         if graph := model.file or _only_graph(model, list(sizes)):
             return _pin_graph(model, graph, commit, sizes, fetch)
-        files = {name: sizes[name] for name in needed_files(model, list(sizes), fetch)}
+        needed = needed_files(model, list(sizes), fetch) + module_files(model, list(sizes), fetch)
+        files = {name: sizes[name] for name in needed}
         config = _read_config(fetch("config.json"))
     except PacelineError:
         raise
@@ -185,7 +202,8 @@ def hub_source(model: Model, pin: HubPin) -> Source:
     if pin.graph:
         named: dict[str, Any] = {"hub_file": pin.graph, "usual_shape": pin.usual_shape}
         return Source("graph", pin.commit, files, model.id, size, **named)
-    return Source("hub", pin.commit, files, model.id, size, **_choices(model, pin))
+    modules = tuple(name for name in files if "/" in name)
+    return Source("hub", pin.commit, files, model.id, size, **_choices(model, pin), modules=modules)
 
 
 def local_source(model: Model, fingerprints: Fingerprints) -> Source:
@@ -198,9 +216,11 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
                 raise PacelineError(f"{path} keeps weights in {folder / name}, which is missing")
         else:
             folder, files = path, needed_files(model, os.listdir(path), path.joinpath)
+            inner = (str(file.relative_to(path)) for file in path.glob("*/*"))
+            files += module_files(model, [*os.listdir(path), *inner], path.joinpath)
         contents = fingerprints.of_files(folder / name for name in files)
         # Watch absent files too: one that appears later would be read, or replace another.
-        expected = [] if model.is_graph else [*SUPPORT_FILES, *WEIGHT_FILES[0]]
+        expected = [] if model.is_graph else [*SUPPORT_FILES, *WEIGHT_FILES[0], MODULES]
         for name in (name for name in [*files, *expected] if "*" not in name):
             fingerprints.watch(folder / name)
         config = {} if model.is_graph else _read_config(folder / "config.json")
