@@ -66,3 +66,23 @@ rule verify:
         paceline=graph.command,
     shell:
         "{params.paceline} job {input.job} --threads {threads} --logged"
+
+
+rule weights:
+    """Find the weights in which a branch differs from the baseline, and that no check reaches."""
+    input:
+        inputs=graph.made_by("inputs"),
+        references=graph.made_by("reference"),
+        job=graph.job_file,
+    output:
+        outcome="results/jobs/weights/{job}.json",
+    log:
+        "results/logs/weights/{job}.log",
+    conda:
+        "../envs/host.yaml"
+    resources:
+        **graph.resources("weights"),
+    params:
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"

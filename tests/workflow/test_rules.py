@@ -68,6 +68,7 @@ def test_our_list_of_snakemakes_short_flags_is_right():
 def test_the_docs_picture_is_the_rule_graph(folder, tiny):
     plants.commit(folder.path / "runtime")
     branches = [{"name": "a"}, {"name": "b", "git": {"url": "runtime", "ref": "main"}}]
+    branches[1]["models"] = {"gpt2": {"id": f"./{tiny('llama')['id']}"}}
     models = [graphs.unary(folder.path / "g.onnx"), tiny("gpt2")]
     folder.configure(models, {"total_budget_s": 60}, branches=branches)
 

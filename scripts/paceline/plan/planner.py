@@ -17,6 +17,7 @@ from paceline.plan.options import options_section
 from paceline.plan.shapes import shape_label
 from paceline.plan.tasks import ENCODER_DECODER_TASKS, generates, shape_for
 from paceline.plan.unused import unused_settings
+from paceline.plan.weights import plan_weights
 from paceline.plugins import Scenario
 from paceline.support.errors import PacelineError, suggest
 
@@ -31,6 +32,7 @@ def make_plan(
     builder = JobBuilder(config, pins, libraries)
     cells = list(_cells(config, builder))
     runnable = [cell for cell in cells if cell.verify]
+    plan_weights(builder, runnable)
     compared = [[cell.baseline, cell] for cell in runnable if cell.baseline]
     ranked = _sharing_hardware(runnable)
     in_a_heat = {cell for group in compared + ranked for cell in group}
@@ -61,7 +63,7 @@ def _heats_of(builder: JobBuilder) -> list[Job[AnySpec]]:
 def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
     waiting: list[Job[AnySpec] | None] = []
     for cell in cells:
-        waiting += [cell.quality, cell.quality_reference, cell.baseline_export]
+        waiting += [cell.quality, cell.quality_reference, cell.baseline_export, cell.weights]
         waiting += [job for heat in cell.heats for job in (heat.time, heat.profile)]
     needed: set[Job[AnySpec]] = set()
     while waiting:

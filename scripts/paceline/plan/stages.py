@@ -77,6 +77,10 @@ _ALL = [
         needs=("export", "inputs", "environment"), place=Place.ANY_NODE, cost=Cost(1000, 3, 5, 5),
     ),
     Stage(
+        "weights", jobs.Weights, "measure.weights.stage:compare_weights",
+        needs=("inputs", "reference"), place=Place.ANY_NODE, cost=Cost(2500, 4, 10, 10),
+    ),
+    Stage(
         "compile", jobs.Run, "measure.compile:compile_model",
         needs=("export", "environment", "inputs"), place=Place.DEVICE, cost=Cost(2000, 5, 30, 15),
     ),
