@@ -31,7 +31,7 @@ from paceline.support.errors import PacelineError
 from paceline.workflow import ci
 from tests.measure.simulation import LABELS, MACHINE
 
-DEFAULT = {"threshold": 0.25, "limit": 1.0, "margin": 2.0}
+DEFAULT = {"by_default": True, "threshold": 0.25, "limit": 1.0, "margin": 2.0}
 WAIVER = {"model": "m", "up_to": 1.5, "until": "2999-01-01", "reason": "it is meant"}
 
 

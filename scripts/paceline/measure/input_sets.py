@@ -33,7 +33,7 @@ class InputSet:
 
     def outputs_file(self, folder: Path, suffix: str = "") -> Path:
         """A job keeps a cell's answers to this set here."""
-        return folder / f"{'-'.join(filter(None, ['outputs', self.key, suffix]))}.npz"
+        return folder / ".".join(filter(None, [f"outputs-{self.key}", suffix, "npz"]))
 
 
 def input_sets(verified: Artifact[Run], folder: Path | None = None) -> list[InputSet]:

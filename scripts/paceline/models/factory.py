@@ -112,6 +112,11 @@ def _differ(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return not torch.equal(tensor.nan_to_num(), other.nan_to_num())
 
 
+def rebuilt(factory: str, venv: Path | None) -> Flat:
+    module, example = _built(_imported(factory, venv), factory)
+    return Flat(module, list(example)).eval()
+
+
 def _imported(factory: str, venv: Path | None) -> Callable[[], Any]:
     name, _, attribute = factory.partition(":")
     try:

@@ -7,7 +7,7 @@ from typing import Any
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.digests import code_digest, digest, plugin_digest
-from paceline.plan.jobs import AnySpec, Corpus, Export, Heat, Job, Run
+from paceline.plan.jobs import AnySpec, Corpus, Export, Heat, Job, Run, Weights
 from paceline.plan.shapes import mixed_label, shape_label
 from paceline.plugins.scenario import SINGLE
 from paceline.support.credentials import redact
@@ -30,6 +30,8 @@ class Cell:
     quality: Job[Run] | None = None
     # This job finds the loss of the baseline's model on the same texts.
     quality_reference: Job[Corpus] | None = None
+    # If the baseline has other weights, this job compares those that no check reaches.
+    weights: Job[Weights] | None = None
     baseline: "Cell | None" = None
     # The cell takes part in all these heats, and its own figures come from the first.
     heats: list["PlannedHeat"] = field(default_factory=list)

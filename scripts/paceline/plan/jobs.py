@@ -21,6 +21,8 @@ USUAL_SOAK_S = 10.0
 GATED_STARTS_SHARE = 0.5
 # These needs of a verify job only help to explain a wrong answer, so they are in no digest.
 BASELINE_ENVIRONMENT, BASELINE_EXPORT = ADVISORY_ROLES = ("peer environment", "peer export")
+# Each role of a weights job starts with one of these.
+WEIGHED_SIDES = ("baseline", "branch")
 
 
 def role_at(role: str, shape: int) -> str:
@@ -51,6 +53,8 @@ class Source:
     generation: str = incidental("")
     # The model is built from the layers of this package, which gets an environment of its own.
     library: str = incidental("")
+    # Of a Hub commit's files, these hold the weights of further layers, which older locks lack.
+    modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,11 @@ class Corpus:
 
 
 @dataclass(frozen=True)
+class Weights:
+    """A comparison of two models' weights. Its needs say which, and on what inputs."""
+
+
+@dataclass(frozen=True)
 class Run:
     """Work for a worker. Its hardware is known only once it runs, and names the output folder."""
 
@@ -193,8 +202,8 @@ class Unresolved:
 
 
 AnySpec = (
-    Source | Build | Environment | Export | Inputs | Corpus | Run | Heat | Extension | Unresolved
-)
+    Source | Build | Environment | Export | Inputs | Corpus | Weights | Run | Heat | Extension
+) | Unresolved
 
 
 @dataclass(frozen=True, eq=False)

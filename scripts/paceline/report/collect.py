@@ -38,6 +38,7 @@ from paceline.report.result import (
     SummaryRow,
 )
 from paceline.report.waivers import idle_waivers
+from paceline.report.unchecked import unchecked_weights
 from paceline.store.artifacts import Store
 from paceline.store.records import Distributions, HeatFacts, Profile, Samples
 from paceline.traces.blame import Change, blame, operator_times
@@ -101,6 +102,8 @@ def _of_model(
         add_quality(result, records, plan.config.quality)
         if records.verified.ok and records.checked.distributions:
             tokens[cell] = records.checked.distributions
+        if records.verified.ok and result.summary.tolerance:
+            result.unchecked = unchecked_weights(records, result.summary.tolerance)
         if cell.baseline:
             recipe = results[cell.baseline].provenance.recipe
             result.differences = differences(recipe, result.provenance.recipe, absent="none")

@@ -1,5 +1,7 @@
 """The weights in which a branch differs from the baseline, and which no check reaches."""
 
+import dataclasses
+
 from paceline.report.records import CellRecords
 from paceline.store.records import ExportFacts, WeightFacts
 
@@ -22,7 +24,7 @@ def _drawn_at_random(records: CellRecords) -> list[str]:
     """`may_differ` allows other weights. It does not allow random ones in place of lost ones."""
     if not records.cell.baseline:
         return []
-    own, theirs = records.exported, CellRecords(records.cell.baseline, records.store).exported
+    own, theirs = records.exported, dataclasses.replace(records, cell=records.cell.baseline).exported
     lacking = theirs.facts(ExportFacts).missing if theirs.ok else []
     lost = (name for name in own.facts(ExportFacts).missing if name not in lacking)
     return [f"{name}, which the branch's checkpoint lacks" for name in lost]

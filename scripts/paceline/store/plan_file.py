@@ -12,7 +12,7 @@ PLAIN_FIELDS = (
     *("shape", "phase", "skipped", "has_baselines_model", "unused"),
     *("scenario", "scenario_options", "mixed"),
 )
-JOB_FIELDS = ("verify", "quality", "quality_reference", "baseline_export")
+JOB_FIELDS = ("verify", "quality", "quality_reference", "baseline_export", "weights")
 
 
 def document_of(project: Project) -> Document:

@@ -79,6 +79,8 @@ class ExportFacts(Facts):
     recipe: dict[str, str] = {}
     # The task does not use these parts of the checkpoint's architecture.
     left_out: list[str] = []
+    # The task runs these weights, which the checkpoint lacks, so they were drawn at random.
+    missing: list[str] = []
     # A ready graph was saved with this IR version, before it was lowered.
     saved_ir_version: int | None = None
     # Its factory gave other weights when it was called again.
@@ -123,6 +125,11 @@ class LossTotals(Record):
 
 class LossFacts(Facts):
     totals: LossTotals
+
+
+class WeightFacts(Facts):
+    # These parts differ from the baseline's by these relative errors, and no check reaches them.
+    unchecked: dict[str, float]
 
 
 class BuildFacts(Facts):

@@ -51,7 +51,10 @@ class Task(ABC):
         self.folder, self.warnings, self.left_out = folder, list[str](), list[str]()
         self.local = {"trust_remote_code": source.trust_remote_code, "local_files_only": True}
         self.config: Any = transformers.AutoConfig.from_pretrained(folder, **self.local)
-        self.model = self._load(self._auto_class(auto_class.split()), source, attention)
+        # The checkpoint lacks the weights in `drawn`. Those in `missing` are the ones that matter.
+        self.drawn, self.missing = set[str](), list[str]()
+        self.whole = self._load(self._auto_class(auto_class.split()), source, attention)
+        self.model = self.whole
         if self.model.main_input_name not in self.MAIN_INPUTS:
             raise PacelineError(
                 f"a `{self.config.model_type}` model takes `{self.model.main_input_name}`, "
@@ -149,7 +152,9 @@ class Task(ABC):
             parts = {key.split(".")[0] for key in loading["unexpected_keys"]}
             self.left_out += sorted(parts) or [f"the head of {others[0]}"]
         unused = ("pooler.", "masked_spec_embed")
-        if missing := sorted(k for k in loading["missing_keys"] if not any(u in k for u in unused)):
+        self.drawn = set(loading["missing_keys"])
+        if missing := sorted(k for k in self.drawn if not any(u in k for u in unused)):
+            self.missing = missing
             self.warnings.append(
                 f"{len(missing)} weights are not in the checkpoint, such as {missing[0]}"
             )
