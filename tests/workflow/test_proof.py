@@ -7,9 +7,9 @@ import pytest
 from onnx.helper import make_node as node
 
 from benchmarks.planted import chain
+from paceline.report.gate import objections
 from tests import direct, plants
 from tests.graphs import tensor
-from paceline.report.gate import objections
 from tests.workflow.test_wrong_answers import rows, save
 
 PLANT = Path(__file__).parents[2] / "benchmarks/faulty_runtime.py"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from statistics import median
 
 import numpy as np
@@ -51,7 +52,7 @@ def objection(pairs: Sequence[Pair]) -> str:
     """Say why the ratio must come from whole calls, or return "" if slices can be trusted."""
     if not all(pair[0].sliced for pair in pairs):
         return "not every pair was sliced"
-    if any(_waits_for_the_clock(pairs, side) for side in (0, 1)):
+    if _waits_for_the_clock(pairs):
         return SPINS
     if any(_mostly_waits(pairs, side) for side in (0, 1)):
         return "the calling thread mostly waits"
@@ -70,14 +71,16 @@ def objection(pairs: Sequence[Pair]) -> str:
     return ""
 
 
-def _waits_for_the_clock(pairs: Sequence[Pair], side: int) -> bool:
-    if any(call.on_clock for pair in pairs for call in pair[side].sliced):
+def _waits_for_the_clock(pairs: Sequence[Pair]) -> bool:
+    if any(call.on_clock for pair in pairs for side in (0, 1) for call in pair[side].sliced):
         return True
-    whole = [ns for pair in pairs for turn in pair[side].turns for ns in turn]
-    sliced = np.concatenate([round_times(pair)[:, side] for pair in pairs])
-    is_enough = min(len(whole), len(sliced)) >= INTERIM_PAIRS[0]
-    warmups = (ns for pair in pairs for ns in pair[side].warmup)
-    return is_enough and bool(np.median(sliced) < SHORTEST_SHARE * min([*whole, *warmups]))
+    if len(pairs) < INTERIM_PAIRS[0]:
+        return False
+    sliced = np.median(np.concatenate([round_times(pair) for pair in pairs]), axis=0)
+    shortest = [min(min(chain(p[side].warmup, *p[side].turns)) for p in pairs) for side in (0, 1)]
+    # If both sides' sliced calls are short, the machine has only become faster.
+    least, most = sorted(sliced / shortest)
+    return bool(least < SHORTEST_SHARE * min(1.0, most))
 
 
 def _mostly_waits(pairs: Sequence[Pair], side: int) -> bool:

@@ -21,6 +21,7 @@ STOP_HEADROOM = 4
 WARM_LEAD_IN = 1.05
 PAIR_TRIM = 0.2
 FEWEST_PAIRS_TO_TRIM = 8
+FEWEST_PAIRS_FOR_MISHAP, MISHAP_SHARE = 8, 0.75
 FEWEST_PAIRS_TO_ADVISE = 5
 MOST_PAIRS_TO_ADVISE = 5000
 
@@ -96,6 +97,15 @@ def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
     error = math.sqrt((count - 1) * float(without.var()))
     half = min(float(stdtrit(count - 1, 1 - alpha / 2)) * error, 50.0)
     return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+
+
+def without_mishap(totals: np.ndarray) -> np.ndarray:
+    """Leave out the one pair that holds most of the scatter, as a stall of the machine makes."""
+    if len(totals) < FEWEST_PAIRS_FOR_MISHAP:
+        return totals
+    residuals = (totals[:, 1] - np.median(totals[:, 1] / totals[:, 0]) * totals[:, 0]) ** 2
+    is_mishap = residuals.max() > MISHAP_SHARE * residuals.sum()
+    return np.delete(totals, residuals.argmax(), axis=0) if is_mishap else totals
 
 
 def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float) -> int | None:

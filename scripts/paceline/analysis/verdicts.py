@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -140,9 +140,19 @@ class Evidence:
     def latency_gate(self) -> Reading:
         return read_time(self.latency, self.threshold, self.analysis.margin)
 
-    @property
+    @cached_property
     def mean_gate(self) -> Reading:
-        return read_time(self.mean, self.mean_threshold, self.analysis.margin)
+        reading = read_time(self.mean, self.mean_threshold, self.analysis.margin)
+        return replace(reading, bound=min(reading.bound, self._calm_bound(self._totals)))
+
+    @property
+    def rate_bound(self) -> float:
+        return self._calm_bound(self._spans)
+
+    def _calm_bound(self, totals: np.ndarray) -> float:
+        """Bound the harm to a total. One stall, which may be the machine's, must not block."""
+        found = statistics.ratio_of_totals(statistics.without_mishap(totals), self.analysis.same_alpha)
+        return (slices.widened(found) if self.is_sliced else found).high - 1
 
     @cached_property
     def tails(self) -> Tails:

@@ -29,7 +29,7 @@ SAMPLING_PER_SETUP = (0.3, 1.5)
 AMPLE_FACTOR = 2
 LONG_PAIR_SHARE = 1 / 5
 # Past its budget, a heat is judged again each time that its pairs have grown by this factor.
-OVERRUN_GROWTH = 1.5
+OVERRUN_GROWTH = 2
 Length = Literal["brief", "usual", "ample", "long"]
 
 
@@ -155,10 +155,12 @@ class _Heat:
 
     def _pair_seconds(self, cost_s: float, spent_s: float) -> float:
         """Return this pair's time limit, dividing the rest of the budget into equal pairs."""
+        # Past its budget, a heat's pairs grow with the time that it has taken.
         budget_s = self.spec.budget_s
-        seconds = min(DEAR_PAIR_SHARE * budget_s, PAIR_PER_COST * cost_s)
+        so_far_s = max(budget_s, self.seconds - spent_s)
+        seconds = min(DEAR_PAIR_SHARE * so_far_s, PAIR_PER_COST * cost_s)
         # The first pair gets the small share, since nothing yet says that long pairs help.
-        seconds = max(seconds if self.pairs else 0, PAIR_SHARE * budget_s)
+        seconds = max(seconds if self.pairs else 0, PAIR_SHARE * so_far_s)
         left_s = budget_s - self.seconds + spent_s
         return left_s / max(1, round(left_s / seconds)) if left_s > 0 else seconds
 
@@ -201,7 +203,8 @@ class _Heat:
         return all(self._is_decided(evidence, evidence.is_settled) for evidence in found)
 
     def _plan_next_pair(self) -> None:
-        if not self._is_comparison():
+        # An overrun keeps its length from one analysis to the next.
+        if not self._is_comparison() or self.limit_s > self.spec.budget_s:
             return
         # Planning reads all the samples, so the plan is kept between interim analyses.
         if (
@@ -244,9 +247,7 @@ class _Heat:
         [found] = self._evidence(analysis_of(self.spec, True, self.ends))
         if not (found.is_unshown or any(reading.is_unshown for reading in self._readings(found))):
             return False
-        if found.is_unshown and not found.latency_gate.is_unshown:
-            # Only the mean is open, and it needs calls more than it needs processes.
-            self.planned = self.length = "long"
+        self.length = "brief" if found.processes_differ_most else "ample"
         self.most_pairs = pairs_at_next_look(len(self.pairs))
         self.ends += self._was_judged()
         self.limit_s = limit_s

@@ -94,4 +94,5 @@ class Throughput(Metric):
 
         values = [evidence.items * rate for rate in evidence.calls_per_s]
         floor, may_be_same = evidence.noise_floor, evidence.would_show_stalls
-        return read(self, evidence.analysis, values, evidence.rate_interval, floor, may_be_same)
+        found = read(self, evidence.analysis, values, evidence.rate_interval, floor, may_be_same)
+        return dataclasses.replace(found, bound=min(found.bound, evidence.rate_bound))

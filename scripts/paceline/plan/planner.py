@@ -12,7 +12,7 @@ from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
 from paceline.plan.digests import digest
 from paceline.plan.generation import by_task
-from paceline.plan.jobs import AnySpec, Extension, Heat, Job
+from paceline.plan.jobs import USUAL_SOAK_S, AnySpec, Extension, Heat, Job
 from paceline.plan.options import options_section
 from paceline.plan.shapes import shape_label
 from paceline.plan.tasks import ENCODER_DECODER_TASKS, generates, shape_for
@@ -186,7 +186,8 @@ def _plan_heat(
     last = needs[str(len(cells) - 1)]
     is_ranking = cells[0].device.name != cells[-1].device.name
     is_comparison = len(cells) == 2 and not is_ranking
-    timing, gates = (config.compared_timing, config.gates) if is_comparison else (config.timing, {})
+    timing = config.compared_timing if is_comparison else config.timing
+    gates, by_default = (config.named_gates, config.default_gates) if is_comparison else ({}, ())
     heat = Heat(
         cells[0].model.threshold or timing.threshold,
         budget_s,
@@ -199,8 +200,11 @@ def _plan_heat(
         gates=dict(gates),
         has_gated_starts=any(config.loaded.metrics[name].from_cold_starts for name in gates),
         plugin_code=digest(
-            [builder.code_of(config.loaded.metrics[name]) for name in sorted(gates)]
+            [builder.code_of(config.loaded.metrics[name]) for name in sorted([*gates, *by_default])]
         ),
+        margin=timing.margin if is_comparison else None,
+        default_gates=by_default,
+        soak_s=(timing.soak_s or min(USUAL_SOAK_S, budget_s)) if is_comparison else 0.0,
     )
     if timing.total_budget_s:
         # Its share of the total has to hold its cold starts too.
