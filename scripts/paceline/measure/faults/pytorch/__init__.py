@@ -1,0 +1,1 @@
+"""Compute ONNX nodes with PyTorch's own operators. Only a dispute over an answer imports this."""
