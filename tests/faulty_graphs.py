@@ -32,6 +32,18 @@ def casts(folder, times=1):
     return save(folder, "casts", nodes, opset=18, half=np.float32(0.5), zero=np.float32(0))
 
 
+def average(folder):
+    """Release 1.28.0 counts what a last window has past the padding, and 1.29.0 mends that."""
+    how = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "count_include_pad": 1}
+    nodes = [
+        node("Tanh", ["x"], ["a"]),
+        node("AveragePool", ["a"], ["b"], "pool", ceil_mode=1, **how),
+    ]
+    # PyTorch is not asked about this one, which it has no counterpart of.
+    nodes.append(node("Shrink", ["b"], ["y"], lambd=0.0))
+    return save(folder, "average", nodes, [tensor("x", [1, 8, 32, 32])], opset=18)
+
+
 def relu_clip(folder):
     """The optimiser cannot fuse these two in double precision, and fails the load."""
     nodes = [node("Neg", ["x"], ["a"]), node("Relu", ["a"], ["b"])]

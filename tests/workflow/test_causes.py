@@ -10,9 +10,7 @@ from onnx import TensorProto as Type
 from onnx.helper import make_node as node
 
 from benchmarks import gate
-from paceline.report.check import objections
 from paceline.report.counterparts import add_baselines_faults
-from paceline.report.waivers import apply_waivers
 from tests import direct, faulty_graphs, plants, tiny_models
 from tests.faulty_graphs import releases
 from tests.graphs import tensor
@@ -62,20 +60,37 @@ def test_an_error_that_only_just_comes_within_the_tolerance_mends_nothing():
     assert (mended(0.049), mended(0.001)) == (False, True)
 
 
-def test_a_branch_that_mends_the_baselines_bug_twice_over_passes_unless_far_slower(folder):
+def test_a_branch_that_mends_the_baselines_bug_twice_over_is_the_right_one(folder):
     graph = faulty_graphs.casts(folder, times=2)
-    ran = direct.run(folder, [graph], branches=releases("1.23.2", "1.32.0"))
-    old, new = (cell.summary for cell in ran.cells)
+    old, new = rows(folder, graph, branches=releases("1.23.2", "1.32.0"))
     assert (old.status, old.first_wrong_operator, new.status) == ("inaccurate", "Cast", "ok")
     assert new.rel_error < 1e-6 < 0.1 < old.rel_error
     assert "evaluator agrees with onnxruntime 1.32.0" in old.cause
-    for ratio, blocks in ((1.3, False), (2.0, True)):
-        cell = ran.cells[1]
-        cell.comparison.verdict = "slower"
-        for row in cell.metrics[:2]:
-            row.verdict, row.blocks, row.waived, row.ratio = "worse", True, False, ratio
-        apply_waivers(ran)
-        assert bool(objections(ran)) == blocks
+
+
+def test_the_baseline_is_the_wrong_one_though_the_evaluator_shares_its_error(folder):
+    old, new = rows(folder, faulty_graphs.average(folder), branches=releases("1.28.0", "1.29.0"))
+    assert (old.status, old.first_wrong_node, new.status) == ("inaccurate", "pool", "ok")
+    assert "PyTorch agrees with onnxruntime 1.29.0" in old.cause
+
+
+def test_a_release_that_takes_up_the_evaluators_error_is_the_wrong_one(folder):
+    main, pr = rows(folder, faulty_graphs.average(folder), branches=releases("1.29.0", "1.28.0"))
+    assert (main.status, pr.status) == ("ok", "inaccurate")
+    assert pr.cause.startswith("the first wrong node is `pool`")
+
+
+@pytest.mark.parametrize("amounts", [(1, 2), (2, 1)])
+def test_the_evaluator_alone_names_neither_side_as_wrong(folder, amounts):
+    graph = save(folder, "g", chain("Tanh", "Shrink"))
+    branches = [
+        {"name": name, **plants.wrong_at(folder.path / "plant", "Shrink1", amount=amount)}
+        for name, amount in zip(("main", "pr"), amounts, strict=True)
+    ]
+    main, pr = rows(folder, graph, branches=branches)
+    assert (main.status, pr.status) == ("ok", "inaccurate")
+    assert pr.cause.startswith("they disagree at `Shrink1`")
+    assert "wrong" not in pr.cause
 
 
 def test_a_branch_that_mends_one_bug_and_brings_another_is_wrong(folder):
@@ -93,7 +108,7 @@ def test_a_second_runtime_that_sides_with_the_reference_keeps_the_cell_wrong(fol
     old.device = old.device.model_copy(update={"runtime": "openvino"})
     with contextlib.chdir(folder.path):
         row = gate.row_of(project, new)
-    assert (row.status, "the references disagree" in row.cause) == ("inaccurate", True)
+    assert (row.status, "they disagree" in row.cause) == ("inaccurate", True)
 
 
 def test_a_branch_that_brings_the_bug_back_is_the_wrong_one(folder):
@@ -110,7 +125,7 @@ def test_references_that_disagree_with_each_other_block(folder):
     ]
     _, pr = rows(folder, graph, branches=branches)
     assert (pr.status, pr.first_wrong_node) == ("inaccurate", "MatMul1")
-    assert "the references disagree with each other" in pr.cause
+    assert pr.cause.startswith("they disagree")
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])

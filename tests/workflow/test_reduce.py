@@ -6,9 +6,11 @@ import signal
 import numpy as np
 import onnx
 import pytest
+from onnx.helper import make_node as node
 
 from tests import faulty_graphs, plants
 from tests.faulty_graphs import releases
+from tests.graphs import tensor
 from tests.projects import ENOUGH, PACELINE
 from tests.workflow.test_causes import WEIGHTS, chain, planted
 from tests.workflow.test_wrong_answers import save
@@ -47,6 +49,28 @@ def test_the_reports_command_leaves_a_script_that_fails_only_on_the_wrong_releas
     (folder.path / "reduced/README.md").write_text(folder.read("reduced/README.md") + "A note.")
     for out in ("config", "reduced"):
         assert "was left alone" in folder.paceline("reduce", "--out", out, status=2).err
+
+
+@pytest.mark.long
+def test_a_wrong_baseline_is_reduced_though_the_evaluator_shares_its_error(folder):
+    folder.configure([faulty_graphs.average(folder)], branches=releases("1.28.0", "1.29.0"))
+    said = folder.paceline("reduce", "--branch", "1.28.0").out
+    assert operators(folder) == ["AveragePool"]
+    assert "On onnxruntime 1.28.0, run.py fails" in said
+    assert "On onnxruntime 1.29.0, run.py passes" in said
+
+
+@pytest.mark.long
+def test_the_script_shows_a_few_wrong_values_that_a_coarse_tolerance_would_hide(folder):
+    def graph(name, flipped):
+        signs = np.where(np.arange(256 * 64).reshape(256, 64) < flipped, -1, 1).astype("f")
+        nodes = [node("Cosh", ["x"], ["a"]), node("Mul", ["a", "signs"], ["y"])]
+        return save(folder, name, nodes, [tensor("x", [256, 64])], signs=signs)
+
+    branches = [{"name": "main"}, {"name": "pr", "models": {"m": {"id": graph("new", 3)}}}]
+    folder.configure([{"name": "m", "id": graph("old", 0), "tolerance": 0.05}], branches=branches)
+    assert "run.py fails" in folder.paceline("reduce").out
+    assert "FAR_OFF = {'y'" in folder.read("reduced/run.py")
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from paceline.analysis.accuracy import largest_ordinary
+from paceline.analysis.accuracy import accuracy, largest_ordinary
 from paceline.measure.faults.runners import OnWorker
 from paceline.measure.faults.symptoms import Sighting
 from paceline.measure.faults.trials import Trial
@@ -71,6 +71,8 @@ class Reproducer:
     # This is the plug-in's own part of run.py, if it has one.
     script: str
     model_outputs: list[str]
+    # If it is not settled which side is wrong, this says why.
+    doubt: str = ""
     # This is false if the last check did not bear the fault out.
     is_confirmed: bool = True
     # These sentences say what has been confirmed. There are none until the reduction has ended.
@@ -94,6 +96,7 @@ class Reproducer:
                 for name, value in trial.expected.items()
                 if value.dtype in (np.int8, np.uint8) and name not in self.model_outputs
             ],
+            "far_off": _far_off(trial.expected, sighting.outputs, self.limit),
             "outcome": self._outcome(trial.expected, sighting),
         }
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -118,6 +121,8 @@ class Reproducer:
     def write_texts(self, folder: Path | None = None) -> None:
         operators = " → ".join(list(dict.fromkeys(kind for _, kind in self.nodes))[:4])
         verb = {"wrong": "gives a wrong result for", "failed": "fails on", "slower": "is slower on"}
+        if self.doubt:
+            verb["wrong"] = f"differs from {self.expected_by} on"
         runtime, graph = self.runtime, dict(self.runtime.compiles_as or {})
         shared = vars(self) | self._facts | {"whole": self.whole_nodes}
         shared |= {"summary": f"The runtime {verb[self.kind]} the graph in model.onnx."}
@@ -183,6 +188,21 @@ class Reproducer:
 def _huge(value: np.ndarray) -> float:
     sizes = np.abs(value[np.isfinite(value)]) if value.dtype.kind in "fc" else np.empty(0)
     return largest_ordinary(sizes.astype("f8")) if sizes.size else math.inf
+
+
+def _far_off(expected: Arrays, outputs: Arrays, tolerance: float) -> dict[str, tuple[int, float]]:
+    """Where only a few values make an output wrong, give the worst one's place and half its gap."""
+    found = {}
+    for name in (name for name in expected if name in outputs):
+        result = accuracy(outputs, {name: expected[name]}, None)
+        if result.rel_error <= tolerance < result.error:
+            wanted = expected[name].ravel().astype(np.result_type(expected[name], np.float64))
+            is_ordinary = np.abs(wanted) <= _huge(wanted)
+            with np.errstate(invalid="ignore"):
+                gaps = np.nan_to_num(np.abs(outputs[name].ravel() - wanted))
+            at = int((gaps * is_ordinary if gaps[is_ordinary].any() else gaps).argmax())
+            found[name] = at, float(gaps[at]) / 2
+    return found
 
 
 def _difference(wanted: np.ndarray, got: np.ndarray) -> str:

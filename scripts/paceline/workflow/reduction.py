@@ -7,27 +7,30 @@ import platform
 import signal
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from paceline import __version__
 from paceline.measure.faults import search
 from paceline.measure.faults.diagnosis import parted_graphs, sources_outputs, whole_outputs
-from paceline.measure.faults.runners import Evaluator, OnWorker
+from paceline.measure.faults.runners import Evaluator, OnWorker, PyTorch, Runner
 from paceline.measure.faults.suspects import Suspect
 from paceline.measure.faults.symptoms import Failing, Slower, Symptom, Wrong, sighted
 from paceline.measure.faults.trials import Trial
 from paceline.measure.hardware import hardware_of
+from paceline.measure.input_sets import InputSet, input_sets
 from paceline.measure.machine import cpu_name
-from paceline.measure.references import at_each_shape
 from paceline.plan.cells import Cell
 from paceline.plan.jobs import Run
 from paceline.plugins.precisions import is_coarser
+from paceline.plugins.scenario import Arrays
 from paceline.report import wording
 from paceline.report.reproducer import README, SCRIPT, Kind, Reproducer, require_free
 from paceline.report.result import CellResult
 from paceline.store.artifacts import RESULTS, Artifact, Project
-from paceline.store.records import VerifyFacts
+from paceline.store.records import THEY_DISAGREE, VerifyFacts
+from paceline.support.arrays import load_arrays
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 from paceline.workflow.confirmation import confirm_by_heat, confirm_by_script
@@ -81,8 +84,8 @@ class Reduction:
         verified = self._verified(self.cell)
         with tempfile.TemporaryDirectory(dir=RESULTS, prefix=".reducing-") as name:
             scratch = Path(name).absolute()
-            for shape in at_each_shape(verified):
-                with contextlib.closing(Suspect(shape, scratch)) as suspect:
+            for input_set in self._sets(verified):
+                with contextlib.closing(Suspect(input_set, scratch)) as suspect:
                     if self._reduce(suspect):
                         return
         hint = self.result.summary.cause or self.result.summary.reason
@@ -90,6 +93,14 @@ class Reduction:
             "the fault does not show in one call on the whole graph, against a reference that "
             "can run it, so there is nothing to cut" + (f" ({hint})" if hint else "")
         )
+
+    def _sets(self, verified: Artifact[Run]) -> list[InputSet]:
+        """List the sets of inputs that may show the fault, with the likeliest first."""
+        sets = input_sets(verified)
+        if self.kind == "slower":
+            return [each for each in sets if not each.name]
+        worst = verified.facts(VerifyFacts).worst_set if self.kind == "wrong" else ""
+        return sorted(sets, key=lambda each: each.name != worst)
 
     def _verified(self, cell: Cell) -> Artifact[Run]:
         assert cell.verify
@@ -141,8 +152,11 @@ class Reduction:
                 "the branch changed the graph, so no one piece of it runs on both sides; these "
                 f"nodes cost the time: {wording.blamed(self.result, 'node') or 'none stands out'}"
             )
-        is_overruled = self.kind == "wrong" and _is_overruled(suspect.verified, tolerance)
-        for reference in [Evaluator()] if is_overruled else suspect.references():
+        references: Iterable[Runner] = suspect.references()
+        truth = sources_outputs(suspect) if self.kind == "wrong" else {}
+        if self.kind == "wrong" and _is_overruled(suspect.verified, tolerance):
+            references, truth = self._overruling(suspect)
+        for reference in references:
             try:
                 expected = whole_outputs(trials := suspect.trials(reference, math.inf))
             except PacelineError:
@@ -151,18 +165,25 @@ class Reduction:
                 return Failing(trials, suspect.runtime())
             if self.kind == "slower" and baseline and row:
                 return Slower(trials, suspect.runtime(), baseline, math.sqrt(min(row.ratio, 4)))
-            if trials.error(expected, sources_outputs(suspect)) <= tolerance:
+            if trials.error(expected, truth) <= tolerance:
                 return Wrong(trials, suspect.runtime(), tolerance)
         return None
+
+    def _overruling(self, suspect: Suspect) -> tuple[list[Runner], Arrays]:
+        """Give the corrected outputs, and what may give them: at last, the runtime that did."""
+        jobs = (cell.verify for cell in self.project.plan.cells if cell.verify)
+        for verified in (each for each in map(self.project.store.artifact, jobs) if each.ok):
+            if (file := suspect.input_set.corrected_file(verified.folder)).exists():
+                right = suspect.beside(verified).runtime()
+                return [PyTorch(), Evaluator(), right], load_arrays(file)
+        return [], {}
 
     def _baseline(self, suspect: Suspect, same_graph: bool = False) -> OnWorker | None:
         """Give the runtime of the cell's baseline, or for a baseline that of a sound branch."""
         cells = (c for c in self.project.plan.cells if c.baseline is self.cell)
         if not (other := self.cell.baseline or next(cells, None)) or not other.verify:
             return None
-        theirs = Suspect(
-            self.project.store.artifact(other.verify), suspect.scratch, suspect.runners
-        )
+        theirs = suspect.beside(self.project.store.artifact(other.verify))
         is_usable = theirs.compiled.need("environment").ok and theirs.export.ok
         if not is_usable or (same_graph and theirs.export.job.name != suspect.export.job.name):
             return None
@@ -183,12 +204,13 @@ class Reduction:
         if self.kind == "slower" and _may_rewrite(runtime):
             script = ""
         about = self.kind, row.model, count, runtime, expected_by, limit, versions
-        return Reproducer(self.out, *about, script, suspect.graph.outputs)
+        doubt = row.cause if self.kind == "wrong" and row.cause.startswith(THEY_DISAGREE) else ""
+        return Reproducer(self.out, *about, script, suspect.graph.outputs, doubt)
 
     def _reduce_changed_model(self, suspect: Suspect) -> bool:
         """The piece is the node at which the graphs part, held to the baseline's values there."""
         tolerance = self.result.summary.tolerance or 0
-        if "baseline" not in suspect.verified.job.needs:
+        if not suspect.input_set.baseline:
             return False
         if not (parted := parted_graphs(suspect, tolerance, math.inf)):
             return False
@@ -225,5 +247,5 @@ def _is_overruled(verified: Artifact[Run], tolerance: float) -> bool:
     """An inaccurate cell that passed its own check agrees with a reference that is wrong."""
     facts = verified.facts(VerifyFacts)
     return verified.need("reference").job.stage == "reference" and (
-        facts.rel_error <= tolerance and not facts.baseline
+        facts.error <= tolerance and not facts.baseline
     )

@@ -7,34 +7,37 @@ import time
 import traceback
 from pathlib import Path
 
-from paceline.measure.faults.locating import ROUNDING, Located, Locator, Opinion
+from paceline.measure.faults.locating import ROUNDING, Located, Locator
 from paceline.measure.faults.parting import Parting, find_parting
-from paceline.measure.faults.runners import Evaluator
-from paceline.measure.faults.suspects import Suspect, outline_of
+from paceline.measure.faults.suspects import Suspect
 from paceline.measure.faults.trials import OutOfTime, Trials
-from paceline.measure.references import at_each_shape, corrected_file
+from paceline.measure.faults.witnesses import Opinions, Side, ask_witnesses
+from paceline.measure.input_sets import InputSet
 from paceline.measure.stack import compiled_file, scenario_of
 from paceline.models.pieces import Outline
-from paceline.plan.jobs import BASELINE_EXPORT, Export, Run
 from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.scenario import Arrays
-from paceline.store.artifacts import EXPECTED, INPUTS, Artifact
-from paceline.store.records import Diagnosis, ExportFacts
+from paceline.store.records import THEY_DISAGREE, Diagnosis, ExportFacts
 from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 
 LONGEST_S = 300
 SHOWN_NODES = 5
+RIGHT_UNOPTIMISED = "it is right with optimisation off"
+NODE_RIGHT_UNOPTIMISED = "that node is right with optimisation off, but others not"
 
 
-def diagnose(verified: Artifact[Run], folder: Path, tolerance: float, is_own: bool) -> Diagnosis:
-    """`is_own` says that the cell is wrong against its own source, not only the baseline's."""
-    deadline, found = time.monotonic() + LONGEST_S, Diagnosis()
+def diagnose(sets: list[InputSet], folder: Path, tolerance: float, is_own: bool) -> Diagnosis:
+    """Search the sets that failed, worst first, until one shows a fault of the cell's own.
+
+    `is_own` says that the cell is wrong against its own source, not only the baseline's.
+    """
+    deadline, overruled = time.monotonic() + LONGEST_S, list[Diagnosis]()
     try:
-        for shape in at_each_shape(verified):
+        for input_set in sets:
             with (
                 tempfile.TemporaryDirectory(dir=folder) as scratch,
-                contextlib.closing(Suspect(shape, Path(scratch).absolute())) as suspect,
+                contextlib.closing(Suspect(input_set, Path(scratch).absolute())) as suspect,
             ):
                 if is_own:
                     here = _of_runtime(suspect, folder, tolerance, deadline)
@@ -42,7 +45,7 @@ def diagnose(verified: Artifact[Run], folder: Path, tolerance: float, is_own: bo
                     here = _of_model(suspect, tolerance, deadline)
             if here and not here.overrules:
                 return here
-            found = here or found
+            overruled += [here] if here else []
     except OutOfTime:
         return Diagnosis(cause=f"no node was found in {LONGEST_S} s; `paceline reduce` goes on")
     # The cell's verdict stands without its cause, so nothing here may fail the job.
@@ -50,8 +53,8 @@ def diagnose(verified: Artifact[Run], folder: Path, tolerance: float, is_own: bo
         if not isinstance(error, PacelineError):
             print(traceback.format_exc())
         return Diagnosis(cause=f"no node was found: {' '.join(str(error).split())[:300]}")
-    if found.cause:
-        return found
+    if overruled and len(overruled) == len(sets):
+        return overruled[0]
     return Diagnosis(
         cause="no node was found: a single call is right, so the fault needs the scenario's "
         "other calls, or does not always show"
@@ -99,10 +102,10 @@ def whole_outputs(trials: Trials) -> Arrays:
 
 def sources_outputs(suspect: Suspect) -> Arrays:
     """Give PyTorch's outputs of the call that is searched. A ready graph has no such source."""
-    if suspect.is_ready_graph:
+    if suspect.is_ready_graph or not suspect.input_set.expected:
         return {}
     scenario = scenario_of(suspect.verified)
-    wanted = scenario.expected(load_arrays(suspect.verified.need("reference").folder / EXPECTED))
+    wanted = scenario.expected(load_arrays(suspect.input_set.expected))
     return {"logits": next(iter(wanted.values()))} if scenario.decodes else wanted
 
 
@@ -111,32 +114,44 @@ def _judged(
 ) -> Diagnosis:
     """Go from fault to fault for as long as it is the reference that is wrong."""
     trials, graph = locator.trials, suspect.graph
-    nodes, overruled = graph.steps, list[Located]()
+    nodes, overruled = graph.steps, list[tuple[list[int], Opinions]]()
     while nodes and (not overruled or locator.shows(nodes)):
         if not (found := locator.locate(nodes)).nodes:
             return Diagnosis(cause=_build_up(graph, found.shares))
-        is_asked = suspect.is_ready_graph and not isinstance(trials.reference, Evaluator)
-        opinion = locator.ask_evaluator(found.nodes) if is_asked else None
-        if not (opinion and opinion.agrees_with_runtime):
-            clauses = [_fault(graph, found), _unoptimised(suspect, locator, found, tolerance)]
-            clauses += [_objection(opinion, trials.reference.name)] if opinion else []
-            return _at(graph, found.nodes[-1], "; ".join(filter(None, clauses)))
-        overruled.append(found)
+        # An exported model's reference has already agreed with PyTorch.
+        opinions = None
+        if suspect.is_ready_graph:
+            opinions = ask_witnesses(trials, locator.runtime, found.nodes, locator.limit)
+        if not (opinions and opinions.right_side() is Side.RUNTIME):
+            return _at(graph, found.nodes[-1], _cause(suspect, locator, found, opinions, tolerance))
+        overruled.append((found.nodes, opinions))
         trials.forget_from(found.nodes[-1])
-        trials.values |= opinion.outputs
+        trials.values |= opinions.pytorch.outputs
         locator.error_of.cache_clear()
         nodes = [index for index in nodes if index > found.nodes[-1]]
-    trials.forget_from(overruled[-1].nodes[-1] + 1)
-    corrected, first = trials.real([n for n in graph.outputs if n in graph.makers]), overruled[0]
-    wrong = f"{trials.reference.name} is wrong at {_place(graph, first.nodes)}"
-    cause = f"{wrong}, where {Evaluator.name} agrees with {locator.runtime.name}"
-    if trials.error(outputs, corrected) > tolerance or not suspect.verified.need("reference").ok:
-        return _at(graph, first.nodes[-1], f"{cause}; but that does not explain all of the error")
-    reference = suspect.verified.need("reference")
-    save_arrays(
-        corrected_file(folder, reference), load_arrays(reference.folder / EXPECTED) | corrected
-    )
-    return _at(graph, first.nodes[-1], cause).model_copy(update={"overrules": True})
+    trials.forget_from(overruled[-1][0][-1] + 1)
+    corrected = trials.real([name for name in graph.outputs if name in graph.makers])
+    (first, opinions), expected = overruled[0], suspect.input_set.expected
+    cause = f"{trials.reference.name} is wrong at {_place(graph, first)}, where {opinions.words}"
+    if trials.error(outputs, corrected) > tolerance or not expected:
+        return _at(graph, first[-1], f"{cause}; but that does not explain all of the error")
+    save_arrays(suspect.input_set.corrected_file(folder), load_arrays(expected) | corrected)
+    return _at(graph, first[-1], cause).model_copy(update={"overrules": True})
+
+
+def _cause(
+    suspect: Suspect, locator: Locator, found: Located, opinions: Opinions | None, tolerance: float
+) -> str:
+    """Call the cell's node wrong only if that is settled."""
+    place, reference = _place(suspect.graph, found.nodes), locator.trials.reference.name
+    place += f", by {found.error:.2g}" if found.error < float("inf") else ""
+    plain = _unoptimised(suspect, locator, found, tolerance)
+    if opinions and not opinions.right_side(plain in (RIGHT_UNOPTIMISED, NODE_RIGHT_UNOPTIMISED)):
+        sides = f"{locator.runtime.name} or {reference}"
+        doubt = f"nothing settles whether {sides} is right"
+        return f"{THEY_DISAGREE} at {place}, and {doubt}: {opinions.words}"
+    clauses = [f"the first wrong node is {place}", plain, opinions.words if opinions else ""]
+    return "; ".join(filter(None, clauses))
 
 
 def _at(graph: Outline, index: int, cause: str) -> Diagnosis:
@@ -148,11 +163,6 @@ def _place(graph: Outline, nodes: list[int]) -> str:
     more = f" and {len(before) - SHOWN_NODES} more" if before[SHOWN_NODES:] else ""
     others = ", ".join(map(graph.label, before[-SHOWN_NODES:])) + more
     return graph.label(last) + (f", only together with {others}" if before else "")
-
-
-def _fault(graph: Outline, found: Located) -> str:
-    size = f", by {found.error:.2g}" if found.error < float("inf") else ""
-    return f"the first wrong node is {_place(graph, found.nodes)}{size}"
 
 
 def _build_up(graph: Outline, errors: dict[int, float]) -> str:
@@ -170,7 +180,7 @@ def _unoptimised(suspect: Suspect, locator: Locator, found: Located, tolerance: 
     plain = suspect.runtime(**options)
     for nodes, limit, words in (
         (found.nodes, locator.limit, "it is wrong with optimisation off too"),
-        (trials.graph.steps, tolerance, "that node is right with optimisation off, but others not"),
+        (trials.graph.steps, tolerance, NODE_RIGHT_UNOPTIMISED),
     ):
         try:
             trial = trials.prepare(trials.graph.piece(nodes))
@@ -178,15 +188,7 @@ def _unoptimised(suspect: Suspect, locator: Locator, found: Located, tolerance: 
                 return words
         except PacelineError:
             return "it does not run with optimisation off"
-    return "it is right with optimisation off"
-
-
-def _objection(opinion: Opinion, reference: str) -> str:
-    if opinion.obstacle:
-        return f"{Evaluator.name} cannot say who is right, as {opinion.obstacle}"
-    if opinion.agrees_with_reference:
-        return f"{Evaluator.name} agrees with {reference}"
-    return f"the references disagree with each other: {Evaluator.name} agrees with neither side"
+    return RIGHT_UNOPTIMISED
 
 
 def _of_model(suspect: Suspect, tolerance: float, deadline: float) -> Diagnosis | None:
@@ -210,16 +212,13 @@ def parted_graphs(
     suspect: Suspect, tolerance: float, deadline: float
 ) -> tuple[Trials, Trials, Parting] | None:
     """Run the branch's graph and the baseline's on one reference, and find where they part."""
-    verified, obstacle = suspect.verified, PacelineError("the baseline has no graph to compare")
-    if BASELINE_EXPORT not in verified.job.needs or not verified.need(BASELINE_EXPORT).ok:
-        raise obstacle
-    other = outline_of(verified.need(BASELINE_EXPORT, Export))
-    fed = load_arrays(verified.need("baseline").folder / INPUTS)
+    obstacle = PacelineError("no reference can run the graphs")
     for reference in suspect.references():
         try:
+            theirs = suspect.baselines_trials(reference, deadline)
             ours = suspect.trials(reference, deadline)
-            values = fed | ours.values if scenario_of(verified).decodes else fed
-            theirs = dataclasses.replace(ours, graph=other, values=dict(values))
+            if scenario_of(suspect.verified).decodes:
+                theirs.values |= ours.values
             outputs, expected = whole_outputs(ours), whole_outputs(theirs)
             wrong = [name for name, e in ours.errors(outputs, expected).items() if e > tolerance]
             if not wrong:

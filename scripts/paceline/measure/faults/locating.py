@@ -1,14 +1,13 @@
-"""Find the first node at which a runtime makes an error of its own, and ask who is right."""
+"""Find the first node at which a runtime makes an error of its own."""
 
 import functools
 import math
 from dataclasses import dataclass, field
 
 from paceline.measure.faults import search
-from paceline.measure.faults.runners import Evaluator, Runner
+from paceline.measure.faults.runners import Runner
 from paceline.measure.faults.trials import Trials
 from paceline.plugins.precisions import TOLERANCES
-from paceline.plugins.scenario import Arrays
 from paceline.support.errors import PacelineError
 
 # Rounding in fp32 stays below this, over a whole model too.
@@ -27,16 +26,6 @@ class Located:
     error: float = 0.0
     # If there is no such node, the error builds up, and these are the nodes' own errors.
     shares: dict[int, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Opinion:
-    """The evaluator's outputs of the suspect nodes, and the side that it agrees with."""
-
-    agrees_with_runtime: bool = False
-    agrees_with_reference: bool = False
-    outputs: Arrays = field(default_factory=dict)
-    obstacle: str = ""
 
 
 class Locator:
@@ -62,17 +51,6 @@ class Locator:
             narrowed = search.across_the_middle(narrowed, self.shows)
         narrowed = search.across_earlier_cuts(nodes, narrowed[-1], self.shows) or narrowed
         return Located(narrowed, self.error_of(tuple(narrowed)))
-
-    def ask_evaluator(self, nodes: list[int]) -> Opinion:
-        trials = self.trials
-        trial = trials.prepare(trials.graph.piece(nodes))
-        try:
-            outputs = trials.run(trial, Evaluator())
-        except PacelineError as error:
-            return Opinion(obstacle=str(error))
-        sides = trials.run(trial, self.runtime), trial.expected
-        ours, theirs = (trials.error(side, outputs) <= self.limit for side in sides)
-        return Opinion(ours and not theirs, theirs and not ours, outputs)
 
     def _error_of(self, nodes: tuple[int, ...]) -> float:
         trials = self.trials

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from paceline.support.lifetime import die_with
 
 # A worker is kept for the next piece only after a small one, since it holds on to its memory.
 LARGEST_KEPT_BYTES = 32 << 20
-EVALUATOR_TIMEOUT_S = 60
+ON_HOST_TIMEOUT_S = 60
 
 
 class Runner(ABC):
@@ -100,40 +100,70 @@ class Evaluator(Runner):
     name = "ONNX's reference evaluator"
 
     def run(self, graph: Path, feeds: Arrays, scratch: Path) -> Arrays:
-        (saved := scratch / "evaluated.npz").unlink(missing_ok=True)
-        arguments = graph, feeds, saved, os.getpid()
-        child = multiprocessing.get_context("fork").Process(target=_evaluate, args=arguments)
-        child.start()
-        child.join(EVALUATOR_TIMEOUT_S)
-        if child.exitcode is None:
-            child.kill()
-            child.join()
-            raise PacelineError(f"it gave no answer in {EVALUATOR_TIMEOUT_S} s")
-        if child.exitcode:
-            raise PacelineError("it lacks an operator, or fails on one")
-        return load_arrays(saved)
+        return _in_child(lambda: _evaluated(graph, feeds), scratch)
 
 
-def _evaluate(graph: Path, feeds: Arrays, saved: Path, parent_pid: int) -> None:
+class PyTorch(Runner):
+    """Its operators were written apart from ONNX Runtime's and from the evaluator's."""
+
+    name = "PyTorch"
+
+    def run(self, graph: Path, feeds: Arrays, scratch: Path) -> Arrays:
+        import torch
+
+        from paceline.measure.faults.pytorch.graph import computed
+
+        def compute() -> Arrays:
+            # A pool of threads does not survive a fork.
+            torch.set_num_threads(1)
+            return computed(read_graph(graph), feeds, graph.parent)
+
+        return _in_child(compute, scratch)
+
+
+def _in_child(compute: Callable[[], Arrays], scratch: Path) -> Arrays:
+    """A process of its own can be stopped, and takes its memory and its crashes with it."""
+    saved, refusal, parent_pid = scratch / "computed.npz", scratch / "refusal.txt", os.getpid()
+    saved.unlink(missing_ok=True)
+    refusal.write_text("it lacks an operator, or fails on one")
+
+    def work() -> None:
+        die_with(parent_pid)
+        try:
+            save_arrays(saved, compute())
+        except Exception as error:
+            if isinstance(error, PacelineError):
+                refusal.write_text(str(error))
+            print(f"a reference failed: {error!r}"[:500], file=sys.__stderr__, flush=True)
+            os._exit(1)
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(ON_HOST_TIMEOUT_S)
+    if child.exitcode is None:
+        child.kill()
+        child.join()
+        raise PacelineError(f"it gave no answer in {ON_HOST_TIMEOUT_S} s")
+    if child.exitcode:
+        raise PacelineError(refusal.read_text())
+    return load_arrays(saved)
+
+
+def _evaluated(graph: Path, feeds: Arrays) -> Arrays:
     import ml_dtypes
     from onnx.reference import ReferenceEvaluator
 
-    die_with(parent_pid)
     model = read_graph(graph)
     fed = {
         name: value.view(getattr(ml_dtypes, kind)) if (kind := foreign_type(value)) else value
         for name, value in feeds.items()
     }
-    try:
-        # Fed as inputs, the weights are in memory once and not twice.
-        for weight in model.graph.initializer:
-            fed[weight.name] = onnx.numpy_helper.to_array(weight, str(graph.parent))
-        del model.graph.initializer[:]
-        onnx.load_external_data_for_model(model, str(graph.parent))
-        with np.errstate(all="ignore"):
-            evaluator = ReferenceEvaluator(model)
-            outputs = evaluator.run(None, fed)
-        save_arrays(saved, dict(zip(evaluator.output_names, outputs, strict=True)))
-    except Exception as error:
-        print(f"the reference evaluator failed: {error!r}"[:500], file=sys.__stderr__, flush=True)
-        os._exit(1)
+    # Fed as inputs, the weights are in memory once and not twice.
+    for weight in model.graph.initializer:
+        fed[weight.name] = onnx.numpy_helper.to_array(weight, str(graph.parent))
+    del model.graph.initializer[:]
+    onnx.load_external_data_for_model(model, str(graph.parent))
+    with np.errstate(all="ignore"):
+        evaluator = ReferenceEvaluator(model)
+        outputs = evaluator.run(None, fed)
+    return dict(zip(evaluator.output_names, outputs, strict=True))

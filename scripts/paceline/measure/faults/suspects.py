@@ -6,17 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from paceline.measure.compile import graph_info
 from paceline.measure.faults.runners import Evaluator, OnWorker, Runner
 from paceline.measure.faults.trials import Trials
-from paceline.measure.references import compared_positions, fed_inputs
+from paceline.measure.input_sets import InputSet
+from paceline.measure.references import compared_positions
 from paceline.measure.stack import Stack, scenario_of, stack_of
 from paceline.models.pieces import Outline
 from paceline.plan.builder import REFERENCE_DEVICE
-from paceline.plan.jobs import BASELINE_ENVIRONMENT, Export, Run
+from paceline.plan.jobs import BASELINE_ENVIRONMENT, BASELINE_EXPORT, Export, Run
 from paceline.plugins.decoders import step_feeds
 from paceline.plugins.records import DECODER_IDS, NEXT_TOKENS, PAST, PRESENT, STEP_GRAPH
-from paceline.store.artifacts import MODEL, Artifact
+from paceline.store.artifacts import INPUTS, MODEL, Artifact
 from paceline.store.records import EnvironmentFacts, ExportFacts
 from paceline.support.arrays import load_arrays
 from paceline.support.errors import PacelineError
@@ -24,11 +27,15 @@ from paceline.support.errors import PacelineError
 
 @dataclass
 class Suspect:
-    """`verified` is the cell's verify job, at one of its shapes. It need not have succeeded."""
+    """A cell on one set of inputs. Its verify job need not have succeeded."""
 
-    verified: Artifact[Run]
+    input_set: InputSet
     scratch: Path
     runners: list[Runner] = dataclasses.field(default_factory=list)
+
+    @property
+    def verified(self) -> Artifact[Run]:
+        return self.input_set.verified
 
     @property
     def compiled(self) -> Artifact[Run]:
@@ -42,9 +49,25 @@ class Suspect:
     def graph(self) -> Outline:
         return outline_of(self.export)
 
+    @cached_property
+    def baselines_graph(self) -> Outline:
+        verified = self.verified
+        if BASELINE_EXPORT not in verified.job.needs or not verified.need(BASELINE_EXPORT).ok:
+            raise PacelineError("the baseline has no graph to compare")
+        return outline_of(verified.need(BASELINE_EXPORT, Export))
+
+    @cached_property
+    def mask(self) -> np.ndarray | None:
+        return compared_positions(self.verified, load_arrays(self.input_set.inputs))
+
     @property
     def is_ready_graph(self) -> bool:
         return self.verified.need("reference").job.stage == "reference"
+
+    def beside(self, verified: Artifact[Run]) -> "Suspect":
+        """Give another cell on the same inputs. Its workers are closed with this one's."""
+        input_set = dataclasses.replace(self.input_set, verified=verified)
+        return Suspect(input_set, self.scratch, self.runners)
 
     def runtime(self, **options: object) -> OnWorker:
         """Give the cell's own runtime, which compiles each piece as it did the whole graph."""
@@ -58,10 +81,11 @@ class Suspect:
         self.runners.append(runner)
         return runner
 
-    def references(self) -> Iterator[Runner]:
+    def references(self, of_baseline: bool = False) -> Iterator[Runner]:
         """Yield what can stand for the truth, starting with the one that the cell was held to."""
         verified, environments = self.verified, []
-        if self.is_ready_graph and (truth := verified.need("reference")).ok:
+        truth = verified.need("baseline" if of_baseline else "reference")
+        if truth.job.stage == "reference" and truth.ok:
             environments.append(truth.need("environment"))
         elif BASELINE_ENVIRONMENT in verified.job.needs:
             environments.append(verified.need(BASELINE_ENVIRONMENT))
@@ -76,15 +100,21 @@ class Suspect:
 
     def trials(self, reference: Runner, deadline: float) -> Trials:
         """Start from the inputs of one call. For a decoder's steps, that is the first step."""
-        fed = load_arrays(fed_inputs(self.verified))
-        mask = compared_positions(self.verified, fed)
-        trials = Trials(self.graph, reference, dict(fed), self.scratch, mask, deadline)
+        fed = load_arrays(self.input_set.inputs)
+        trials = Trials(self.graph, reference, dict(fed), self.scratch, self.mask, deadline)
         is_step = scenario_of(self.verified).encoder_decoder_graph == STEP_GRAPH
         if is_step and DECODER_IDS not in fed:
             cache = trials.real([name for name in self.graph.outputs if name.startswith(PRESENT)])
             trials.values = step_feeds(fed["attention_mask"], fed[NEXT_TOKENS], 0)
             trials.values |= {name.replace(PRESENT, PAST): value for name, value in cache.items()}
         return trials
+
+    def baselines_trials(self, reference: Runner, deadline: float) -> Trials:
+        """Start the baseline's graph from the inputs that its outputs were made from."""
+        if not self.input_set.baseline:
+            raise PacelineError("the baseline's model gave no outputs to compare")
+        fed = load_arrays(self.input_set.baseline / INPUTS)
+        return Trials(self.baselines_graph, reference, fed, self.scratch, self.mask, deadline)
 
     def close(self) -> None:
         for runner in self.runners:

@@ -61,9 +61,12 @@ class Trials:
         self.values = expected | self.values
         return Trial(piece, file, expected)
 
-    def write(self, piece: Piece) -> PieceFile:
+    def check_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTime
+
+    def write(self, piece: Piece) -> PieceFile:
+        self.check_time()
         inputs, folder = self.real(piece.inputs), self.scratch / "piece"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
@@ -79,7 +82,7 @@ class Trials:
             ours, theirs = ({name: self._comparable(name, v[name])} for v in (outputs, expected))
             result = accuracy(ours, theirs, self.mask)
             is_all_nan = result.mismatch.endswith("only NaN") and name not in self.graph.outputs
-            error = math.inf if math.isnan(result.rel_error) else result.rel_error
+            error = math.inf if math.isnan(result.error) else result.error
             found[name] = 0.0 if is_all_nan else error
         return found
 
