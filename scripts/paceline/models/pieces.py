@@ -84,6 +84,20 @@ class Outline:
                 waiting += self.reads[index]
         return sorted(found)
 
+    def downstream(self, nodes: Iterable[int]) -> list[int]:
+        """List these nodes, and all that depend on them."""
+        found = set(nodes)
+        for index in self.steps:
+            if any(self.makers.get(name) in found for name in self.reads[index]):
+                found.add(index)
+        return sorted(found)
+
+    def weight(self, name: str) -> np.ndarray:
+        # Reading fills the tensor in, so it is copied first.
+        tensor = onnx.TensorProto()
+        tensor.CopyFrom(next(w for w in self.model.graph.initializer if w.name == name))
+        return numpy_helper.to_array(tensor, str(self.folder))
+
     def piece(self, chosen: Iterable[int], outputs: list[str] | None = None) -> Piece:
         """Cut these nodes out, with the constants that they need, since fusions look for those."""
         inside = set(chosen)
