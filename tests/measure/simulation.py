@@ -181,6 +181,7 @@ def run(
     gates=None,
     margin=None,
     soak_s=0,
+    off=(),
     **options,
 ):
     """The product's own loop and report, on one simulated comparison."""
@@ -188,7 +189,7 @@ def run(
     if gates is not None or soak_s:
         pair_runner.logs = Path("unused")
     of_soak = [metric for metric in metrics.values() if metric.from_soak]
-    by_default = tuple(m.name for m in of_soak if soak_s and m.name not in (gates or {}))
+    by_default = tuple(m.name for m in of_soak if soak_s and m.name not in (*off, *(gates or {})))
     settings = {"gates": gates or {}, "default_gates": by_default, "margin": margin}
     spec = Heat(threshold, budget_s, 0.95, 60, comparisons, soak_s=soak_s, **settings)
     further = [metrics[name] for name in spec.gates if name not in ALWAYS_GATED]

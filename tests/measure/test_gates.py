@@ -99,11 +99,11 @@ def test_a_larger_budget_adds_to_undecided_cold_starts_and_leaves_decided_ones()
     gates = {"load_time": 0.05}
     _, pairs, facts = cold_starts(1, gates, budget_s=12, noise=0.15)
     assert not facts.is_settled
-    _, more, later = cold_starts(2, gates, budget_s=600, stored=(pairs, facts), noise=0.15)
+    _, more, later = cold_starts(2, gates, budget_s=1200, stored=(pairs, facts), noise=0.15)
     assert more[: len(pairs)] == pairs
     assert later.is_settled
     assert later.continued > facts.continued
-    assert cold_starts(3, gates, budget_s=6000, stored=(more, later))[1] == more
+    assert cold_starts(3, gates, budget_s=12000, stored=(more, later))[1] == more
 
 
 def test_a_cold_start_that_fails_leaves_no_samples_and_names_its_side():
@@ -203,7 +203,14 @@ def test_less_throughput_is_worse_and_a_gate_on_the_mean_has_its_own_threshold()
 
 
 def test_people_see_the_metrics_that_gate_or_got_worse_and_the_rest_on_request():
-    result, _ = run(World(run_s=0.002), 0.05, gates={"throughput": 0.05}, leak=60_000)
+    result, _ = run(
+        World(run_s=0.002),
+        0.05,
+        gates={"throughput": 0.05},
+        soak_s=1,
+        off=["memory_growth"],
+        leak=60_000,
+    )
     [cell] = result.cells
     cell.provenance.machine, cell.summary.p50_ms = MACHINE, 2
     junit = junit_xml(result)

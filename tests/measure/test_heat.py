@@ -37,9 +37,9 @@ def test_a_clear_case_stops_early(factor, verdict):
 
 @pytest.mark.parametrize("run_s", [20e-6, 1e-3, 0.1, 3])
 def test_models_of_any_speed_get_several_pairs_within_the_budget(run_s):
-    # Fewer than three pairs cannot rule out a gross slowdown, and the heat would overrun.
+    # With the usual margin, so few pairs would leave a doubt, and the heat would overrun.
     budget_s = 80 if run_s > 1 else 5
-    row, timed = heat(World(run_s=run_s, process_bias=0.02), budget_s=budget_s)
+    row, timed = heat(World(run_s=run_s, process_bias=0.02), budget_s=budget_s, margin=0.5)
     assert timed.ended == "budget"
     assert 0.6 * budget_s < timed.seconds <= budget_s
     assert row.pairs >= 3

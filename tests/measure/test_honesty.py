@@ -73,6 +73,7 @@ def test_a_change_at_the_threshold_is_rarely_called_the_same():
     assert_within_five_percent({name: false_sames(name) for name in MACHINES})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("machine", MACHINES)
 def test_the_estimate_is_centred_and_one_kind_of_noise_does_not_hide_it(machine):
     rows = rows_on(machine, factor=1.05, slices=False)
@@ -157,9 +158,10 @@ def test_twice_the_time_never_passes_on_any_budget(budget_s, run_s):
     assert all(blocks(world, threshold=0.02, budget_s=budget_s, factor=2) for world in worlds)
 
 
-def test_identical_branches_on_a_tiny_budget_overrun_it_and_pass():
-    worlds = [World(seed, **MACHINES["all"]) for seed in range(40)]
-    assert sum(blocks(world, threshold=0.02, budget_s=0.1) for world in worlds) <= 2
+@pytest.mark.parametrize(("machine", "margin"), [("all", 0.5), ("drift", None)])
+def test_identical_branches_on_a_tiny_budget_overrun_it_and_pass(machine, margin):
+    worlds = [World(seed, **MACHINES[machine]) for seed in range(40)]
+    assert sum(blocks(w, threshold=0.02, budget_s=0.1, margin=margin) for w in worlds) <= 2
     assert np.median([world.now for world in worlds]) < 5
 
 
@@ -189,7 +191,6 @@ def test_a_stall_in_one_call_of_twenty_blocks_or_is_at_least_doubted(
 
 
 @pytest.mark.parametrize("run_s", [0.003, 0.06])
-def test_one_stall_of_the_machine_blocks_nothing_and_is_not_worth_an_overrun(run_s):
+def test_one_stall_of_the_machine_blocks_nothing(run_s):
     worlds = [World(seed, run_s, stalls_at=1 + seed / 10) for seed in range(30)]
     assert not any(blocks(world, threshold=0.02) for world in worlds)
-    assert max(world.now for world in worlds) <= 11

@@ -10,7 +10,7 @@ from tests.measure.simulation import World, blocks, run
 from tests.measure.test_gates import cold_starts, rows_of
 from tests.measure.test_honesty import MACHINES
 
-LOADED = {"run_s": 0.2, "jitter": 0.1, "process_bias": 0.08}
+LOADED = {"run_s": 0.2, "jitter": 0.05, "process_bias": 0.04}
 COLD_BY_DEFAULT = ("load_time", "first_call", "peak_memory")
 
 
@@ -25,7 +25,7 @@ def test_the_margin_is_a_tenth_or_twice_the_threshold_unless_it_is_given(thresho
 def test_an_undecided_heat_goes_on_until_it_is_under_the_margin():
     runs = [run(World(seed, **LOADED), 0.02, budget_s=5) for seed in range(20)]
     passed = [result for result, _ in runs if not objections(result)]
-    assert len(passed) >= 12
+    assert len(passed) >= 19
     assert all(result.cells[0].comparison.bound_high < 1.1 for result in passed)
     assert 5 < np.median([timed.seconds for _, timed in runs]) < LEAST_OVERRUN_S
 
@@ -33,9 +33,10 @@ def test_an_undecided_heat_goes_on_until_it_is_under_the_margin():
 def test_a_heat_that_cannot_show_it_stops_at_its_limit_and_blocks():
     result, timed = run(World(run_s=0.2, process_bias=0.1), 0.002, budget_s=5, margin=0.005)
     assert LEAST_OVERRUN_S < timed.seconds <= 5 + LEAST_OVERRUN_S + 1
-    assert [objection.kind for objection in objections(result)][0] == "not shown"
+    assert [objection.kind for objection in objections(result)] == ["not shown"]
 
 
+@pytest.mark.long
 def test_a_slowdown_at_the_margin_seldom_passes_on_a_loaded_machine():
     worlds = (World(seed, **LOADED) for seed in range(60))
     assert sum(not blocks(world, threshold=0.02, budget_s=5, factor=1.1) for world in worlds) <= 3

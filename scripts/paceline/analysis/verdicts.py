@@ -151,7 +151,9 @@ class Evidence:
 
     def _calm_bound(self, totals: np.ndarray) -> float:
         """Bound the harm to a total. One stall, which may be the machine's, must not block."""
-        found = statistics.ratio_of_totals(statistics.without_mishap(totals), self.analysis.same_alpha)
+        found = statistics.ratio_of_totals(
+            statistics.without_mishap(totals), self.analysis.same_alpha
+        )
         return (slices.widened(found) if self.is_sliced else found).high - 1
 
     @cached_property

@@ -18,7 +18,7 @@ from paceline.plugins.records import CROSS, ENCODED, PRESENT
 from paceline.plugins.scenario import Arrays
 from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp
 from paceline.store.records import Agreement, ExportFacts, ReferenceFacts, VerifyFacts
-from paceline.support.arrays import load_arrays
+from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 from paceline.support.files import files_under
 
@@ -62,6 +62,8 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
         "built_in": _built_in_precisions(artifact),
     }
     facts = VerifyFacts(**known, **check.findings())
+    if check.settle_ties(failed_checks(facts, spec.held_to)):
+        facts = VerifyFacts(**known, **check.findings())
     own_limit, baselines_limit = failed_checks(facts, spec.held_to)
     if tolerance := own_limit or baselines_limit:
         from paceline.measure.faults.diagnosis import diagnose
@@ -102,6 +104,27 @@ class _Check:
         ordered = sorted(found, key=lambda both: (bool(both[0].name), -badness(both[1])))
         return list({s.key: s for s, each in ordered if badness(each) > tolerance}.values())
 
+    def settle_ties(self, limits: list[float | None]) -> bool:
+        """Store the references that a near tie changes, and say whether there are any."""
+        has_ties = False
+        for against_baseline, limit in zip((False, True), limits, strict=True):
+            for each in self.sets_past(limit, against_baseline) if limit else []:
+                from paceline.measure.faults.ties import with_ties_settled
+
+                assert limit
+                outputs = load_arrays(each.outputs_file(self.folder))
+                wanted = self._expected(each, against_baseline)
+                settled = with_ties_settled(
+                    each, outputs, wanted, limit, against_baseline, self.folder
+                )
+                if settled is not wanted:
+                    save_arrays(self._ties_file(each, against_baseline), settled)
+                    has_ties = True
+        return has_ties
+
+    def _ties_file(self, each: InputSet, against_baseline: bool) -> Path:
+        return each.outputs_file(self.folder, "baselines-ties" if against_baseline else "ties")
+
     def _answers(self, against_baseline: bool) -> Iterator[Answer]:
         for each in self.sets:
             if each.baseline if against_baseline else each.expected:
@@ -111,7 +134,11 @@ class _Check:
 
     def _expected(self, each: InputSet, against_baseline: bool) -> Arrays:
         scenario, theirs = scenario_of(each.verified), each.baseline and each.baseline / EXPECTED
-        file = theirs if against_baseline else self.corrected.get(each.key, each.expected)
+        file = theirs if against_baseline else each.expected
+        if (ties := self._ties_file(each, against_baseline)).exists():
+            file = ties
+        if not against_baseline:
+            file = self.corrected.get(each.key, file)
         assert file
         if not (wanted := scenario.expected(load_arrays(file))):
             raise PacelineError(f"the scenario `{scenario.name}` leaves no output to check")

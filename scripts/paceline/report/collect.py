@@ -37,8 +37,8 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
-from paceline.report.waivers import idle_waivers
 from paceline.report.unchecked import unchecked_weights
+from paceline.report.waivers import idle_waivers
 from paceline.store.artifacts import Store
 from paceline.store.records import Distributions, HeatFacts, Profile, Samples
 from paceline.traces.blame import Change, blame, operator_times

@@ -24,7 +24,10 @@ def _drawn_at_random(records: CellRecords) -> list[str]:
     """`may_differ` allows other weights. It does not allow random ones in place of lost ones."""
     if not records.cell.baseline:
         return []
-    own, theirs = records.exported, dataclasses.replace(records, cell=records.cell.baseline).exported
+    own, theirs = (
+        records.exported,
+        dataclasses.replace(records, cell=records.cell.baseline).exported,
+    )
     lacking = theirs.facts(ExportFacts).missing if theirs.ok else []
     lost = (name for name in own.facts(ExportFacts).missing if name not in lacking)
     return [f"{name}, which the branch's checkpoint lacks" for name in lost]

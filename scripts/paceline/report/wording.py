@@ -8,6 +8,7 @@ from paceline.analysis.margins import could_hide
 from paceline.plugins.metric import ALWAYS_GATED
 from paceline.report.objection import NOT_COMPARED, NOT_SHOWN
 from paceline.report.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
+from paceline.store.records import THEY_DISAGREE
 
 # The states are ordered from worst to best.
 STATES = (
@@ -354,7 +355,8 @@ def medians_aside(row: ComparisonRow) -> str:
 def notes(cell: CellResult, with_warnings: bool = True) -> list[tuple[str, str]]:
     """List what is worth saying about a cell beyond its row, as (label, text)."""
     summary, row = cell.summary, cell.comparison
-    found = [(summary.status, summary.reason), ("wrong because", summary.cause)]
+    because = "not settled" if summary.cause.startswith(THEY_DISAGREE) else "wrong because"
+    found = [(summary.status, summary.reason), (because, summary.cause)]
     found += [("mended", MENDED if cell.is_mended else ""), ("log", summary.log)]
     found += [
         ("no counterpart", lacking(cell)),

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 
 # An ONNX operator whose name starts with one of these gives other values at each call.
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+# A wrong answer's cause starts with these words if it is not known which side is wrong.
+THEY_DISAGREE = "they disagree"
 
 
 class Record(BaseModel):
