@@ -17,6 +17,7 @@ from tests import plants
     [
         ("https://me:p@ss@host/x.git", "https://host/x.git"),
         ("pkg @ git+https://token@host/x@v1", "pkg @ git+https://host/x@v1"),
+        ("https://host/x.whl?token=t#sha256=0", "https://host/x.whl?hidden-6d8da37ddfe4#sha256=0"),
         ("ssh://git@host/x.git", "ssh://git@host/x.git"),
         ("https://host/x.git@main", "https://host/x.git@main"),
     ],

@@ -16,7 +16,7 @@ from paceline.plan.packages import package_name, replaces
 from paceline.store.artifacts import Artifact
 from paceline.store.records import BuildFacts, EnvironmentFacts
 from paceline.support.commands import run_logged
-from paceline.support.credentials import restore
+from paceline.support.credentials import redact, restore
 
 VENV = "venv"
 
@@ -41,6 +41,9 @@ def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFac
         wheel_needs = _install_wheel_over(python, wheel, packages, spec)
     else:
         install(python, packages, "--no-deps")
+    # An installer notes the URL of each package that was given by one.
+    for note in packages_in(folder / VENV).glob("*.dist-info/direct_url.json"):
+        note.write_text(redact(note.read_text(encoding="utf-8")), encoding="utf-8")
     found = probe(python, spec.module)
     if spec.borrowed:
         _lend_host_packages(folder / VENV)

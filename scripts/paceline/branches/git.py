@@ -23,6 +23,8 @@ class Repository:
             (f"url.{written}/.insteadOf", f"{site}/")
             for site, written in sites_with_credentials(url).items()
         ]
+        if not self.is_local and "?" in self.url:
+            settings.append((f"url.{url}.insteadOf", self.url))
         if self.is_local:
             settings.append(("protocol.file.allow", "always"))  # for its submodules
         self._variables = tool_variables() | {"GIT_TERMINAL_PROMPT": "0"}

@@ -14,7 +14,7 @@ from paceline.plan.packages import EXPORTER, local_path, package_name, replaces
 from paceline.plugins import Runtime
 from paceline.plugins.loading import built_in
 from paceline.support.commands import output_of
-from paceline.support.credentials import redact
+from paceline.support.credentials import redact_pin
 from paceline.support.paths import ENVS
 
 OLDEST_PYTHON = "3.11"
@@ -38,7 +38,7 @@ def stock_pins(purpose: str, runtime: Runtime | None = None) -> list[str]:
 
 def resolve_alone(requirements: list[str]) -> list[str]:
     """Resolve requirements that share their environment with no runtime."""
-    return list(map(redact, _compile(requirements, [])))
+    return [redact_pin(pin, " ".join(requirements)) for pin in _compile(requirements, [])]
 
 
 def host_pins() -> tuple[str, ...]:
@@ -75,7 +75,7 @@ def resolve(
         pins = _compile([*kept, *requirements, *extra], exact, excluded)
     local = {package_name(requirement) for requirement in requirements if local_path(requirement)}
     return [
-        redact(pin)
+        redact_pin(pin, " ".join(requirements))
         for pin in pins
         if not local_path(pin) and "file://" not in pin and package_name(pin) not in local
     ]

@@ -10,12 +10,12 @@ from paceline.report.records import CellRecords
 from paceline.report.result import Provenance
 from paceline.store.artifacts import Artifact
 from paceline.store.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
-from paceline.support.credentials import redact, redacted
+from paceline.support.credentials import redact, redacted, shown_recipe
 
 
 def provenance(records: CellRecords) -> Provenance:
     found = Provenance(
-        recipe=_model_recipe(records) | _stack_recipe(records),
+        recipe=shown_recipe(_model_recipe(records) | _stack_recipe(records)),
         digests=_digests(records.verified),
         device=redacted(dict(records.cell.device.settings())),
         scenario_options=redacted(records.verified.spec.scenario_options),
@@ -115,13 +115,15 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
     if branch.setup:
         recipe["setup"] = redact("; ".join(branch.setup))
     if branch.git:
-        recipe["git"] = redact(f"{branch.git.url}@{branch.git.ref}")
+        recipe["git"] = f"{redact(branch.git.url)}@{branch.git.ref}"
         if branch.git.build:
             recipe["build"] = redact(branch.git.build)
     if environment.job.problem:
         return recipe
     if "build" in environment.job.needs and not environment.need("build").job.problem:
         recipe["commit"] = environment.need("build", Build).spec.commit
+    if environment.spec.effect:
+        recipe["setup gives"] = environment.spec.effect
     if environment.spec.local_digests:
         recipe["local files"] = ", ".join(environment.spec.local_digests)
     if environment.ok:

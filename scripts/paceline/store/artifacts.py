@@ -22,6 +22,7 @@ from paceline.store.records import Basis, Facts, Failure, Outcome
 from paceline.support.files import files_under
 
 RESULTS = Path("results")
+LOCK = Path("paceline.lock")
 BISECT = RESULTS / "bisect"
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"

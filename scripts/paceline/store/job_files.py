@@ -6,6 +6,7 @@ A file holds one job, and names the files of the jobs that it needs.
 import dataclasses
 import functools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ from paceline.plan.jobs import AnySpec, Job, Unresolved, UserFile
 from paceline.plan.stages import STAGES
 from paceline.plugins.loading import Plugin, Plugins, PluginSource, built_in, plugins_of
 from paceline.store.artifacts import RESULTS, Store, write_whole
-from paceline.support.credentials import Credentials, redact
+from paceline.store.private_texts import remember, revealed
+from paceline.support.credentials import conceal
 from paceline.support.errors import PacelineError
 
 FOLDER = RESULTS / "plan"
 FORMAT = 1
+# Most documents have no URL and no shell text, and walking thousands of them would be slow.
+MAY_BE_PRIVATE = re.compile(r'://|"setup": \[\s*"|"(build|command)": "')
 Document = dict[str, Any]
 
 
@@ -53,7 +57,7 @@ def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Docume
 
 def seal_of(document: Document) -> str:
     """Digest a job and the code that is to run it. If either changes, its name would be untrue."""
-    text = redact(json.dumps({k: v for k, v in document.items() if k != "seal"}, indent=0))
+    text = _as_text({k: v for k, v in document.items() if k != "seal"})
     return digest([text, code_digest(document["stage"]), _workers_code(plugins_for(document))])
 
 
@@ -64,16 +68,24 @@ def _workers_code(plugins: Plugins) -> list[str]:
     return [plugin_digest(plugins.source_of[plugin]) for plugin in used]
 
 
-def write(path: str | Path, document: Document, credentials: Credentials) -> None:
-    """Write a job file without its credentials, unless the file already has this content."""
-    content = credentials.hide(json.dumps(document, indent=1)).encode()
+def write(path: str | Path, document: Document) -> None:
+    """Write a job file with stand-ins for its private texts, unless it already has this content."""
+    content = _as_text(document, indent=1).encode()
     if not Path(path).exists() or Path(path).read_bytes() != content:
         write_whole(Path(path), content)
 
 
+def _as_text(document: Document, indent: int | None = None) -> str:
+    text = json.dumps(document, indent=indent)
+    if not MAY_BE_PRIVATE.search(text):
+        return text
+    remember(document)
+    return json.dumps(conceal(document), indent=indent)
+
+
 def read(path: str | Path) -> Document:
     try:
-        document = json.loads(Credentials.reveal(Path(path).read_text(encoding="utf-8-sig")))
+        document = json.loads(text := Path(path).read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise PacelineError(f"there is no job file {path}: `paceline run` writes them") from None
     except ValueError as error:
@@ -84,7 +96,7 @@ def read(path: str | Path) -> Document:
         or "stage" not in document
     ):
         raise PacelineError(f"{path} is not a job file of this Paceline; they are in {FOLDER}")
-    return document
+    return dict(revealed(document, path)) if MAY_BE_PRIVATE.search(text) else document
 
 
 def plugins_for(document: Document) -> Plugins:

@@ -3,16 +3,19 @@
 import functools
 import os
 import re
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 from paceline.support.lifetime import die_with
+from paceline.support.masking import mask_values, scrub
 
 TAIL_LINES = 15
 # These variables would leak the host's Python set-up into a branch's.
@@ -22,6 +25,12 @@ GUARDED = ("bash", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "paceline")
 SHELLS_OWN_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
 # This matches the variables that `module` needs to work, but not its record of what is loaded.
 MODULE_SYSTEM = re.compile(r"MODULE|LMOD_|BASH_FUNC_|BASH_ENV$")
+# The shell lists its variables as it ends, so that they can be masked in the errors of a failure.
+# It also notes what `date` prints, which two runs in the same second would not show to vary.
+WATCHED_SHELL = """
+trap '{env} -0 >{folder}/variables' EXIT
+date() {{ command date "$@" >{folder}/date && tee -a {folder}/dates <{folder}/date; }}
+"""
 SETUP_FAILED = "the `setup` commands failed"
 # A worker sees only these of the host's variables. They say where programs and drivers are, and
 # which devices it may use.
@@ -54,20 +63,47 @@ def worker_variables() -> dict[str, str]:
 @functools.cache
 def variables_set_by(setup: tuple[str, ...]) -> dict[str, str]:
     """Return the variables that commands like `module load` set, even if the host has them too."""
+    return run_setup(setup)
+
+
+def run_setup(setup: tuple[str, ...], without_dates: bool = False) -> dict[str, str]:
     if not setup:
         return {}
     host, commands = tool_variables(), "{\n" + "\n".join(setup) + "\n} >&2\n"
-    after = _listed(output_of(SETUP_FAILED, "bash", "-e", "-c", f"{commands}env -0"))
+    after, dates = _variables_after(commands, host)
     # Loading a module that is already loaded changes nothing, so also try in a bare shell.
     bare = worker_variables() | {n: v for n, v in host.items() if MODULE_SYSTEM.match(n)}
     script = f"({commands}env -0) || true"
     from_bare = _listed(output_of(SETUP_FAILED, "bash", "-c", script, variables=bare))
-    return {
+    found = {
         name: value
         for name, value in after.items()
         if name not in SHELLS_OWN_VARIABLES
         and (value != host.get(name) or from_bare.get(name) != bare.get(name))
     }
+    mask_values(found)
+    for date in dates if without_dates else []:
+        alone = re.compile(rf"(?<!\d){re.escape(date)}(?!\d)")
+        found = {name: alone.sub("$(date)", value) for name, value in found.items()}
+    return found
+
+
+def _variables_after(commands: str, host: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Give the shell's variables, and the dates that it asked for."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("variables", "dates"):
+            Path(folder, name).touch()
+        start = WATCHED_SHELL.format(env=shutil.which("env"), folder=shlex.quote(folder))
+        # On one line, it leaves the line numbers of bash's messages as they are.
+        script = f"{'; '.join(start.strip().splitlines())}; {commands}env -0"
+
+        def mask_new() -> None:
+            ended = _listed(Path(folder, "variables").read_text(errors="replace"))
+            mask_values({name: value for name, value in ended.items() if value != host.get(name)})
+
+        listing = output_of(SETUP_FAILED, "bash", "-e", "-c", script, on_failure=mask_new)
+        dates = Path(folder, "dates").read_text(errors="replace").splitlines()
+    return _listed(listing), list(filter(None, dates))
 
 
 def _listed(listing: str) -> dict[str, str]:
@@ -80,6 +116,7 @@ def output_of(
     *command: str | Path,
     variables: Mapping[str, str] | None = None,
     timeout_s: int = 600,
+    on_failure: Callable[[], None] = lambda: None,
 ) -> str:
     try:
         done = subprocess.run(
@@ -92,11 +129,12 @@ def output_of(
             timeout=timeout_s,
         )
     except subprocess.TimeoutExpired:
-        raise PacelineError(redact(f"{what}: no answer in {timeout_s} s")) from None
+        raise PacelineError(scrub(f"{what}: no answer in {timeout_s} s")) from None
     except OSError as error:
-        raise PacelineError(redact(f"{what}: {error}")) from None
+        raise PacelineError(scrub(f"{what}: {error}")) from None
     if done.returncode:
-        raise PacelineError(redact(f"{what}: {' '.join(done.stderr.split())[-800:]}"))
+        on_failure()
+        raise PacelineError(f"{scrub(what)}: {' '.join(scrub(done.stderr).split())[-800:]}")
     return done.stdout
 
 
@@ -121,7 +159,7 @@ def run_logged(
         cwd=folder,
     ) as process:
         for line in process.stdout or []:
-            tail.append(redact(line))
+            tail.append(scrub(line))
             sys.stdout.write(tail[-1])
             sys.stdout.flush()
     if process.returncode:

@@ -18,6 +18,7 @@ from paceline.report.result import CellResult
 from paceline.store.artifacts import BISECT
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError, suggest
+from paceline.support.masking import mask_texts_of
 from paceline.workflow.elsewhere import run_in
 from paceline.workflow.loading import store_of
 from paceline.workflow.lock import LOCK, Lock
@@ -53,6 +54,7 @@ def release_versions(specs: list[str], like: Branch, builds: Builds | None = Non
 
 def commit_versions(git: Git, good: str, like: Branch, config: Config) -> list[Version]:
     """List a version for each commit from `good` to the git section's own ref."""
+    mask_texts_of(git.url)
     repository = Repository(git.url, store_of(config).cache)
     url = repository.url if repository.is_local else git.url
     ends = (repository.commit_of(ref) for ref in (good, git.ref))

@@ -11,7 +11,7 @@ from pathlib import Path
 from paceline.report import files
 from paceline.report.check import read_result
 from paceline.report.result import RunResult, SummaryRow
-from paceline.store import job_files
+from paceline.store import job_files, private_texts
 from paceline.store.artifacts import RESULTS
 from paceline.store.basis import unfinished
 from paceline.store.plan_file import project_of
@@ -45,7 +45,9 @@ def verify_in(folder: Path, config: dict[str, object]) -> list[SummaryRow]:
 def _run(folder: Path, config: dict[str, object], product: Path, *flags: str) -> None:
     (folder / product).unlink(missing_ok=True)
     (folder / RESULTS).mkdir(exist_ok=True)
-    # The config file is kept outside the project, because a URL in it may hold credentials.
+    private_texts.remember(config)
+    private_texts.save_sources(folder)
+    # The config file is kept outside the project, because it may hold secrets.
     with (
         tempfile.NamedTemporaryFile("w", suffix=".json") as file,
         (folder / LOG).open("w") as output,

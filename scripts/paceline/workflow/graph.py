@@ -14,7 +14,7 @@ from snakemake.io import ancient
 from paceline.plan.jobs import AnySpec, Job
 from paceline.plan.stages import STAGES, Place
 from paceline.report import files
-from paceline.store import job_files
+from paceline.store import job_files, private_texts
 from paceline.store.artifacts import Project, outcome_file
 from paceline.store.basis import CUT_SHORT, set_unfinished
 from paceline.store.fingerprints import Fingerprints
@@ -52,6 +52,10 @@ class Graph:
                 self._refuse(error)
             self._jobs = {job.name: job for job in self.project.plan.jobs.values()}
             self.hooks = Hooks(workflow, self.project)
+        else:
+            # A config that is no file, as under `module`, reaches the node only through Snakemake.
+            private_texts.remember(settings)
+            private_texts.share()
 
     def job_file(self, wildcards: Wildcards) -> list[str]:
         """Give the file that `paceline job` runs. A change to it does not make the job run."""

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from paceline.store.basis import set_unfinished, unfinished
+from paceline.support.credentials import redact, stand_in
 from paceline.support.errors import PacelineError
 from paceline.support.paths import SNAKEFILE, WORKFLOW_ROOT
 
@@ -73,14 +74,21 @@ def _launch(arguments: list[str]) -> None:
         read_config(path)
     rest = with_quick_config(arguments, given)
     review(cli.get_argument_parser(), rest, is_quick=rest != arguments)
-    sys.argv = ["snakemake", "--snakefile", SNAKEFILE, *_with_our_profiles(rest)]
+    whole = ["--snakefile", SNAKEFILE, *_with_our_profiles(rest)]
+    # Snakemake logs this, and a value of --config may hold shell text.
+    sys.argv = ["snakemake", *map(_as_logged, whole)]
     if "--verbose" not in rest:
         hush_routine(logger)
     try:
-        cli.main()
+        cli.main(whole)
     finally:
         for text in _last_words:
             print(text, flush=True)
+
+
+def _as_logged(argument: str) -> str:
+    key, _, value = argument.partition("=")
+    return f"{key}={stand_in(value)}" if "setup" in value or "build" in value else redact(argument)
 
 
 def _config_files(arguments: list[str]) -> Iterator[Path]:

@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from paceline.models.sources import HubPin
+from paceline.store.artifacts import LOCK as LOCK
 from paceline.store.artifacts import write_whole
-from paceline.store.basis import LOCK
 from paceline.store.records import Record
+from paceline.support.credentials import redact, redact_pin
 from paceline.support.errors import PacelineError
 
 Pin = TypeVar("Pin")
@@ -44,6 +45,7 @@ class Lock:
                     "or delete it to pin everything afresh"
                 ) from None
         self._saved = self._text()
+        self._hide_queries()
 
     def pinned(self, section: dict[str, Pin], key: str, resolve: Callable[[], Pin]) -> Pin:
         if key not in section or (self.update and key not in self._fresh):
@@ -63,6 +65,16 @@ class Lock:
         if (text := self._text()) != self._saved:
             write_whole(self.path, text)
             self._saved = text
+
+    def _hide_queries(self) -> None:
+        """Earlier releases locked a URL with its query. Its pins hold, under the key of today."""
+        pins = self.pins
+        pins.packages = {
+            redact(key): [redact_pin(pin, key) for pin in found]
+            for key, found in pins.packages.items()
+        }
+        refs = ((key.rpartition("@"), commit) for key, commit in pins.commits.items())
+        pins.commits = {redact(url) + at + ref: commit for (url, at, ref), commit in refs}
 
     def _text(self) -> str:
         return json.dumps(self.pins.model_dump(), indent=2, sort_keys=True) + "\n"

@@ -15,9 +15,8 @@ from filelock import FileLock, Timeout
 from paceline.plan.cells import Plan
 from paceline.plan.jobs import AnySpec, Heat, Job
 from paceline.report import files
-from paceline.store import job_files, plan_file
+from paceline.store import job_files, plan_file, private_texts
 from paceline.store.artifacts import Project, outcome_file
-from paceline.support.credentials import Credentials
 from paceline.support.errors import PacelineError
 from paceline.workflow import snapshots
 from paceline.workflow.retries import needs_another_try
@@ -47,7 +46,7 @@ class Pending:
     """`afresh` holds the jobs to make again even though their products are sound."""
 
     def __init__(self, project: Project, afresh: set[Job[AnySpec]], runs_here: bool) -> None:
-        self._project, self._afresh, self._credentials = project, afresh, Credentials()
+        self._project, self._afresh = project, afresh
         self.jobs = set(afresh)
         required = required_jobs(project.plan)
         for job in project.plan.jobs.values():
@@ -73,8 +72,9 @@ class Pending:
         run_id = json.loads(compare.read_bytes())["id"] if self.has_result else uuid.uuid4().hex
         documents[str(compare)] = plan_file.document_of(self._project) | {"id": run_id}
         for path, document in documents.items():
-            job_files.write(path, document, self._credentials)
-        self._credentials.share()
+            job_files.write(path, document)
+        private_texts.save_sources()
+        private_texts.share()
         snapshots.remove_unused(self._project)
         for job in self.jobs:
             Path(outcome_file(job)).unlink(missing_ok=True)

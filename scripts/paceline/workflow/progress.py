@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from paceline.plan.jobs import AnySpec
 from paceline.store.artifacts import Artifact
+from paceline.support.masking import scrub
 
 INTERVAL_S = 15
 TAIL_BYTES = 2000
@@ -83,7 +85,7 @@ def only_our_lines(log: Path) -> Iterator[None]:
     sys.stdout.flush()
     terminal = {stream: os.dup(stream) for stream in (1, 2)}
     with (
-        log.open("w") as file,
+        tempfile.TemporaryFile() as file,
         open(terminal[1], "w", buffering=1, errors="backslashreplace", closefd=False) as ours,
         contextlib.redirect_stdout(ours),
     ):
@@ -94,6 +96,8 @@ def only_our_lines(log: Path) -> Iterator[None]:
         finally:
             for stream, copy in terminal.items():
                 os.dup2(copy, stream)
+            file.seek(0)
+            log.write_text(scrub(file.read().decode(errors="replace")), encoding="utf-8")
 
 
 def still_running(artifact: Artifact[AnySpec], seconds: float) -> None:

@@ -15,9 +15,10 @@ import yaml
 
 from paceline.plan import catalog
 from paceline.plan.config import Config, Model
-from paceline.store.artifacts import RESULTS, write_whole
-from paceline.store.basis import LOCK
+from paceline.store import private_texts
+from paceline.store.artifacts import LOCK, RESULTS, write_whole
 from paceline.support.commands import output_of
+from paceline.support.credentials import conceal
 from paceline.support.errors import PacelineError
 from paceline.workflow.config_files import read_config
 from paceline.workflow.loading import config_paths, load_config
@@ -74,7 +75,8 @@ def run_against(config_files: list[Path], base: str) -> str:
     """Run the workflow, and say what its two sides were."""
     paths = config_paths(config_files, {})
     branches = branches_against(load_config(paths, {}), base, paths)
-    write_whole(BRANCHES, yaml.safe_dump({"branches": branches}, allow_unicode=True))
+    write_whole(BRANCHES, yaml.safe_dump(conceal({"branches": branches}), allow_unicode=True))
+    private_texts.save_sources()
     sides = f"It ran at {head_commit()[:10]}, against the base {base[:10]}."
     if not holds_base(branches[0]):
         sides = f"It ran at {head_commit()[:10]} on the config's own branches; none is the base."
@@ -110,6 +112,9 @@ def branches_against(
     for branch in own if not own[1:] else (b for b in own if b["git"]["ref"] == "HEAD"):
         branch["git"] = branch["git"] | {"ref": head}
     first["models"] = _models_at(base, config, old, first.get("models", {}))
+    # A model's folder may hold the config too, whose secrets belong in no copy.
+    for name in filter(lambda name: _tracks(base, name), map(os.path.relpath, config_files)):
+        (BASE_FILES / name).unlink(missing_ok=True)
     unnamed: list[dict[str, Any]] = [
         {"models": {}, "pip": []} | branch | {"name": ""} for branch in branches
     ]
@@ -154,7 +159,8 @@ def _config_at(base: str, config_files: Sequence[Path]) -> dict[str, Any]:
             subprocess.run(["git", "show", f"{base}:./{name}"], stdout=file, check=True)
             # A change may be what mends the config.
             with contextlib.suppress(PacelineError):
-                merged |= read_config(Path(file.name))
+                merged |= (raw := read_config(Path(file.name)))
+                private_texts.remember(raw, [f"{base}:./{name}"])
     return merged
 
 
@@ -181,7 +187,8 @@ def _models_at(
     if folders:
         BASE_FILES.mkdir(parents=True)
         _git("archive", f"--output={(archive := BASE_FILES / '.tar').absolute()}", base, *folders)
-        output_of("cannot unpack the base's models", "tar", "-xf", archive, "-C", BASE_FILES)
+        unpack = ("tar", "--exclude=*.yaml", "--exclude=*.yml", "-xf", archive, "-C", BASE_FILES)
+        output_of("cannot unpack the base's models", *unpack)
         archive.unlink()
     return overrides
 
