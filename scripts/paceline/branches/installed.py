@@ -22,6 +22,10 @@ except Exception as error:
 class Installed(Record):
     python_version: str
     packages: dict[str, str]
+    executable: Path
+    # Packages are installed in the first folders, and only linked to the second.
+    sites: list[Path]
+    code_elsewhere: list[Path]
     module_file: Path | None
     # A namespace package has no file, and may lie in several folders.
     package_folders: list[Path] = []

@@ -1,15 +1,17 @@
 """The files that a result rests on, and whether the last run ended. `paceline check` asks both."""
 
+import contextlib
 import hashlib
 import json
 from pathlib import Path
 
+from paceline.store import effects
+from paceline.store.artifacts import LOCK as LOCK
 from paceline.store.artifacts import RESULTS, write_whole
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import Basis
 from paceline.support.errors import PacelineError
 
-LOCK = Path("paceline.lock")
 # This file exists from the start of a run until its result is whole. It holds what went wrong.
 UNFINISHED = RESULTS / "unfinished.txt"
 CUT_SHORT = "the last run was cut short, or is still going on"
@@ -58,6 +60,12 @@ def require_unchanged(basis: Basis, results: Path) -> None:
         for name, known in basis.trees.items()
         if not (root / name).is_dir() or fingerprints.of_tree(root / name, not_code)[0] != known
     ]
+    changed += [
+        name
+        for kind, folders in basis.surveys.items()
+        for name, known in folders.items()
+        if fingerprints.surveyed(kind, root / name) != known
+    ]
     if lock_digest(root / LOCK) != basis.lock:
         changed.append(str(LOCK))
     if changed:
@@ -65,3 +73,10 @@ def require_unchanged(basis: Basis, results: Path) -> None:
         more = f" (one of {len(changed)} such files)" if len(changed) > 1 else ""
         what = f"the code in {changed[0]}" if changed[0] in basis.trees else changed[0]
         raise PacelineError(f"the result is stale: {what} {how} since the run{more}; run again")
+    # The commands of another folder's project are not ours to run.
+    is_here = root.resolve() == Path.cwd()
+    with contextlib.chdir(root if root.is_dir() else Path()):
+        for effect in basis.effects:
+            if names := effects.changes(effect, fingerprints, may_run=is_here):
+                what = f"{names[0]} has changed since the run"
+                raise PacelineError(f"the result is stale: {what}; run again")

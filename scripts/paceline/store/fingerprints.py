@@ -1,6 +1,7 @@
 """Digests of local files' content, remembered for as long as the files are untouched."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -11,11 +12,14 @@ from typing import Any
 from paceline.plan.digests import digest
 from paceline.store.artifacts import RESULTS, file_digest, file_stamp, write_whole
 from paceline.store.working_tree import code_in
-from paceline.support.files import files_under
+from paceline.support.files import files_under, modules_under
 
 MEMO = RESULTS / "jobs" / "fingerprints.json"
 # Installing a package from a source folder leaves these behind, so digests skip them.
 BUILD_LEFTOVER = re.compile(r"^(build|dist|\.venv)/|\.egg-info/")
+LIBRARY = re.compile(r"\.so($|\.)")
+# A larger folder that a variable names is a toolkit or a store, of which only the libraries count.
+MOST_FILES, MOST_BYTES = 500, 256 << 20
 
 
 class Fingerprints:
@@ -24,6 +28,7 @@ class Fingerprints:
         self._changed = False
         # This holds the digest of each path that the run's result depends on.
         self.watched: dict[str, str] = {}
+        self.surveys: dict[str, dict[str, str]] = {}
         with contextlib.suppress(OSError, ValueError, TypeError):
             self._known = dict(json.loads(MEMO.read_bytes()))
 
@@ -58,10 +63,38 @@ class Fingerprints:
         found = self.watched[str(path)] = self.now(path)
         return found
 
-    def of_libraries(self, search_path: str) -> str:
-        """Digest the shared libraries on a search path, or return "" if there are none."""
-        folders = [Path(folder) for folder in search_path.split(os.pathsep) if folder]
-        found = [path for folder in folders for path in sorted(folder.glob("*.so*"))]
+    def survey(self, kind: str, folder: Path) -> str:
+        """Digest and watch a folder's `libraries`, `modules` or installed `packages`."""
+        known = self.surveys.setdefault(kind, {})
+        if str(folder) not in known:
+            known[str(folder)] = self.surveyed(kind, folder)
+        return known[str(folder)]
+
+    def surveyed(self, kind: str, folder: Path) -> str:
+        ways = {"libraries": self.of_libraries, "modules": self.of_modules, "packages": _stamps}
+        return ways[kind](folder)
+
+    def of_modules(self, folder: Path) -> str:
+        """Digest what Python can import from a folder, which may be the project's own."""
+        return self._of_names(folder, modules_under(folder, left_out=RESULTS.name))
+
+    def of_named_folder(self, folder: Path) -> str:
+        """Digest a folder of which nothing is known but that a variable or an option names it."""
+        real = folder.resolve()
+        if not Path.cwd().is_relative_to(real) and not real.is_relative_to(RESULTS.resolve()):
+            names = list(itertools.islice(files_under(folder), MOST_FILES + 1))
+            sizes = (os.path.getsize(folder / n) for n in names if os.path.isfile(folder / n))
+            if len(names) <= MOST_FILES and sum(sizes) <= MOST_BYTES:
+                return self._of_names(folder, names)
+        return "".join(self.of_libraries(folder / name) for name in ("", "lib", "lib64"))
+
+    def _of_names(self, folder: Path, names: Iterable[str]) -> str:
+        kept = [n for n in names if os.path.isfile(folder / n) and os.access(folder / n, os.R_OK)]
+        return digest([kept, self.of_files(folder / name for name in kept)]) if kept else ""
+
+    def of_libraries(self, folder: Path) -> str:
+        """Digest the shared libraries in a folder, or return "" if there are none."""
+        found = [path for path in sorted(folder.glob("*.so*")) if LIBRARY.search(path.name)]
         readable = [path for path in found if path.is_file() and os.access(path, os.R_OK)]
         # Links are resolved, so that a library with several names is read only once.
         contents = self.of_files(path.resolve() for path in readable)
@@ -70,3 +103,12 @@ class Fingerprints:
     def save(self) -> None:
         if self._changed:
             write_whole(MEMO, json.dumps(self._known))
+
+
+def _stamps(folder: Path) -> str:
+    """Digest sizes and times, since an environment's packages are often many gigabytes."""
+    stamps = []
+    for name in files_under(folder, follow_links=True):
+        with contextlib.suppress(FileNotFoundError):
+            stamps.append([name, *file_stamp(f"{folder}/{name}")[:2]])
+    return digest(stamps)

@@ -19,3 +19,24 @@ def files_under(folder: Path, follow_links: bool = False, hidden: bool = True) -
             folders[:], files = ([n for n in names if n[0] != "."] for names in (folders, files))
         prefix = os.path.relpath(parent, folder)
         yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(files))
+
+
+def modules_under(folder: Path, left_out: str) -> Iterator[str]:
+    """Yield the modules and libraries below an entry of Python's path, and its packages' data."""
+    packages = set()
+    for parent, folders, files in os.walk(folder):
+        if "__init__.py" in files or os.path.dirname(parent) in packages:
+            packages.add(parent)
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name != "__pycache__"
+            and (name.isidentifier() or (parent in packages and name[0] != "."))
+            and not os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+            and (name != left_out or os.path.exists(os.path.join(parent, name, "__init__.py")))
+        )
+        # The entry itself may be the project, whose other files are a user's notes and logs.
+        has_data = parent in packages and parent != str(folder)
+        for name in sorted(files):
+            if has_data or name.endswith((".py", ".so")) or ".so." in name:
+                yield os.path.relpath(os.path.join(parent, name), folder)

@@ -14,10 +14,11 @@ RUN_STEPS = ("compare", "report", "check")
 
 def run_job_file(file: Path, threads: int | None, afresh: bool, is_for_a_rule: bool) -> int:
     """Return the exit status. For a rule, a failure is an outcome like any other, and gives 0."""
-    document, path = job_files.read(file), file.absolute()
+    path = file.absolute()
     # Paths in a job are relative to its project.
-    if path.parent.parent.match(str(job_files.FOLDER)):
+    if path.is_file() and path.parent.parent.match(str(job_files.FOLDER)):
         os.chdir(path.parents[len(job_files.FOLDER.parts) + 1])
+    document = job_files.read(os.path.relpath(path))
     if is_for_a_rule:
         die_with(os.getppid())
         # Nothing needs tidying, and Python's own handler would print a traceback for each job.
@@ -44,6 +45,7 @@ def _run_step(document: job_files.Document, file: Path, is_for_a_rule: bool) -> 
     """Only a rule may mark the run as ended, since a later run may have been refused."""
     from paceline.report import check, files, steps
     from paceline.store.basis import set_unfinished
+    from paceline.store.effects import note_outputs
     from paceline.store.plan_file import project_of
 
     if document["stage"] == "check":
@@ -57,6 +59,8 @@ def _run_step(document: job_files.Document, file: Path, is_for_a_rule: bool) -> 
         project = project_of(document)
     except (LookupError, TypeError, ValueError) as error:
         raise PacelineError(f"the job file {file} is damaged: {error!r}") from None
+    if is_for_a_rule and project.basis:
+        note_outputs(project.basis.effects)
     steps.compare(project)
     if is_for_a_rule:
         set_unfinished("")

@@ -9,9 +9,11 @@ from paceline.plan.config import Config
 from paceline.plan.planner import make_plan
 from paceline.plan.validation import plugins_named_in, validate
 from paceline.plugins.loading import Plugins
+from paceline.store import private_texts
 from paceline.store.artifacts import RESULTS, Project, Store
 from paceline.store.basis import lock_digest
 from paceline.store.records import Basis
+from paceline.support.masking import mask_texts_of
 from paceline.support.paths import DEFAULT_CONFIG
 from paceline.workflow.claims import claim
 from paceline.workflow.config_files import read_config
@@ -31,9 +33,10 @@ def load_config(files: Iterable[Path], settings: Mapping[str, Any]) -> Config:
 
     merged: dict[str, Any] = {}
     for path in config_paths(files, settings):
-        update_config(merged, read_config(path))
+        private_texts.remember(raw := read_config(path), [path])
+        update_config(merged, raw)
     update_config(merged, settings)
-    return validate(merged)
+    return validate(private_texts.revealed(merged, "the config"))
 
 
 def config_plugins(files: Iterable[Path]) -> Plugins:
@@ -57,28 +60,26 @@ def plan_project(
     """Pin and plan a config. `config_files` maps each file that it came from to its digest."""
     store = store_of(config)
     pinning = Pinning(lock, store.cache, config.loaded)
-    if config.factories:
-        schemas = (str(Path(name).with_name("schema.json")) for name in config_files or {})
-        not_code = [
-            *(config_files or {}),
-            str(DEFAULT_CONFIG),
-            *schemas,
-            str(RESULTS),
-            str(store.cache),
-        ]
-        pinning.install_own_code(config.factories, not_code)
+    pinning.install_own_code(config.factories)
+    private_texts.remember(written := config.model_dump(mode="json", exclude_unset=True))
+    mask_texts_of(written)
+    schemas = (str(Path(name).with_name("schema.json")) for name in config_files or {})
+    configs = [*(config_files or {}), str(DEFAULT_CONFIG), *private_texts.source_files()]
+    pinning.snapshots.not_code += [*dict.fromkeys(configs), *schemas]
     named = [Path(file).expanduser() for file in config.plugins]
     known = {str(path.resolve()) for path in named}
     for path in [*named, *(Path(s.path) for s in config.loaded.added if s.path not in known)]:
         pinning.fingerprints.watch(path)
-    plan = make_plan(pinning.with_hub_graphs(config), pinning, pinning.libraries, only)
+    plan = make_plan(pinning.with_hub_graphs(config), pinning, pinning.surroundings.of_worker, only)
+    lock.notes += pinning.surroundings.notes()
     if save:
         lock.save()
         pinning.fingerprints.save()
     files = dict(config_files or {}) | pinning.fingerprints.watched
     basis = Basis(folder=os.getcwd(), files=files, lock=lock_digest(lock.path))
     basis.configs = list(config_files or {})
-    if pinning.snapshots:
+    basis.surveys, basis.effects = pinning.fingerprints.surveys, pinning.surroundings.effects
+    if pinning.snapshots.digests:
         basis.trees, basis.not_code = pinning.snapshots.digests, pinning.snapshots.not_code
     project = Project(plan, store, basis)
     if save:

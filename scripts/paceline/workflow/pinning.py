@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
+import platform
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -12,7 +14,7 @@ from typing import TypeVar
 
 from paceline.branches import resolve
 from paceline.branches.git import Repository
-from paceline.branches.installed import probe
+from paceline.branches.installed import Installed, probe
 from paceline.models import sources
 from paceline.plan.config import Branch, Config, Model, ModelOverride, package_of
 from paceline.plan.digests import digest
@@ -27,16 +29,20 @@ from paceline.plan.packages import (
 )
 from paceline.plugins import Scenario
 from paceline.plugins.loading import Plugins, built_in
-from paceline.store.artifacts import Project
+from paceline.store.artifacts import RESULTS, Project
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import EnvironmentFacts
 from paceline.support.commands import variables_set_by, worker_variables
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
+from paceline.support.scripts import files_named_in
 from paceline.workflow.lock import Lock
 from paceline.workflow.snapshots import Snapshots
+from paceline.workflow.surroundings import Surroundings
 
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+# A wheel fits any patch release, but an environment runs on one.
+INTERPRETER = f"{PLATFORM}-{platform.python_version()}"
 Entry = TypeVar("Entry", bound=ModelOverride)
 
 
@@ -47,16 +53,16 @@ class Pinning:
         self.lock = lock
         self.cache = cache
         self._factories: list[str] = []
-        self.snapshots: Snapshots | None = None
         self._refusals: dict[str, PacelineError] = {}
         self.fingerprints = Fingerprints()
         self._stock = functools.cache(self._locked_stock)
-        self.libraries = functools.cache(self._libraries)
+        self.snapshots = Snapshots(self.fingerprints, [str(RESULTS), str(cache)])
+        self.surroundings = Surroundings(self.fingerprints)
         self._host_packages = functools.cache(resolve.host_pins)
 
-    def install_own_code(self, factories: list[str], not_code: list[str]) -> None:
+    def install_own_code(self, factories: list[str]) -> None:
         """Take the branches' packages for model code, which needs torch but never installs it."""
-        self._factories, self.snapshots = factories, Snapshots(self.fingerprints, not_code)
+        self._factories = factories
 
     def host_packages(self) -> tuple[str, ...]:
         self._stock(EXPORTER)
@@ -126,14 +132,17 @@ class Pinning:
             lambda: repository.commit_of(git.ref),
         )
         tools = self._packages("build", [], ())
-        return Build(commit, git.build, git.wheel, tools, PLATFORM, tuple(branch.setup), git.url)
+        setup = tuple(branch.setup)
+        effect = self.surroundings.of_build(setup, git.build or "")
+        return Build(commit, git.build, git.wheel, tools, PLATFORM, setup, git.url, effect)
 
     def environment(self, branch: Branch, purpose: str) -> Environment:
         runtime = self._runtimes.get(purpose)
         declared = Environment(
             purpose,
-            PLATFORM,
+            INTERPRETER,
             setup=tuple(branch.setup),
+            effect=self.surroundings.of_setup(tuple(branch.setup)),
             module=runtime.module if runtime else "transformers",
             blocked_modules=tuple(runtime.blocked_modules if runtime else ()),
             builds=tuple(self._builds.get(purpose, ())),
@@ -151,7 +160,7 @@ class Pinning:
                 borrowed = hosts
             elif "torch" not in map(package_name, requirements):
                 borrowed = (resolve.host_torch(),)
-        has_no_torch = self.snapshots and "torch" not in map(package_name, requirements)
+        has_no_torch = self._factories and "torch" not in map(package_name, requirements)
         excluded = ("torch",) if has_no_torch and purpose != EXPORTER else ()
         requirements = list(map(self._from_a_copy, requirements))
         local = [path for path in map(local_path, requirements) if path]
@@ -187,25 +196,15 @@ class Pinning:
 
     def _from_a_copy(self, requirement: str) -> str:
         path = local_path(requirement)
-        return (
-            str(self.snapshots.of(path))
-            if self.snapshots and path and path.is_dir()
-            else requirement
-        )
+        if not path or not path.is_dir():
+            return requirement
+        # Runs write in a folder that holds the project, so only a copy has a steady digest.
+        needs_copy = self._factories or Path.cwd().is_relative_to(path.resolve())
+        return str(self.snapshots.of(path)) if needs_copy else requirement
 
     def _local_package(self, path: Path) -> str:
-        """Digest a local package. If it holds the project, runs change it, so do not watch it."""
-        if self.snapshots and path.is_dir():
-            return path.name
-        holds_project = Path.cwd().is_relative_to(path.resolve())
-        return self.fingerprints.of_path(path) if holds_project else self.fingerprints.watch(path)
-
-    def _libraries(self, setup: tuple[str, ...]) -> str:
-        variables = worker_variables()
-        # Commands for another kind of node may fail here. If they fail there too, its jobs say so.
-        with contextlib.suppress(PacelineError):
-            variables |= variables_set_by(setup)
-        return self.fingerprints.of_libraries(variables.get("LD_LIBRARY_PATH", ""))
+        is_copy = path.name in self.snapshots.digests.values()
+        return path.name if is_copy else self.fingerprints.watch(path)
 
     def _packages(
         self,
@@ -256,10 +255,23 @@ class Pinning:
             platform=f"python-{found.python_version}",
             packages=tuple(f"{name}=={version}" for name, version in found.packages.items()),
             # A developer's rebuild keeps its version number, so the files themselves count.
-            local_digests=(*map(self.fingerprints.watch, folders), *elsewhere),
+            local_digests=(
+                *map(self.fingerprints.watch, folders),
+                self._installation(python, found, declared.setup),
+                *elsewhere,
+            ),
             is_own=True,
             python=python,
         )
+
+    def _installation(self, python: str, found: Installed, setup: tuple[str, ...]) -> str:
+        """Digest all else that the interpreter runs: itself, a wrapper, and every package."""
+        variables = worker_variables() | variables_set_by(setup)
+        programs = [Path(python), found.executable, *files_named_in(shlex.quote(python), variables)]
+        digests = list(map(self.fingerprints.watch, dict.fromkeys(programs)))
+        digests += [self.fingerprints.survey("packages", folder) for folder in found.sites]
+        digests += [self.fingerprints.survey("modules", folder) for folder in found.code_elsewhere]
+        return digest(digests)
 
 
 def _is_local(model: Model) -> bool:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import pkgutil
 import shutil
-import sys
 import time
 import traceback
 import uuid
@@ -15,45 +14,50 @@ from filelock import FileLock
 from paceline.measure.hardware import hardware_of
 from paceline.measure.process import DeviceAbsent, describe_exit
 from paceline.plan import stages
-from paceline.plan.jobs import AnySpec
+from paceline.plan.jobs import AnySpec, Environment, Run
+from paceline.store import effects
 from paceline.store.artifacts import Artifact, reusable_outcome, seal, write_whole
+from paceline.store.fingerprints import Fingerprints
 from paceline.store.job_files import job_file
 from paceline.store.records import Facts, HeatFacts, Outcome
-from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError, describe_os_error
 from paceline.support.lifetime import die_with
+from paceline.support.masking import scrub
 from paceline.workflow import progress
+from paceline.workflow.job_log import JobLog, job_log
 from paceline.workflow.retries import wants_diagnosis, wants_more_pairs
 
 # With less free space than this, a failure is blamed on the disk, whatever the error says.
 FULL_DISK_BYTES = 16 << 20
+LOG_INTERVAL_S = 1.0
 
 
 def run_job(artifact: Artifact[AnySpec], threads: int, afresh: bool) -> None:
     """Run the job in a child process, so that even a crash is recorded as an outcome."""
-    artifact.log.parent.mkdir(parents=True, exist_ok=True)
-    began = time.monotonic()
-    child = multiprocessing.get_context("fork").Process(
-        target=_run_logged, args=(artifact, threads, afresh, os.getpid())
-    )
-    child.start()
-    child.join(progress.INTERVAL_S)
-    while child.exitcode is None:
-        progress.still_running(artifact, time.monotonic() - began)
-        child.join(progress.INTERVAL_S)
+    began = told = time.monotonic()
+    with job_log(artifact.log, f"paceline job {job_file(artifact.job)}") as log:
+        child = multiprocessing.get_context("fork").Process(
+            target=_run_logged, args=(artifact, threads, afresh, os.getpid(), log)
+        )
+        child.start()
+        child.join(LOG_INTERVAL_S)
+        while child.exitcode is None:
+            log.copy()
+            if time.monotonic() - told >= progress.INTERVAL_S:
+                told += progress.INTERVAL_S
+                progress.still_running(artifact, time.monotonic() - began)
+            child.join(LOG_INTERVAL_S)
     if child.exitcode:
         crash = Outcome(failure=artifact.failure(f"the job {describe_exit(child.exitcode)}"))
         write_whole(artifact.outcome_path, crash.model_dump_json())
     progress.ended(artifact, time.monotonic() - began)
 
 
-def _run_logged(artifact: Artifact[AnySpec], threads: int, afresh: bool, parent_pid: int) -> None:
+def _run_logged(
+    artifact: Artifact[AnySpec], threads: int, afresh: bool, parent_pid: int, log: JobLog
+) -> None:
     die_with(parent_pid)
-    with artifact.log.open("w") as log:
-        for stream in (1, 2):
-            os.dup2(log.fileno(), stream)
-    sys.stdout = open(1, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
-    print(f"paceline job {job_file(artifact.job)}")
+    log.capture()
     run_here(artifact, threads, afresh)
 
 
@@ -73,8 +77,8 @@ def attempt(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: s
         outcome = _outcome(artifact, threads, afresh, hardware)
     except Exception as error:
         if not isinstance(error, PacelineError):
-            print(redact(traceback.format_exc()))
-        reason = redact(_reason(error)).strip()
+            print(scrub(traceback.format_exc()))
+        reason = scrub(_reason(error)).strip()
         outcome = Outcome(failure=artifact.failure(reason, isinstance(error, DeviceAbsent)))
     outcome.hardware = hardware
     return outcome
@@ -99,7 +103,7 @@ def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: 
             f"the device needs {job.threads} threads, but the job got {threads}: raise --cores"
         )
     _require_same_hardware([need for need in needs.values() if need.job.device], hardware)
-    made_from = artifact.made_from()
+    made_from = [*artifact.made_from(), *_set_up_here(artifact)]
     folder = artifact.home / hardware
     artifact.home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{artifact.home}.lock"):
@@ -111,6 +115,20 @@ def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: 
             return _make(artifact, folder, made_from, False, (HeatFacts(**outcome.facts), folder))
         print(f"reused {folder}")
         return outcome
+
+
+def _set_up_here(artifact: Artifact[AnySpec]) -> list[str]:
+    """Give the effect of a `setup` that failed where the run was planned, and is in no digest.
+
+    The planner never finds it in the manifest, so each run sends the job here to look again.
+    """
+    spec = artifact.spec
+    has_own_stack = "environment" in artifact.job.needs
+    if not isinstance(spec, Run) or spec.unseen_setup is None or not has_own_stack:
+        return []
+    setup = (*artifact.need("environment", Environment).spec.setup, *spec.setup)
+    found = effects.summary(effects.observe(setup, {}, Fingerprints()))
+    return [] if found == spec.unseen_setup else [f"setup {found}"]
 
 
 def _require_same_hardware(needs: list[Artifact[AnySpec]], hardware: str) -> None:
