@@ -18,7 +18,6 @@ from benchmarks import gate, rig, wrong_runtime
 from paceline.models.pieces import Outline
 from paceline.store.artifacts import MODEL, Project
 from paceline.store.job_files import document_of, job_file, write
-from paceline.support.credentials import Credentials
 from tests import plants
 
 MODELS = {"bert": "bert-base-cased", "resnet": "resnet-50"}
@@ -29,7 +28,7 @@ FAULTS = [("Mul", 1.01), ("Mul", 1.3), ("Mul", -1.0), ("Add", 0.02), ("Max", 0.0
 def timed_verify(project: Project) -> tuple[float, int]:
     """Run the last cell's verify job afresh. Give its seconds, and its processes' peak together."""
     for job in project.plan.jobs.values():
-        write(job_file(job), document_of(job, project.store), Credentials())
+        write(job_file(job), document_of(job, project.store))
     command = [sys.executable, "-m", "paceline", "job", job_file(project.plan.cells[-1].verify)]
     began, peak = time.monotonic(), 0
     with open("jobs.log", "a") as log:

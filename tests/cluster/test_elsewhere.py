@@ -13,10 +13,7 @@ from paceline import SNAKEFILE
 from paceline.branches.resolve import stock_pins
 from paceline.measure import hardware
 from paceline.plan.devices import Device
-from paceline.plan.jobs import Build, Job
-from paceline.store import job_files
-from paceline.store.artifacts import Store
-from paceline.support import credentials
+from paceline.plan.jobs import Job
 from paceline.workflow import runner
 from paceline.workflow.resources import resource
 from paceline.workflow.retries import needs_another_try
@@ -87,27 +84,6 @@ def test_setup_commands_reach_the_worker_and_a_failing_one_is_named(folder):
     assert good.rel_error == 0
     assert "the `setup` commands failed" in broken
     assert "no-such-module" in broken
-
-
-def test_only_this_machines_jobs_are_told_credentials(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv(credentials.VARIABLE, "")
-    urls = ["https://me:s3cret@host/x.git", "https://other-s3cret@host/x.git"]
-    jobs = [
-        Job("build", f"b{i}", "d", Build("c", None, "w", (), "p", url=u), {})
-        for i, u in enumerate(urls)
-    ]
-    kept = credentials.Credentials()
-    for job in jobs:
-        job_files.write(job_files.job_file(job), job_files.document_of(job, Store(tmp_path)), kept)
-
-    def read_urls():
-        return [job_files.JobReader()[job_files.job_file(job)].spec.url for job in jobs]
-
-    assert not [path for path in tmp_path.rglob("*.json") if b"s3cret" in path.read_bytes()]
-    assert read_urls() == ["https://host/x.git"] * 2
-    kept.share()
-    assert read_urls() == urls
 
 
 def test_the_conda_file_and_both_ends_of_the_ranges_fit_what_the_package_needs():

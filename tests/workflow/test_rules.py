@@ -11,6 +11,7 @@ from snakemake import cli
 
 from paceline import SNAKEFILE
 from paceline.plan.stages import STAGES, Place
+from paceline.support.credentials import stand_in
 from paceline.support.paths import PACKAGE
 from paceline.workflow.flags import SNAKEMAKES, THEIRS
 from tests import graphs, plants
@@ -92,7 +93,7 @@ def test_a_failed_jobs_log_starts_with_the_line_that_runs_it_again(folder):
     [cell] = folder.table("summary")
     program, *arguments = shlex.split(folder.read(cell["log"]).splitlines()[0])
     assert (program, arguments[0]) == ("paceline", "job")
-    assert json.loads(folder.read(arguments[1]))["spec"]["setup"] == setup
+    assert json.loads(folder.read(arguments[1]))["spec"]["setup"] == [stand_in(setup[0])]
     assert "`setup` commands failed" in folder.paceline(*arguments, status=1).out
 
     # A dry run shows what will be tried again, and leaves the failure's record alone.

@@ -20,6 +20,7 @@ from paceline.plugins.scenario import SINGLE
 from paceline.store.records import SlicedCall
 from paceline.support.commands import worker_variables
 from paceline.support.errors import PacelineError
+from paceline.support.masking import scrub
 from paceline.worker.protocol import Calls, ThreadUse
 
 LAUNCHER = Path(worker.__file__).with_name("launch.py")
@@ -33,6 +34,9 @@ PROBE_INTERVAL_S = 0.0001
 
 class WorkerError(PacelineError):
     """A worker refused, crashed or hung."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(scrub(message))
 
 
 class DeviceAbsent(WorkerError):

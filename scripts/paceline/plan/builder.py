@@ -52,8 +52,8 @@ from paceline.support.errors import PacelineError
 
 NEWEST_TORCHSCRIPT_OPSET = 20
 REFERENCE_DEVICE = Device(name="reference")
-# This takes `setup` commands and returns a digest of the libraries that a worker would then find.
-Libraries = Callable[[tuple[str, ...]], str]
+# This takes `setup` commands and options, and returns a Run's `surroundings` and `unseen_setup`.
+Surroundings = Callable[[tuple[str, ...], Mapping[str, Any]], tuple[str, str | None]]
 Made = TypeVar("Made", bound=AnySpec)
 
 
@@ -78,8 +78,8 @@ class Pins(Protocol):
 
 
 class JobBuilder:
-    def __init__(self, config: Config, pins: Pins, libraries: Libraries | None = None) -> None:
-        self.libraries = libraries or (lambda _: "")
+    def __init__(self, config: Config, pins: Pins, around: Surroundings | None = None) -> None:
+        self.around: Surroundings = around or (lambda *_: ("", None))
         self.config = config
         self.pins = pins
         self.jobs: dict[tuple[str, str], Job[AnySpec]] = {}
@@ -115,6 +115,7 @@ class JobBuilder:
                 scenario_options=options,
                 plugin_code=self.code_of(scenario),
                 held_to=[],
+                surroundings=self.around((), options)[0],
             ),
             {"compile": compiled, **fed, **packages, **advisory},
             tolerates=frozenset(r for r in (*fed, *advisory) if not r.startswith("inputs")),
@@ -249,9 +250,8 @@ class JobBuilder:
                 job: Job[object] = make()
             except PacelineError as error:
                 problem = redact(str(error))
-                job = self.add(
-                    stage, ["unresolved"], Unresolved(redact(request)), {}, problem=problem
-                )
+                unresolved = Unresolved(digest(redact(request)))
+                job = self.add(stage, ["unresolved"], unresolved, {}, problem=problem)
             self._pinned[stage, request] = job
         return cast("Job[Made]", self._pinned[stage, request])
 
@@ -409,10 +409,12 @@ class JobBuilder:
             "inputs": inputs,
             "environment": self.environment(runner, runtime),
         }
-        timeout_s, libraries = self.config.timing.timeout_s, self.libraries(tuple(runner.setup))
+        timeout_s, (found, unseen) = self.config.timing.timeout_s, self.around((*runner.setup,), {})
         code = self.code_of(self.config.loaded.runtimes[runtime])
         settings = REFERENCE_DEVICE.settings()
-        spec = Run(settings, timeout_s=timeout_s, libraries=libraries, plugin_code=code)
+        spec = Run(
+            settings, timeout_s=timeout_s, surroundings=found, unseen_setup=unseen, plugin_code=code
+        )
         return self.add("reference", [short_name(model.id), shape_label(shape)], spec, needs)
 
     def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
@@ -436,12 +438,14 @@ class JobBuilder:
         if device.shapes == "fixed" or (device.shapes == "fixed if possible" and not varies):
             needs["inputs"] = inputs
             words.append(shape_label(cell.shape))
+        found, unseen = self.around((*cell.branch.setup, *setup), settings["options"])
         spec = Run(
             settings,
             device.resources.site(),
             setup,
             timeout_s=timeout_s,
-            libraries=self.libraries((*cell.branch.setup, *setup)),
+            surroundings=found,
+            unseen_setup=unseen,
             plugin_code=self.code_of(self.config.loaded.runtimes[device.runtime]),
         )
         return self.add("compile", words, spec, needs, device=device, group="prepare")

@@ -72,6 +72,8 @@ class Build:
     platform: str
     setup: tuple[str, ...] = ()
     url: str = incidental("")
+    # This digests what `setup` produces, and the scripts that the command calls.
+    effect: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Environment:
     builds: tuple[str, ...] = ()
     # These are never installed, even if a package needs them.
     excluded: tuple[str, ...] = ()
+    # This names the variables that `setup` sets, and digests them and the files that they name.
+    effect: str = ""
 
 
 @dataclass(frozen=True)
@@ -145,8 +149,10 @@ class Run:
     setup: tuple[str, ...] = ()
     scenario: str = SINGLE
     timeout_s: float = incidental(0.0)
-    # This is a digest of the shared libraries on the workers' library path.
-    libraries: str = ""
+    # This digests the workers' variables and libraries, and the files that their options name.
+    surroundings: str = ""
+    # If `setup` failed on the planner's machine, this is all that it showed there.
+    unseen_setup: str | None = incidental(None)
     scenario_options: dict[str, Any] = field(default_factory=dict)
     # This digests the plug-in that the job adds. The digests of its needs cover the others.
     plugin_code: str = ""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from paceline.plan.builder import JobBuilder, Libraries, Pins
+from paceline.plan.builder import JobBuilder, Pins, Surroundings
 from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.config import Branch, Config, Model
 from paceline.plan.devices import Device
@@ -23,13 +23,13 @@ from paceline.support.errors import PacelineError, suggest
 
 
 def make_plan(
-    config: Config, pins: Pins, libraries: Libraries | None = None, only: Collection[str] = ()
+    config: Config, pins: Pins, around: Surroundings | None = None, only: Collection[str] = ()
 ) -> Plan:
     """Plan the config, or with `only`, the same heats of those models that a whole run has."""
     names = [model.name for model in config.models]
     for name in (name for name in only if name not in names):
         raise PacelineError(f"--only: the config has no model `{name}`; {suggest(name, names)}")
-    builder = JobBuilder(config, pins, libraries)
+    builder = JobBuilder(config, pins, around)
     cells = list(_cells(config, builder))
     runnable = [cell for cell in cells if cell.verify]
     plan_weights(builder, runnable)

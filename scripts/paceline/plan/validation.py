@@ -25,7 +25,7 @@ from paceline.plan.tasks import ALL_AXES, TEXT_AXES
 from paceline.plugins import Runtime, Scenario
 from paceline.plugins.loading import Plugins, load_plugins
 from paceline.plugins.metric import ALWAYS_GATED
-from paceline.support.credentials import redact
+from paceline.support.credentials import redact, redacted
 from paceline.support.errors import PacelineError, suggest
 
 READY_GRAPH_KEYS = (
@@ -80,7 +80,7 @@ def plugins_named_in(raw: Mapping[str, Any]) -> Plugins:
 
 def _explain(error: ErrorDetails, within: str = "") -> str:
     location, value = error["loc"], error["input"]
-    shown = reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
+    shown = _shown(value, location)
     key = within + "".join(
         f"[{part}]" if isinstance(part, int) else f".{part}" for part in location
     )
@@ -120,6 +120,14 @@ def _explain(error: ErrorDetails, within: str = "") -> str:
         case _:
             fix = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {shown}"
     return f"{key.lstrip('.') or 'config'}: {fix}"
+
+
+def _shown(value: object, location: Sequence[str | int]) -> str:
+    if "setup" in location or "build" in location:
+        return f"a {'mapping' if isinstance(value, dict) else type(value).__name__}"
+    # It is redacted first, since half of a URL would not be recognised.
+    is_nested = isinstance(value, list | dict)
+    return reprlib.repr(redacted({"": value})[""]) if is_nested else repr(value)
 
 
 def _is_a_fraction(location: Sequence[str | int]) -> bool:

@@ -17,6 +17,7 @@ import msgspec
 
 from paceline.report import wording
 from paceline.report.result import CellResult
+from paceline.support.credentials import redacted, shown_recipe
 
 DAMAGED = (OSError, ValueError, msgspec.MsgspecError)
 
@@ -227,8 +228,11 @@ class _Reader:
 
 def _version(recipe: bytes, settings: bytes, runtime_version: str) -> Version:
     parts = msgspec.json.decode(recipe, type=dict[str, str])
+    parts = shown_recipe(parts)
     shared = {sys.intern(key): sys.intern(value) for key, value in parts.items()}
-    return Version(shared, msgspec.json.decode(settings, type=dict[str, Any]), runtime_version)
+    return Version(
+        shared, redacted(msgspec.json.decode(settings, type=dict[str, Any])), runtime_version
+    )
 
 
 def _in_order(settings: bytes) -> str:

@@ -48,6 +48,19 @@ class Outcome(Record):
     version: str = ""
 
 
+class Effect(Record):
+    """What `setup` commands, or options, brought to a job. It holds no command and no variable."""
+
+    # These are the digests of the commands.
+    commands: list[str]
+    options: dict[str, str]
+    # This is false if the commands failed on the machine that planned the run.
+    is_known: bool = True
+    # These digest each variable and what it names, and the files that the commands name.
+    parts: dict[str, str] = {}
+    files: dict[str, str] = {}
+
+
 class Basis(Record):
     """The user's files that a run read, with their digests. An absent file's digest is empty."""
 
@@ -59,6 +72,9 @@ class Basis(Record):
     not_code: list[str] = []
     # Of `files`, these are the run's config files.
     configs: list[str] = []
+    # These are digests of folders, by the kind of files that count in them.
+    surveys: dict[str, dict[str, str]] = {}
+    effects: list[Effect] = []
 
 
 class TensorInfo(Record):
