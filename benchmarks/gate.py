@@ -1,4 +1,4 @@
-"""Run Paceline's jobs up to verification in this process, and read each cell's status."""
+"""Run Paceline's jobs in this process, and read what the gate makes of each cell."""
 
 import contextlib
 import os
@@ -8,9 +8,13 @@ from typing import Any
 
 from paceline.measure.hardware import hardware_of
 from paceline.plan.cells import Cell
+from paceline.plan.jobs import Job
 from paceline.plan.validation import validate
-from paceline.report.collect import verified_rows
+from paceline.report.collect import collect, verified_rows
+from paceline.report.gate import Judgement, judge
+from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
+from paceline.report.unchecked import unchecked_weights
 from paceline.store.artifacts import Project, write_whole
 from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
@@ -27,11 +31,35 @@ def verify(
     skipped += TIMED if with_losses else TIMED + LOSSES
     for job in (job for job in project.plan.jobs.values() if job.stage not in skipped):
         if not (artifact := project.store.artifact(job)).outcome_path.exists() or not artifact.ok:
-            hardware = hardware_of(job.device) if job.device else ""
-            with _silenced():
-                outcome = runner.attempt(artifact, job.threads, False, hardware)
-            write_whole(artifact.outcome_path, outcome.model_dump_json())
+            _run(project, job, afresh=False)
     return project
+
+
+def run_again(project: Project, stage: str) -> None:
+    for job in (job for job in project.plan.jobs.values() if job.stage == stage):
+        _run(project, job, afresh=True)
+
+
+def timed(project: Project) -> Judgement:
+    """Run the heats afresh, and judge the run as `paceline check` would."""
+    run_again(project, "time")
+    return judge(collect(project.plan, project.store))
+
+
+def is_blocked(project: Project, cell: Cell) -> bool:
+    """Say whether a cell blocks before it is timed."""
+    row, records = (
+        row_of(project, cell),
+        CellRecords(cell, project.store, project.plan.config.quality),
+    )
+    return row.status != "ok" or bool(unchecked_weights(records, row.tolerance or 0))
+
+
+def _run(project: Project, job: Job[Any], afresh: bool) -> None:
+    artifact, hardware = project.store.artifact(job), hardware_of(job.device) if job.device else ""
+    with _silenced():
+        outcome = runner.attempt(artifact, job.threads, afresh, hardware)
+    write_whole(artifact.outcome_path, outcome.model_dump_json())
 
 
 def row_of(project: Project, cell: Cell) -> SummaryRow:

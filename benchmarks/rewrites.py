@@ -73,6 +73,32 @@ def permuted_output(graph: onnx.GraphProto, rng: random.Random) -> str:
     return f"{output.name}, {'all' if is_whole else 'one pair'}"
 
 
+def clipped_input(graph: onnx.GraphProto, rng: random.Random) -> str:
+    """Clip a picture at a size that standard normal values never reach."""
+    if not (floats := [i for i in graph.input if i.name == "pixel_values"]):
+        return changed_row(graph, rng)
+    name, limit = floats[0].name, rng.uniform(6, 12)
+    for node in graph.node:
+        node.input[:] = ["clipped" if each == name else each for each in node.input]
+    for end, value in (("low", -limit), ("high", limit)):
+        graph.initializer.append(numpy_helper.from_array(np.array(value, "f4"), end))
+    graph.node.insert(0, helper.make_node("Clip", [name, "low", "high"], ["clipped"]))
+    return f"{name} at {limit:.1f}"
+
+
+def changed_row(graph: onnx.GraphProto, rng: random.Random) -> str:
+    """Give one token, which hardly any input has, another's embedding."""
+    read = {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    if not (tables := [w for w in graph.initializer if w.name in read and len(w.dims) == 2]):
+        return changed_weight(graph, rng)
+    table = max(tables, key=lambda weight: weight.dims[0])
+    values = numpy_helper.to_array(table).copy()
+    row, other = rng.sample(range(len(values)), 2)
+    values[row] = values[other]
+    table.CopyFrom(numpy_helper.from_array(values, table.name))
+    return f"row {row}"
+
+
 def idle_nodes(graph: onnx.GraphProto, rng: random.Random) -> str:
     """Insert nodes that undo each other, after an operator that computes in floats."""
     node = rng.choice([n for n in graph.node if n.op_type in ("MatMul", "Conv", "Gemm")])
@@ -135,6 +161,8 @@ FAULTS: list[Change] = [
     swapped_node,
     changed_attribute,
     permuted_output,
+    clipped_input,
+    changed_row,
 ]
 HARMLESS: list[Change] = [idle_nodes, rescaled_weight, swapped_operands, reordered_ends]
 

@@ -18,7 +18,7 @@ PACELINE = (sys.executable, "-m", "paceline")
 # For tests that look at anything but a verdict.
 HASTY = {"budget_s": 0.5, "threshold": 0.5}
 # Enough for a change of 2× and more, on a busy machine too.
-ENOUGH = {"budget_s": 30, "threshold": 0.3}
+ENOUGH = {"budget_s": 30, "threshold": 0.3, "soak_s": 0.3}
 
 
 @dataclass

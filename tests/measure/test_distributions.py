@@ -7,8 +7,9 @@ from scipy.stats import entropy
 
 from paceline.analysis.accuracy import accuracy
 from paceline.analysis.distributions import distributions, fault_in
-from paceline.plugins.precisions import DISTRIBUTION_LIMITS
+from paceline.plugins.precisions import LANGUAGE_LIMITS
 
+DISTRIBUTION_LIMITS = {name: limits[:2] for name, limits in LANGUAGE_LIMITS.items()}
 RANDOM = np.random.default_rng(0)
 # As GPT-2's are, these lie far below zero.
 LOGITS = 4 * RANDOM.standard_normal((1, 64, 2000)) - 100

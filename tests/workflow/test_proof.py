@@ -134,3 +134,22 @@ def test_a_decoder_at_int4_whose_tokens_are_garbage_is_inaccurate(folder, tiny):
         ("other-tokens:1", "inaccurate"),
     }
     assert all("KL divergence" in row.reason for row in found if row.status != "ok")
+
+
+def test_outputs_that_made_up_inputs_leave_empty_were_not_compared(folder):
+    def filtering(name, operator):
+        nodes = [node(operator, ["x"], ["a"]), node("Greater", ["a", "far"], ["kept"])]
+        return save(
+            folder,
+            name,
+            [*nodes, node("NonZero", ["kept"], ["y"])],
+            outputs=[tensor("y", None, 7)],
+            far=np.float32(1e9),
+        )
+
+    branches = [{"name": "main"}, {"name": "pr", "models": {"m": {"id": filtering("new", "Neg")}}}]
+    model = {"id": filtering("old", "Abs"), "name": "m"}
+    result = direct.run(folder, [model], ("time", "profile"), branches=branches)
+    assert any(
+        "output `y`, which made-up" in objection.evidence for objection in objections(result)
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paceline.analysis.accuracy import accuracy, sizes_of
-from paceline.analysis.distributions import distributions, pooled
+from paceline.analysis.distributions import LOGITS, distributions, pooled
 from paceline.measure.input_sets import InputSet
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.references import compared_positions
@@ -54,12 +54,18 @@ def agreements(answers: Iterable[Answer]) -> Iterator[tuple[InputSet, Agreement]
     for answer in answers:
         verified, name = answer.of.verified, answer.of.name
         mask = compared_positions(verified, load_arrays(answer.of.inputs))
-        found = accuracy(answer.outputs, answer.expected, mask, sizes if name else None)
-        sizes = sizes if name else sizes_of(answer.expected, mask)
-        decodes = scenario_of(verified).decodes
+        decodes, wanted = scenario_of(verified).decodes, answer.expected
+        found = accuracy(answer.outputs, wanted, mask, sizes if name else None)
+        error = found.error
+        if decodes and verified.spec.device["precision"] != "fp32" and not found.mismatch:
+            # Rounding moves logits far in ways that change no probability.
+            rest = {key: value for key, value in wanted.items() if not key.startswith(LOGITS)}
+            found = accuracy(answer.outputs, rest, mask, sizes if name else None) if rest else found
+            error = found.error if rest else 0.0
+        sizes = sizes if name else sizes_of(wanted, mask)
         agreement = Agreement(
             **dataclasses.asdict(found),
-            error=found.error,
+            error=error,
             worst_set=name,
             distributions=distributions(answer.outputs, answer.expected, mask, decodes),
         )

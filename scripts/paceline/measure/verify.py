@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from paceline.analysis.accuracy import tensors_in
 from paceline.measure.answers import Answer, agreements, answer_each, badness, overall
 from paceline.measure.input_sets import InputSet, input_sets, own_reference
 from paceline.measure.references import at_each_shape, run_unoptimised, thin_outputs
@@ -95,14 +96,30 @@ class _Check:
         if theirs:
             baseline = overall(theirs)
             baseline.had_other_inputs = any(map(_had_other_inputs, timed))
-        thin = (name for each in timed for name in thin_outputs(self._expected(each, False)))
-        return dict(overall(own)) | {"baseline": baseline, "thin": list(dict.fromkeys(thin))}
+        return dict(overall(own)) | {"baseline": baseline} | self._weak_outputs()
+
+    def _weak_outputs(self) -> dict[str, list[str]]:
+        """Name the outputs that are thin on every set, and those of which nothing is seen."""
+        thin, empty = list[set[str]](), list[set[str]]()
+        for expected in (self._expected(each, False) for each in self.sets if each.expected):
+            thin.append(set(thin_outputs(expected)))
+            sizes = {name: sum(t.size for t in tensors_in(v)) for name, v in expected.items()}
+            empty.append(
+                {name for name in thin[-1] if not sizes[name] and expected[name] is not None}
+            )
+        always_thin, always_empty = set.intersection(*thin), set.intersection(*empty)
+        unseen = always_thin if always_thin == expected.keys() else always_empty
+        return {"thin": sorted(always_thin), "unseen": sorted(unseen)}
 
     def sets_past(self, tolerance: float, against_baseline: bool) -> list[InputSet]:
         """List the timed sets first, since a fault is best shown on ordinary values."""
         found = self._found[against_baseline]
         ordered = sorted(found, key=lambda both: (bool(both[0].name), -badness(both[1])))
-        return list({s.key: s for s, each in ordered if badness(each) > tolerance}.values())
+        return list(
+            {
+                s.key: s for s, each in ordered if max(badness(each), each.rel_error) > tolerance
+            }.values()
+        )
 
     def settle_ties(self, limits: list[float | None]) -> bool:
         """Store the references that a near tie changes, and say whether there are any."""

@@ -12,9 +12,6 @@ from paceline.plan.shapes import mixed_label, shape_label
 from paceline.plugins.scenario import SINGLE
 from paceline.support.credentials import redact
 
-# Four bits move a language model's logits a lot, so its loss is the gate, and this catches garbage.
-JUDGED_BY_LOSS = 0.5
-
 
 @dataclass(eq=False)
 class Cell:
@@ -53,9 +50,7 @@ class Cell:
 
     @property
     def given_tolerance(self) -> float | None:
-        is_judged_by_loss = self.quality and self.device.precision == "int4"
-        given = self.model.tolerance or self.device.tolerance
-        return given or (JUDGED_BY_LOSS if is_judged_by_loss else None)
+        return self.model.tolerance or self.device.tolerance
 
     @property
     def batch(self) -> float:

@@ -215,7 +215,9 @@ class Timing(Section):
 class Quality(Section):
     data: Text | None = Field(None, description="A JSONL or CSV file. Default: a bundled text.")
     mode: LossMode = Field("token-mean", description="The loss that the gate looks at.")
-    tolerance: Positive = Field(0.01, description="The most that it may drift, as a fraction.")
+    tolerance: Positive | None = Field(
+        None, description="The most that it may drift, as a fraction. Default: by the precision."
+    )
     kl_divergence: Positive | None = Field(
         None, description="The most nats a token. Default: by the precision."
     )

@@ -37,7 +37,7 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
-from paceline.report.unchecked import unchecked_weights
+from paceline.report.unchecked import unchecked_weights, unseen_outputs
 from paceline.report.waivers import idle_waivers
 from paceline.store.artifacts import Store
 from paceline.store.records import Distributions, HeatFacts, Profile, Samples
@@ -104,6 +104,7 @@ def _of_model(
             tokens[cell] = records.checked.distributions
         if records.verified.ok and result.summary.tolerance:
             result.unchecked = unchecked_weights(records, result.summary.tolerance)
+            result.unchecked += unseen_outputs(records)
         if cell.baseline:
             recipe = results[cell.baseline].provenance.recipe
             result.differences = differences(recipe, result.provenance.recipe, absent="none")

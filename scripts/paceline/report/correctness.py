@@ -1,13 +1,18 @@
 """Whether a cell's answers are right: its errors, against a tolerance that it cannot loosen."""
 
-import math
-
 from paceline.analysis.distributions import fault_in
-from paceline.measure.tolerance import tolerance_for
-from paceline.plugins.precisions import DISTRIBUTION_LIMITS, TOLERANCES, is_coarser
+from paceline.measure.tolerance import held_error, tolerance_for
+from paceline.plugins.precisions import TOLERANCES, is_coarser
+from paceline.report.language import language_limits
 from paceline.report.records import CellRecords
 from paceline.report.result import SummaryRow
-from paceline.store.records import RANDOM_OPERATORS, Agreement, ExportFacts, VerifyFacts
+from paceline.store.records import (
+    RANDOM_OPERATORS,
+    Agreement,
+    ExportFacts,
+    LateAnswers,
+    VerifyFacts,
+)
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
@@ -82,27 +87,15 @@ def _fault(
     assert row.tolerance
     faults, where = [], f"on the {found.worst_set} inputs, " if found.worst_set else ""
     if found.distributions:
-        faults.append(fault_in(found.distributions, *_distribution_limits(row, records)))
+        limits = language_limits(records)
+        faults.append(fault_in(found.distributions, limits.kl_divergence, limits.token_agreement))
+    is_held = bool(records.cell.given_tolerance) or isinstance(found, LateAnswers)
     # The tests are written this way round so that NaN fails.
-    if not found.rel_error <= row.tolerance:
-        size = f"{column} {found.rel_error:.2g}, past the tolerance of {row.tolerance:g}"
-        faults.append(where + (found.mismatch or f"output `{found.worst_output}` has {size}"))
-    elif not found.error <= row.tolerance:
-        faults.append(f"{where}output `{found.worst_output}` {found.outliers}")
+    if not held_error(found, is_held) <= row.tolerance:
+        size = f"has {column} {found.rel_error:.2g}, past the tolerance of {row.tolerance:g}"
+        how = found.outliers if found.rel_error <= row.tolerance else size
+        faults.append(where + (found.mismatch or f"output `{found.worst_output}` {how}"))
     return "; ".join(filter(None, faults[::-1] if found.mismatch else faults))
-
-
-def _distribution_limits(row: SummaryRow, records: CellRecords) -> tuple[float, float]:
-    """A tolerance that the config loosens stands for the coarsest precision that fits in it."""
-    cell, quality = records.cell, records.quality
-    own, baselines = records.checked.built_in
-    built_in = own if cell.model.may_differ else baselines
-    precision = max(cell.device.precision, built_in, key=list(TOLERANCES).index)
-    if (given := cell.model.tolerance or cell.device.tolerance) and given > TOLERANCES[precision]:
-        rounded_up = min((t for t in TOLERANCES.values() if t >= given), default=math.inf)
-        precision = [name for name, t in TOLERANCES.items() if t <= rounded_up][-1]
-    divergence, agreement = DISTRIBUTION_LIMITS[precision]
-    return quality.kl_divergence or divergence, quality.token_agreement or agreement
 
 
 def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False) -> str:

@@ -4,6 +4,7 @@ import math
 
 from paceline.analysis.loss import MODES, loss_in_mode
 from paceline.plan.config import Quality
+from paceline.report.language import language_limits
 from paceline.report.records import CellRecords
 from paceline.report.result import CellResult, QualityRow
 from paceline.store.records import LossFacts
@@ -36,11 +37,12 @@ def add_quality(result: CellResult, records: CellRecords, settings: Quality) -> 
     gate = result.quality[MODES.index(settings.mode)]
     summary.loss, summary.reference_loss = gate.loss, gate.reference_loss
     summary.warnings += reference.warnings
+    tolerance = language_limits(records).loss_drift
     # The test is written this way round so that NaN fails.
-    if summary.status in ("ok", "inaccurate") and not abs(gate.drift) <= settings.tolerance:
+    if summary.status in ("ok", "inaccurate") and not abs(gate.drift) <= tolerance:
         drift = (
             f"the {gate.mode} loss is {gate.loss:.5g} against PyTorch's {gate.reference_loss:.5g}: "
-            f"{gate.drift:+.2%}, past the tolerance of {settings.tolerance * 100:g}%"
+            f"{gate.drift:+.2%}, past the tolerance of {tolerance * 100:.3g}%"
         )
         summary.status, summary.reason = (
             "inaccurate",

@@ -1,6 +1,6 @@
 """The stored records that stand behind one cell."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -39,6 +39,10 @@ class CellRecords:
     def checked(self) -> VerifyFacts:
         """This is what verification found. It is replaced if the reference turns out wrong."""
         return self.verified.facts(VerifyFacts)
+
+    @cached_property
+    def baseline(self) -> "CellRecords | None":
+        return replace(self, cell=self.cell.baseline) if self.cell.baseline else None
 
     @cached_property
     def compiled(self) -> Artifact[Run]:

@@ -252,7 +252,7 @@ class CellResult(Record):
     # It is skipped because its device is optional, and is not on this machine.
     is_absent: bool = False
     next_command: str = ""
-    # These weights differ from the baseline's, and no cell's check reaches them.
+    # These weights or outputs may differ from the baseline's, and no cell's check reaches them.
     unchecked: list[str] = []
 
 

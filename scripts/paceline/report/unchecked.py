@@ -1,6 +1,4 @@
-"""The weights in which a branch differs from the baseline, and which no check reaches."""
-
-import dataclasses
+"""The weights and outputs in which a branch may differ, and which no check reaches."""
 
 from paceline.report.records import CellRecords
 from paceline.store.records import ExportFacts, WeightFacts
@@ -22,12 +20,18 @@ def unchecked_weights(records: CellRecords, tolerance: float) -> list[str]:
 
 def _drawn_at_random(records: CellRecords) -> list[str]:
     """`may_differ` allows other weights. It does not allow random ones in place of lost ones."""
-    if not records.cell.baseline:
+    if not records.baseline:
         return []
-    own, theirs = (
-        records.exported,
-        dataclasses.replace(records, cell=records.cell.baseline).exported,
-    )
+    own, theirs = records.exported, records.baseline.exported
     lacking = theirs.facts(ExportFacts).missing if theirs.ok else []
     lost = (name for name in own.facts(ExportFacts).missing if name not in lacking)
     return [f"{name}, which the branch's checkpoint lacks" for name in lost]
+
+
+def unseen_outputs(records: CellRecords) -> list[str]:
+    """Inputs that the user brings are their choice, whatever those show."""
+    cell = records.cell
+    could_differ = cell.baseline and cell.baseline.verify is not cell.verify
+    is_made_up = cell.model.is_graph and not (cell.model.input_file or cell.model.may_differ)
+    names = records.checked.unseen if could_differ and is_made_up else []
+    return [f"output `{name}`, which made-up inputs leave empty or constant" for name in names]

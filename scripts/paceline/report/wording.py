@@ -153,7 +153,7 @@ def mean_against(mean: MetricRow, typical: ComparisonRow) -> str:
 
 def unchecked(cell: CellResult) -> str:
     names = shortened(cell.unchecked)
-    return names and f"weights differ from the baseline's where no check reaches them: {names}"
+    return names and f"it may differ from the baseline where no check reaches: {names}"
 
 
 def soak(cells: list[CellResult]) -> str:

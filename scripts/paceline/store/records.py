@@ -188,7 +188,8 @@ class Agreement(Record):
     rel_error: float
     worst_output: str
     mismatch: str = ""
-    # This is what is held to the tolerance. It is above `rel_error` if a few values are far off.
+    # This is what is held to the tolerance. It is above `rel_error` if a few values are far off,
+    # and 0 for logits that are judged only as distributions.
     error: float
     outliers: str = ""
     worst_set: str = ""
@@ -228,6 +229,8 @@ class VerifyFacts(Facts, Agreement):
     baseline: Agreement | None = None
     # These outputs are a weak check, because their reference is empty or repeats one value.
     thin: list[str] = []
+    # These are no check at all: they are always empty, or all the outputs are thin.
+    unseen: list[str] = []
     # These precisions are built into its own graph, and into the baseline's.
     built_in: tuple[str, str] = ("fp32", "fp32")
     diagnosis: Diagnosis | None = None

@@ -113,4 +113,5 @@ class OfMetric(Bisection):
     def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, Any]:
         # A wide threshold on latency keeps the heat from waiting for that verdict.
         latency = threshold if self.find in ALWAYS_GATED else WIDEST_THRESHOLD
-        return super()._step_config(indices, latency, factor) | {"gates": {self.find: threshold}}
+        config = super()._step_config(indices, latency, factor)
+        return config | {"gates": config["gates"] | {self.find: threshold}}

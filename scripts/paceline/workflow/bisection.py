@@ -167,12 +167,16 @@ class Bisection:
             }
             for version in map(self.versions.__getitem__, indices)
         ]
+        # A step reads one metric, so it spends no time on the others.
+        metrics = self.config.loaded.metrics
+        brief = {} if self.find in metrics and metrics[self.find].from_soak else {"soak_s": 0.01}
         return {
             "models": [model],
             "branches": branches,
             "devices": [self.device.model_dump(exclude_unset=True)],
             "timing": timing.model_dump(exclude={"total_budget_s"})
-            | {"threshold": threshold, "budget_s": factor * timing.budget_s},
+            | {"threshold": threshold, "budget_s": factor * timing.budget_s, **brief},
+            "gates": {name: False for name, metric in metrics.items() if metric.default_gate},
             "quality": quality,
             "plugins": [str(Path(file).expanduser().absolute()) for file in self.config.plugins],
             "cache": str(store_of(self.config).cache.absolute()),

@@ -12,6 +12,7 @@ from paceline.measure.faults.runners import OnWorker
 from paceline.measure.stack import stack_of
 from paceline.models.download import FILES
 from paceline.models.export import run_own_code, venv_of
+from paceline.models.further_inputs import IN_RANGE, SETS
 from paceline.models.lent import import_timm, library_folder
 from paceline.models.weights.handover import Request, load_weights
 from paceline.plan.jobs import WEIGHED_SIDES, Environment, Export, Source, Weights
@@ -45,7 +46,9 @@ def _truths(artifact: Artifact[Weights], side: str) -> Truths:
 
 
 def _checked_inputs(truths: Truths) -> list[Path]:
-    folders = (f for truth in truths for f in (truth.folder, *sorted(truth.folder.glob("sets/*"))))
+    """Count only the sets that a cell is checked on at every precision."""
+    further = (truth.folder / SETS / name for truth in truths for name in IN_RANGE)
+    folders = [*(truth.folder for truth in truths), *further]
     return [folder.absolute() / INPUTS for folder in folders if (folder / EXPECTED).exists()]
 
 

@@ -1,0 +1,53 @@
+"""How often identical branches of a real model pass the whole gate, with no option set."""
+
+import argparse
+import os
+import statistics
+import time
+from collections import Counter, defaultdict
+
+from benchmarks import gate, rig
+from paceline.report.gate import Judgement
+
+MODELS = ["bert-base-cased", "resnet-50", "distilgpt2"]
+
+
+def describe(judgement: Judgement) -> str:
+    rows = (cell.comparison for cell in judgement.result.cells if cell.comparison)
+    heats = (f"{r.verdict} {r.ratio:.3f} in {r.heat_s:.0f} s, {r.soak_calls} calls" for r in rows)
+    return "; ".join([*heats, *map(str, judgement.objections)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--hog", action="store_true")
+    options = parser.parse_args()
+    rig.enter_work_folder()
+    os.makedirs("defaults", exist_ok=True)
+    os.chdir("defaults")
+    branches = [{"name": "a"}, {"name": "b"}]
+    configs = {model: {"models": [{"id": model}], "branches": branches} for model in options.models}
+    projects = {model: gate.verify(config, with_losses=True) for model, config in configs.items()}
+    runs, seconds = defaultdict(list), defaultdict(list)
+    with rig.cpu_hog(options.hog):
+        for _ in range(options.trials):
+            for model, project in projects.items():
+                began = time.monotonic()
+                runs[model].append(judgement := gate.timed(project))
+                seconds[model].append(time.monotonic() - began)
+                outcome = "blocked" if judgement.objections else "passed"
+                print(f"  {model} {outcome} in {seconds[model][-1]:.0f} s: {describe(judgement)}")
+    for model, judgements in runs.items():
+        cells = (cell for judgement in judgements for cell in judgement.result.cells)
+        verdicts = Counter(cell.comparison.verdict for cell in cells if cell.comparison)
+        passed, median_s = (
+            sum(not j.objections for j in judgements),
+            statistics.median(seconds[model]),
+        )
+        print(f"{model}: {passed} of {len(judgements)} pass; {dict(verdicts)}; {median_s:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
