@@ -78,6 +78,8 @@ FIELDS = {
     "devices.0.tolerance": (st.floats(1e-6, 1), set()),
     "timing.threshold": (st.floats(0.1, 0.5), {"time"}),
     "timing.budget_s": (seconds, set()),
+    "timing.soak_s": (seconds, set()),
+    "timing.margin": (st.floats(0.2, 0.5), {"time"}),
     "timing.confidence": (st.floats(0.96, 0.99), {"time"}),
     "timing.timeout_s": (seconds, set()),
     "timing.compile_timeout_s": (seconds, set()),
@@ -106,6 +108,8 @@ OTHER_FIELDS = {
     "quality.max_length": (DECODER, 9, {"corpus", "quality"}),
     "quality.mode": (DECODER, "seq-mean-token-sum", set()),
     "quality.tolerance": (DECODER, 0.5, set()),
+    "quality.kl_divergence": (DECODER, 0.5, set()),
+    "quality.token_agreement": (DECODER, 0.5, set()),
     "quality.norm": (DECODER, 8, set()),
 }
 

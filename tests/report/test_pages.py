@@ -107,9 +107,9 @@ def test_the_page_works_offline_and_filters_sorts_and_opens_a_cell(page):
     assert page.inner_text("dialog h2") == f"{MODEL} fixed on {DEVICE}, {BRANCH}"
     assert page.locator("dialog svg").count() == 3
     assert "mean_latency" in page.inner_text("dialog")
-    assert "artifact_size" not in page.inner_text("dialog")
+    assert not page.locator("dialog details table").first.is_visible()
     page.click("dialog summary:text('neither gate nor got worse')")
-    for text in ("artifact_size", "Memory over calls", "MatMul", "slow.onnx", "History"):
+    for text in ("p99_latency", "Memory over calls", "MatMul", "slow.onnx", "History"):
         assert text in page.inner_text("dialog")
 
 

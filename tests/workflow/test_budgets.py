@@ -63,7 +63,12 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
     graph = graphs.unary(folder.path / "g.onnx", dims=LARGE)
 
     def configure(budget_s):
-        timing = {"budget_s": budget_s, "threshold": UNDECIDABLE, "confidence": 0.9999}
+        timing = {
+            "budget_s": budget_s,
+            "threshold": UNDECIDABLE,
+            "confidence": 0.9999,
+            "soak_s": 0.1,
+        }
         return folder.configure([graph], timing, branches=TWINS)
 
     configure(3).run()
@@ -80,7 +85,7 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
 def test_what_decided_heats_leave_of_the_total_goes_to_the_undecided(folder):
     model, branches = with_slower_branch(folder)
     models = [model, graphs.unary(folder.path / "g.onnx", dims=LARGE)]
-    timing = {"total_budget_s": 30, "threshold": UNDECIDABLE, "confidence": 0.99}
+    timing = {"total_budget_s": 30, "threshold": UNDECIDABLE, "confidence": 0.99, "soak_s": 0.1}
     assert folder.configure(models, timing, branches=branches).run().jobs["extend"] == 1
     rows = folder.table("comparison", "model")
     decided_s, undecided_s = (float(rows[name]["heat_s"]) for name in ("chain", "g"))

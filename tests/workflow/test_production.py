@@ -91,9 +91,9 @@ def test_a_large_table_shows_as_it_does_to_whoever_loads_the_file(folder):
     old, new = with_table(folder.path / "a.onnx", 1000), with_table(folder.path / "b.onnx", 80_000)
     branches = [{"name": "a"}, {"name": "b", "models": {"m": {"id": new}}}]
     folder.configure([{"id": old, "name": "m"}], branches=branches, gates={"peak_memory": 0.5})
-    assert "peak_memory: worse" in folder.run().out
+    assert "worse peak_memory: " in folder.run().out
     rows = folder.table("metrics", "metric")
-    assert len(rows) == 9
+    assert len(rows) == 10
     assert {rows[name]["verdict"] for name in ("peak_memory", "artifact_size")} == {"worse"}
     assert float(rows["load_time"]["ratio"]) > 2
     assert float(rows["peak_memory"]["ratio"]) > 2
@@ -149,7 +149,7 @@ def test_a_leak_blocks_and_an_arena_that_grows_once_does_not(folder):
         ("profile",),
         branches=planted(folder, "leak", "arena"),
         gates={"memory_growth": 0.25},
-        timing=ENOUGH | {"threshold": 0.9},
+        timing=ENOUGH | {"threshold": 0.9, "soak_s": 1},
     )
     leak, arena = (metrics(by_branch(result)[name])["memory_growth"] for name in ("leak", "arena"))
     assert (leak.verdict, leak.branch_value) == ("worse", pytest.approx(60, rel=0.1))

@@ -41,7 +41,7 @@ def checked(folder, fault, **sections):
     ],
 )
 def test_a_runtime_that_is_right_only_in_its_first_call_is_inaccurate(folder, fault, reason):
-    graph = chain(folder.path / "g.onnx", 5)
+    graph = str(chain(folder.path / "g.onnx", 5))
     sound, faulty = rows(folder, graph, branches=planted(folder, fault))
     assert (sound.status, faulty.status) == ("ok", "inaccurate")
     assert reason in faulty.reason

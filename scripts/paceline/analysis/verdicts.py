@@ -192,7 +192,8 @@ class Evidence:
     def processes_differ_most(self) -> bool:
         """Return True if pairs scatter far more than rounds explain, so only more pairs help."""
         rounds = self.round_log_ratios
-        if (freedom := sum(len(r) - 1 for r in rounds)) < FREEDOM_TO_COMPARE_SCATTER:
+        freedom = sum(len(r) - 1 for r in rounds)
+        if freedom < FREEDOM_TO_COMPARE_SCATTER or len(rounds) < 2:
             return False
         # Short pairs scatter more for that reason alone, so every pair's length counts.
         of_round = sum(len(r) * np.var(r) for r in rounds) / freedom

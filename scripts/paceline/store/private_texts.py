@@ -1,6 +1,5 @@
 """Find the texts that stand-ins stand for. No file of a run holds them, so the config is read."""
 
-import atexit
 import contextlib
 import json
 import os
@@ -25,6 +24,8 @@ MOST_SOURCES = 20
 VARIABLE = "PACELINE_PRIVATE_TEXTS"
 
 _texts: dict[str, str] = {}
+# A temporary file goes when it is dropped, so it is held until the process ends.
+_shared_files: list[Any] = []
 _sources: list[str] = []
 
 
@@ -92,7 +93,7 @@ def share() -> None:
         file = tempfile.NamedTemporaryFile("w", prefix="paceline-")  # noqa: SIM115
         json.dump(_texts, file)
         file.flush()
-        atexit.register(file.close)
+        _shared_files.append(file)
         os.environ[VARIABLE] = file.name
 
 
