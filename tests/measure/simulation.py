@@ -98,7 +98,7 @@ class FakeWorker:
         return [self._once() for _ in range(count)]
 
     def peak_memory(self):
-        return self.side.peak_memory_bytes
+        return self.side.peak_memory_bytes + self.side.step * (self.runs > self.side.late_from)
 
     def held_memory(self):
         return [10**8 + self.side.leak * max(0, self.runs - self.side.late_from)] * 2
@@ -149,6 +149,7 @@ class FakeSide(Side):
     late_from: int = 0
     late_factor: float = 1.0
     stall_s: float = 0.0
+    step: int = 0  # bytes that it takes once, then
 
     def start(self):
         return FakeWorker(self)

@@ -49,4 +49,5 @@ def test_padding_and_masked_tokens_do_not_count_but_nan_does():
     found = wanted.copy()
     found[:, 60:] = np.nan
     assert compared(found, wanted, mask).kl_divergence == 0
+    assert compared(found, found).kl_divergence == 0
     assert fault_in(compared(found, wanted), *DISTRIBUTION_LIMITS["int4"])

@@ -48,6 +48,7 @@ def test_a_slowdown_at_the_margin_seldom_passes_on_a_loaded_machine():
         ({"late_factor": 3}, "late_latency"),
         ({"stall_s": 1}, "late_latency"),
         ({"leak": 20_000}, "memory_growth"),
+        ({"step": 200 << 20}, "memory_growth"),
     ],
 )
 @pytest.mark.parametrize(("run_s", "late_from"), [(0.002, 1400), (0.1, 25)])
@@ -79,8 +80,20 @@ def test_a_slowdown_from_the_first_call_on_is_not_counted_again_as_late():
     assert [objection.kind for objection in objections(result)] == ["slower"]
 
 
-def test_a_leak_ends_its_pair_before_it_fills_the_machine():
-    result, _ = run(World(run_s=0.001), 0.05, soak_s=10, leak=10**7)
+def test_a_branch_that_mends_a_late_stall_passes():
+    baseline = {"late_from": 1500, "stall_s": 2}
+    assert not blocks(World(run_s=0.002), threshold=0.05, soak_s=10, baseline=baseline)
+
+
+def test_a_larger_budget_goes_on_with_a_heat_that_was_not_shown():
+    world, options = World(run_s=0.2, process_bias=0.1), {"threshold": 0.002, "margin": 0.005}
+    _, timed = run(world, budget_s=30, **options)
+    assert len(run(world, budget_s=60, stored=timed, **options)[1].pairs) > len(timed.pairs)
+
+
+@pytest.mark.parametrize(("together", "seed"), [(True, 0), (False, 0), (False, 1), (False, 2)])
+def test_a_leak_ends_its_pair_before_it_fills_the_machine(together, seed):
+    result, _ = run(World(seed, run_s=0.001), 0.05, soak_s=10, leak=10**7, together=together)
     assert result.cells[0].comparison.soak_calls < 200
 
 

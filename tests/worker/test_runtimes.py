@@ -38,7 +38,7 @@ def test_int4_is_ranked_beside_fp32_and_held_to_its_loss(folder, tiny):
     result = direct.run(folder, models, devices=both, quality={"tolerance": 1e-9})
     four = result.cells[1]
     assert "MatMulNBits" in [row.operator for row in four.operators]
-    assert 1e-3 < four.summary.rel_error < four.summary.tolerance
+    assert 1e-4 < four.summary.kl_divergence < 0.4
     assert four.summary.reason.startswith("the token-mean loss is")
     assert len({row.loss for row in result.ranking}) == 2
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_node as node
 
 from benchmarks.planted import chain
@@ -100,6 +101,14 @@ def test_a_clip_that_normal_inputs_never_reach_is_inaccurate(folder, limit):
     nodes = [node("Abs", ["x"], ["a"]), node("Min", ["a", "top"], ["y"])]
     main, pr = rows(folder, old, save(folder, "new", nodes, top=np.float32(limit)))
     assert (main.status, pr.status) == ("ok", "inaccurate")
+
+
+def test_a_cast_that_loses_nothing_does_not_spare_a_clip_the_wider_ranges(folder):
+    old = save(folder, "old", [node("Abs", ["x"], ["y"])])
+    nodes = [node("Sign", ["x"], ["s"]), node("Cast", ["s"], ["h"], to=TensorProto.FLOAT16)]
+    nodes += [node("Cast", ["h"], ["f"], to=TensorProto.FLOAT), node("Mul", ["x", "f"], ["a"])]
+    new = save(folder, "new", [*nodes, node("Min", ["a", "top"], ["y"])], top=np.float32(6))
+    assert rows(folder, old, new)[1].status == "inaccurate"
 
 
 def test_a_range_in_which_correct_runtimes_would_differ_is_not_held_against_them(folder):

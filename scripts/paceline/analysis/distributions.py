@@ -40,6 +40,8 @@ def distributions(
         if decodes or wanted.shape[-1] >= LEAST_VOCABULARY:
             has_mask = mask is not None and mask.shape == wanted.shape[:2]
             kept = np.asarray(mask) != 0 if has_mask else np.ones(wanted.shape[:2], bool)
+            # A position that the reference masks whole has no distribution.
+            kept = kept & np.isfinite(wanted.max(axis=-1, initial=-np.inf))
             found, wanted = found[kept], wanted[kept]
             starts = range(0, len(wanted), ROWS_AT_ONCE)
             parts += [_of_rows(*(v[i : i + ROWS_AT_ONCE] for v in (found, wanted))) for i in starts]

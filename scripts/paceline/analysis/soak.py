@@ -49,7 +49,9 @@ def worst_stretch(pair: Pair, usual_ratio: float) -> Seen:
     # The machine slows either side alike, so rounds that favour the branch measure its noise.
     # The others would count the branch's own stalls as noise.
     lucky = np.minimum(times[:, 1] - usual_ratio * times[:, 0], 0)
-    variance = 2 * float(np.mean(lucky**2))
+    parts = min(LATENCY_STRETCHES, len(times))
+    # The middle quarter leaves out a stall of the baseline.
+    variance = 2 * median(float(np.mean(part**2)) for part in np.array_split(lucky, parts))
 
     def seen_in(rounds: np.ndarray) -> Seen:
         baseline, branch = map(float, rounds.mean(axis=0))
@@ -57,8 +59,7 @@ def worst_stretch(pair: Pair, usual_ratio: float) -> Seen:
         ends = branch, max(0.0, branch - half), branch + half
         return Seen((baseline, branch), Interval(*(end / baseline for end in ends)))
 
-    quarters = np.array_split(times, min(LATENCY_STRETCHES, len(times)))
-    stretches = map(seen_in, [times[len(times) // 2 :], *quarters])
+    stretches = map(seen_in, [times[len(times) // 2 :], *np.array_split(times, parts)])
     return max(stretches, key=lambda seen: seen.interval.low)
 
 

@@ -38,7 +38,7 @@ class InputSet:
 
 def input_sets(verified: Artifact[Run], folder: Path | None = None) -> list[InputSet]:
     """List the sets that the cell can be held to. `folder` is its own, while it is being made."""
-    found, is_fine = [], _is_fp32(verified)
+    found, are_fine = [], _are_fp32(verified)
     for index, shape in enumerate(at_each_shape(verified)):
         truth = shape.need("reference")
         own = truth.folder if truth.ok else own_reference(folder or verified.folder, index)
@@ -48,9 +48,12 @@ def input_sets(verified: Artifact[Run], folder: Path | None = None) -> list[Inpu
         theirs = folders_of_sets(baseline) if baseline else {}
         for name, path in folders_of_sets(own).items():
             ours, other = (
-                p if p and (p / EXPECTED).exists() else None for p in (path, theirs.get(name))
+                place
+                if place and (place / EXPECTED).exists() and (is_fine or name in IN_RANGE)
+                else None
+                for place, is_fine in zip((path, theirs.get(name)), are_fine, strict=True)
             )
-            if (ours or other) and (is_fine or name in IN_RANGE):
+            if ours or other:
                 found.append(InputSet(shape, name, path / INPUTS, ours and ours / EXPECTED, other))
     return found
 
@@ -60,8 +63,14 @@ def own_reference(folder: Path, shape: int) -> Path:
     return folder / f"reference-{shape}"
 
 
-def _is_fp32(verified: Artifact[Run]) -> bool:
-    exports = [verified.need("compile").need("export")]
-    exports += [verified.need(BASELINE_EXPORT)] if BASELINE_EXPORT in verified.job.needs else []
-    built_in = {export.facts(ExportFacts).precision for export in exports if export.ok}
-    return {verified.spec.device["precision"], *built_in} == {"fp32"}
+def _are_fp32(verified: Artifact[Run]) -> tuple[bool, bool]:
+    """Say whether the cell's own graph is run in fp32, and whether the baseline's would be."""
+    own = theirs = verified.need("compile").need("export")
+    if BASELINE_EXPORT in verified.job.needs and verified.need(BASELINE_EXPORT).ok:
+        theirs = verified.need(BASELINE_EXPORT)
+    is_fine, is_theirs_fine = (
+        export.ok
+        and {verified.spec.device["precision"], export.facts(ExportFacts).precision} == {"fp32"}
+        for export in (own, theirs)
+    )
+    return is_fine and is_theirs_fine, is_theirs_fine

@@ -4,12 +4,12 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from paceline.measure.answers import Answer, agreements, answer_each, badness, overall
+from paceline.measure.answers import Answer, agreements, answer_each, badness
 from paceline.measure.input_sets import input_sets
 from paceline.measure.running import Running
 from paceline.plan.jobs import Heat, Run
 from paceline.store.artifacts import Artifact
-from paceline.store.records import LateAnswers, VerifyFacts
+from paceline.store.records import Agreement, LateAnswers, VerifyFacts
 from paceline.support.arrays import load_arrays
 
 # The timed inputs are answered again and again for this long.
@@ -30,10 +30,16 @@ class LateCheck:
             return
         sets, overwritten = input_sets(verified), worker.overwritten()
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
-            scratch, checked = Path(name), [(each, "") for each in sets]
-            if not running.side.more_inputs:
-                worker.save_least_steady(str(sets[0].outputs_file(scratch, AS_TIMED)), REPEATING_S)
-                checked.insert(0, (sets[0], AS_TIMED))
+            scratch, timed = Path(name), [each for each in sets if not each.name]
+            if timed[1:]:
+                # This starts the cycle of shapes again.
+                worker.feed([str(each.inputs) for each in timed])
+            worker.save_least_steady(
+                [str(each.outputs_file(scratch, AS_TIMED)) for each in timed],
+                [str(each.outputs_file(verified.folder)) for each in timed],
+                REPEATING_S,
+            )
+            checked = [*((each, AS_TIMED) for each in timed), *((each, "") for each in sets)]
             overwritten += answer_each(worker, sets, scratch)
             answers = (
                 Answer(
@@ -43,8 +49,13 @@ class LateCheck:
                 )
                 for each, suffix in checked
             )
-            worst = overall([agreement for _, agreement in agreements(answers)])
+            worst = max((agreement for _, agreement in agreements(answers)), key=_severity)
         calls = len(running.samples.warmup) + running.calls
         late = LateAnswers(**dict(worst), calls=calls, overwritten=list(dict.fromkeys(overwritten)))
         both = (each for each in (late, self.found.get(index)) if each)
-        self.found[index] = max(both, key=lambda each: (bool(each.overwritten), badness(each)))
+        self.found[index] = max(both, key=lambda each: (bool(each.overwritten), _severity(each)))
+
+
+def _severity(found: Agreement) -> tuple[float, float]:
+    """Logits that are judged as distributions have only their `rel_error` to go by."""
+    return badness(found), found.rel_error

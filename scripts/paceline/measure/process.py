@@ -137,8 +137,8 @@ class Worker(Calls):
     def overwritten(self) -> list[str]:
         return self._call("overwritten")
 
-    def save_least_steady(self, path: str, seconds: float) -> None:
-        self._call("save_least_steady", path, seconds)
+    def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
+        self._call("save_least_steady", paths, verified, seconds)
 
     def save_losses(self, texts: str, path: str) -> None:
         self._call("save_losses", texts, path)

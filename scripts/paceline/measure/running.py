@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from paceline.analysis.soak import GROWTH_STRETCHES
 from paceline.measure.process import Worker
 from paceline.measure.sides import Side
 from paceline.store.records import WorkerSamples
@@ -21,10 +22,12 @@ class Running:
     # This counts its calls since the warm-up, timed or not.
     calls: int = 0
 
-    @property
-    def grown_bytes(self) -> int:
+    def has_grown_by(self, size: float) -> bool:
+        """It says no until there are enough points to read the growth from."""
         points = self.samples.memory
-        return max(points[-1][counter] - points[0][counter] for counter in (1, 2))
+        return len(points) > GROWTH_STRETCHES and any(
+            points[-1][c] - points[0][c] > size for c in (1, 2)
+        )
 
     @contextmanager
     def awake(self) -> Iterator[Worker]:

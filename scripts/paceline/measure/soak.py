@@ -29,10 +29,10 @@ class Soaked:
 
 def soak(runner: PairRunner, spec: Heat, metrics: Sequence[Metric], heat: Evidence) -> Soaked:
     """Run one long pair, and more while it seems to show harm. A side that fails ends it."""
-    most_bytes = min(MOST_GROWTH_BYTES, MOST_GROWTH_SHARE * free_memory())
+    runner.most_growth_bytes = min(MOST_GROWTH_BYTES, MOST_GROWTH_SHARE * free_memory())
 
     def go_on(_: float, rounds: int, seconds: float) -> bool:
-        return rounds < FEWEST_ROUNDS or (seconds < spec.soak_s and runner.grown_bytes < most_bytes)
+        return rounds < FEWEST_ROUNDS or seconds < spec.soak_s
 
     began, done = runner.clock(), Soaked()
     while len(pair := runner.pair(go_on, is_long=True)) == 2:

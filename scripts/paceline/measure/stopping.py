@@ -104,7 +104,7 @@ class _Heat:
         return self.runner.clock() - self.began
 
     def run(self) -> TimedPairs:
-        if self.pairs and not self._has_room():
+        if self.pairs and not self._has_room() and not self._overruns():
             return self.stored
         self._plan_next_pair()
         while not self._is_needless():

@@ -1,5 +1,6 @@
 """Run a fresh process for each side, and have them take turns."""
 
+import math
 import random
 import re
 import time
@@ -68,8 +69,8 @@ class PairRunner:
     logs: Path | None = field(default=None, kw_only=True)
     longest_turn_s: float = field(default=1.0, kw_only=True)
     warnings: list[str] = field(default_factory=list, init=False)
-    # A worker of the latest pair has gained this much memory since its warm-up.
-    grown_bytes: int = field(default=0, init=False)
+    # A pair ends once a worker has gained this much memory since its warm-up.
+    most_growth_bytes: float = field(default=math.inf, kw_only=True)
     # It is given each long pair's workers as they end, or else the first pair's.
     check_answers: Callable[[Running], None] | None = field(default=None, kw_only=True)
     checks_first_pair: bool = field(default=False, kw_only=True)
@@ -124,6 +125,10 @@ class PairRunner:
         rounds = len(pair[order[0].index].turns)
         for side in order[1:]:
             pair |= self._run_workers([side], cpus, lambda _, done, __: done < rounds)
+        # A leak may have ended one side early.
+        rounds = min(len(samples.turns) for samples in pair.values())
+        for samples in pair.values():
+            del samples.turns[rounds:], samples.spans[rounds:]
         return pair
 
     def _run_workers(
@@ -145,13 +150,14 @@ class PairRunner:
             counts = {running.side.index: size(running, cpus) for running in workers}
             if self._is_sliced:
                 self.why_whole = self._prepare_slices(workers, counts)
-            ready, rounds, self.calls, self.grown_bytes = self.clock(), 0, 0, 0
+            ready, rounds, self.calls = self.clock(), 0, 0
             while rounds < self.fewest_rounds or go_on(ready - began, rounds, self.clock() - ready):
                 for running in workers if self.logs else []:
                     running.note_memory()
-                    self.grown_bytes = max(self.grown_bytes, running.grown_bytes)
                 self._round(self.rng.sample(workers, len(workers)), counts, rounds)
                 rounds += 1
+                if any(running.has_grown_by(self.most_growth_bytes) for running in workers):
+                    break
             for running in workers:
                 self._finish(running)
         return {running.side.index: running.samples for running in workers}
@@ -186,6 +192,9 @@ class PairRunner:
     def _warm_up(self, running: Running, cpus: list[int]) -> None:
         index, times = running.side.index, running.samples.warmup
         times += running.run(1)
+        if self._is_long:
+            with running.awake() as worker:
+                running.samples.first_peak_bytes = worker.peak_memory()
         # Pin after the first run, because some runtimes only start their threads in it.
         has_clients = self._issues_turns and running.side.clients > 1
         (running.side.confine if has_clients else running.side.pin)(running.worker, cpus)

@@ -13,8 +13,10 @@ from paceline.measure.input_sets import InputSet, input_sets, own_reference
 from paceline.measure.references import at_each_shape, run_unoptimised, thin_outputs
 from paceline.measure.stack import compiled_file, scenario_of, stack_of
 from paceline.measure.tolerance import failed_checks
+from paceline.models.further_inputs import IN_RANGE
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import BASELINE_EXPORT, Run
+from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.records import CROSS, ENCODED, PRESENT
 from paceline.plugins.scenario import Arrays
 from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp
@@ -94,6 +96,8 @@ class _Check:
         own, theirs = ([found for _, found in self._found[other]] for other in (False, True))
         timed, baseline = [each for each in self.sets if not each.name], None
         if theirs:
+            if _is_really_coarser(timed[0].verified, theirs):
+                theirs = [each for each in theirs if each.worst_set in ("", *IN_RANGE)]
             baseline = overall(theirs)
             baseline.had_other_inputs = any(map(_had_other_inputs, timed))
         return dict(overall(own)) | {"baseline": baseline} | self._weak_outputs()
@@ -163,6 +167,13 @@ class _Check:
             # Another model may lay out its cache in another way, and still give the same answers.
             return {n: v for n, v in wanted.items() if not n.startswith((PRESENT, CROSS, ENCODED))}
         return wanted
+
+
+def _is_really_coarser(verified: Artifact[Run], against_baseline: list[Agreement]) -> bool:
+    """A Cast that loses nothing on the timed inputs must not spare a branch the wider ranges."""
+    timed = (each for each in against_baseline if not each.worst_set)
+    is_rounded = any(each.rel_error > TOLERANCES["fp32"] for each in timed)
+    return is_rounded and _built_in_precisions(verified)[0] != "fp32"
 
 
 def _built_in_precisions(artifact: Artifact[Run]) -> tuple[str, str]:

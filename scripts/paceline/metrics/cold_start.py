@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from paceline.analysis.verdicts import Evidence
     from paceline.store.records import WorkerSamples
 
+GROSS_MEMORY = DefaultGate(0.25, 50.0)
+
 
 class ColdStartMetric(Metric):
     from_cold_starts = True
@@ -38,7 +40,7 @@ class FirstCall(ColdStartMetric):
 class PeakMemory(ColdStartMetric):
     name, unit = "peak_memory", "MiB"
     threshold, floor = 0.05, 2.0
-    default_gate = DefaultGate(0.25, 50.0)
+    default_gate = GROSS_MEMORY
 
     def value(self, samples: WorkerSamples) -> float:
         return samples.peak_memory_bytes / 2**20

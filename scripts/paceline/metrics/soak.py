@@ -7,11 +7,13 @@ import math
 import statistics
 from typing import TYPE_CHECKING
 
+from paceline.metrics.cold_start import GROSS_MEMORY
 from paceline.plugins import Metric
 from paceline.plugins.metric import DefaultGate
 
 if TYPE_CHECKING:
     from paceline.analysis.readings import Reading
+    from paceline.analysis.statistics import Pair
     from paceline.analysis.verdicts import Evidence
     from paceline.store.records import WorkerSamples
 
@@ -60,6 +62,7 @@ class MemoryGrowth(Metric):
         seen, measured = [], []
         for pair in evidence.soak:
             if not math.isnan(sum(values := [self.value(pair[side]) for side in (0, 1)])):
+                values = list(map(max, values, _gross_gains(pair)))
                 floor = max(self.floor, WANDERING_KB / pair[1].memory[-1][0])
                 floored = [max(value, floor) for value in values]
                 seen.append(Seen(floored, Interval(*[floored[1] / floored[0]] * 3)))
@@ -68,3 +71,12 @@ class MemoryGrowth(Metric):
             return unmeasured(self, evidence.analysis, "was not measured")
         reading = read_soak(self, evidence.analysis, seen)
         return dataclasses.replace(reading, values=min(measured)[1])
+
+
+def _gross_gains(pair: Pair) -> list[float]:
+    """A late step has no slope, and no cold start sees it. So a gross one counts as growth."""
+    gains = [pair[side].peak_memory_bytes - pair[side].first_peak_bytes for side in (0, 1)]
+    gross = max(GROSS_MEMORY.fraction * pair[0].peak_memory_bytes, GROSS_MEMORY.floor * 2**20)
+    if gains[1] - gains[0] <= gross:
+        return [-math.inf, -math.inf]
+    return [gain / 1000 / pair[side].memory[-1][0] for side, gain in enumerate(gains)]

@@ -77,9 +77,9 @@ def export(request: ExportRequest) -> Exported:
         if not (outputs := flat.named(*(used := copies()))):
             raise PacelineError(f"the module of `{spec.factory}` returns no tensor")
         assert request.example
+        expected = _as_arrays({name: tensor.clone() for name, tensor in outputs.items()})
         after = zip(example, used, strict=True)
         flat.copied = {name for name, tensor in after if _differ(tensor, example[name])}
-        _save_answers(flat, _as_arrays(example), _as_arrays(outputs), request.example)
         if spec.exporter == "torch":
             save_program(flat, copies(), None, found.inputs, list(outputs), request)
         else:
@@ -92,6 +92,8 @@ def export(request: ExportRequest) -> Exported:
                 opset_version=spec.opset,
                 dynamo=spec.exporter == "dynamo",
             )
+        # This comes last, so that a module which keeps state exports none from the further sets.
+        _save_answers(flat, _as_arrays(example), expected, request.example)
     return found
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paceline.analysis.change_points import OUTSIDE, Track
+from paceline.metrics.soak import LateLatency
 from paceline.report.past import Measurement, Series, Version
 
 # These parts of a recipe say where something was found, and not what it is.
@@ -26,11 +27,14 @@ class Lineage:
         return run.baseline if is_baseline and run.baseline else run.version
 
     def tracks(self) -> dict[str, Track]:
-        """Give a track for each metric. A run that lacks the metric has no figure in it."""
+        """Give a track for each metric. A run that lacks the metric has no figure in it.
+
+        `late_latency` has none: its interval is of one pair, and leaves out how processes differ.
+        """
         places: dict[str, list[int]] = {}
         figures: dict[str, list[tuple[float, float, float]]] = {}
         for index in range(self.starts_at_baseline, len(self.runs)):
-            for row in self.runs[index].ratios:
+            for row in (row for row in self.runs[index].ratios if row.metric != LateLatency.name):
                 places.setdefault(row.metric, []).append(index)
                 figures.setdefault(row.metric, []).append((row.ratio, row.ci_low, row.ci_high))
         tracks, baselines = {}, np.array(self.baselines)

@@ -34,4 +34,13 @@ def unseen_outputs(records: CellRecords) -> list[str]:
     could_differ = cell.baseline and cell.baseline.verify is not cell.verify
     is_made_up = cell.model.is_graph and not (cell.model.input_file or cell.model.may_differ)
     names = records.checked.unseen if could_differ and is_made_up else []
-    return [f"output `{name}`, which made-up inputs leave empty or constant" for name in names]
+    found = [f"output `{name}`, which made-up inputs leave empty or constant" for name in names]
+    baseline = None if cell.model.may_differ else records.baseline
+    if (
+        records.checked.is_random
+        and baseline
+        and baseline.verified.ok
+        and not baseline.checked.is_random
+    ):
+        found.append("all but its first call, as the branch's graph draws random numbers")
+    return found

@@ -10,7 +10,7 @@ from paceline.report.harm import Harm
 from paceline.report.result import MetricRow, RunResult
 from paceline.support.errors import suggest
 
-# These all time the same calls, so a waiver for the first covers the others.
+# These all time the same calls, so a waiver for one covers those after it.
 LATENCIES = (*ALWAYS_GATED, "late_latency")
 # An undecided mean blocks once its estimate is this far past the bound.
 MEAN_SLACK = 1.1
@@ -64,6 +64,7 @@ def idle_waivers(judged: RunResult, today: date) -> Iterator[str]:
 
 
 def _is_about(waiver: Waiver, row: MetricRow) -> bool:
-    metrics = LATENCIES if waiver.metric == LATENCIES[0] else [waiver.metric]
+    covers_more = waiver.metric in LATENCIES
+    metrics = LATENCIES[LATENCIES.index(waiver.metric) :] if covers_more else [waiver.metric]
     is_here = waiver.branch in (None, row.branch) and waiver.device in (None, row.device)
     return is_here and waiver.model == row.model and row.metric in metrics

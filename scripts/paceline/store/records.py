@@ -336,6 +336,8 @@ class WorkerSamples(Record):
     spans: list[int] = []
     # Each point has the calls since the warm-up, the resident bytes and the allocated bytes.
     memory: list[tuple[int, int, int]] = []
+    # This was its peak after the first call.
+    first_peak_bytes: int = 0
     # Only a cold start has these. Its first call is one for each shape, if it mixes shapes.
     load_ns: int = 0
     first_call_ns: int = 0

@@ -32,19 +32,20 @@ def changed_in(held: Arrays, file: str) -> list[str]:
     return [name for name, value in load_arrays(file).items() if distance(held[name], value)]
 
 
-def least_steady(workload: Workload, seconds: float) -> Arrays:
-    """Find a wrong answer that comes only now and then, or only from the call that is timed."""
+def least_steady(workload: Workload, verified: list[Arrays], seconds: float) -> list[Arrays]:
+    """Find, at each shape, a wrong answer that comes now and then or only from the timed call."""
     deadline = time.monotonic() + seconds
-    # A runtime may write its next outputs over these.
-    first = copy.deepcopy(workload.outputs())
-    worst = 0.0, first
+    worst: list[tuple[float, Arrays]] = [(-1.0, {}) for _ in verified]
     for repeat in range(MOST_REPEATS):
-        answer = (None if repeat % 2 else _of_timed_call(workload, first)) or workload.outputs()
-        if (away := distance(answer, first)) > worst[0]:
-            worst = away, copy.deepcopy(answer)
-        if time.monotonic() > deadline:
+        for shape, wanted in enumerate(verified):
+            is_timed = repeat % 2 and len(verified) == 1
+            answer = (_of_timed_call(workload, wanted) if is_timed else None) or workload.outputs()
+            if (away := distance(answer, wanted)) > worst[shape][0]:
+                # A runtime may write its next outputs over these.
+                worst[shape] = away, copy.deepcopy(answer)
+        if repeat and time.monotonic() > deadline:
             break
-    return worst[1]
+    return [answer for _, answer in worst]
 
 
 def _of_timed_call(workload: Workload, like: Arrays) -> Arrays | None:

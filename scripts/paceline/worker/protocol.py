@@ -70,8 +70,8 @@ class Calls(Protocol):
     def overwritten(self) -> list[str]:
         """Name the inputs that no longer hold what they were given."""
 
-    def save_least_steady(self, path: str, seconds: float) -> None:
-        """Answer again and again, and store the outputs that lie furthest from the first."""
+    def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
+        """Answer again and again, and store each shape's outputs furthest from the verified."""
 
     def save_losses(self, texts: str, path: str) -> None:
         """Store a decoder's loss at each token of each text."""

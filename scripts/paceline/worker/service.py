@@ -103,11 +103,13 @@ class Service(Calls):
 
         return sorted({n for names in map(changed_in, self._every, self._files) for n in names})
 
-    def save_least_steady(self, path: str, seconds: float) -> None:
-        from paceline.support.arrays import save_arrays
+    def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
+        from paceline.support.arrays import load_arrays, save_arrays
         from paceline.worker.answers import least_steady
 
-        save_arrays(path, least_steady(self.workload, seconds))
+        answers = least_steady(self.workload, list(map(load_arrays, verified)), seconds)
+        for path, answer in zip(paths, answers):
+            save_arrays(path, answer)
 
     def save_losses(self, texts: str, path: str) -> None:
         from paceline.plugins.decoders import token_losses
