@@ -9,6 +9,8 @@ run: .venv/installed ## ARGS go to `paceline run`
 regression: .venv/installed ## finds a real one, between two releases of ONNX Runtime
 	$(BIN)/paceline run --configfile config/examples/lrn-regression.yaml
 
+# Without bytecode, each of the tests' many processes would compile the package again.
+test test-long: export PYTHONDONTWRITEBYTECODE =
 test: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not long" $(ARGS)
 

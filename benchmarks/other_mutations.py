@@ -48,12 +48,16 @@ def when_verified(project: Project, faults: list[str]) -> Trials:
         Path(CHOICE).write_text(fault)
         gate.run_again(project, "verify")
         what = f"{fault or 'no fault'} at {cells[0].device.precision}"
-        yield bool(fault), what, any(gate.is_blocked(project, cell) for cell in cells)
+        is_blocked = any(gate.is_blocked(project, cell) for cell in cells)
+        if fault and not is_blocked:
+            is_blocked = "inaccurate" in [each.kind for each in gate.timed(project).objections]
+            what += ", once it was timed"
+        yield bool(fault), what, is_blocked
 
 
 def runtime_answers() -> Trials:
-    yield from when_verified(planted(MINILM, {}), ANSWERS)
-    yield from when_verified(planted({"id": "resnet-50"}, {}), ANSWERS)
+    yield from when_verified(planted(MINILM, {}, timing=BRIEF), ANSWERS)
+    yield from when_verified(planted({"id": "resnet-50"}, {}, timing=BRIEF), ANSWERS)
     yield from when_verified(planted({"id": "bert-base-cased"}, {"precision": "int8"}), FLIPS)
 
 

@@ -46,6 +46,7 @@ def test_a_run_through_the_cluster_generic_executor(folder):
     assert folder.read("asked").split() == ["1"] * 5
 
 
+@pytest.mark.long
 def test_another_snakefile_imports_ours_as_a_module(folder):
     config = {"models": [{"id": graphs.unary(folder.path / "g.onnx")}], "timing": HASTY}
     (folder.path / "Snakefile").write_text(IMPORTER.format(snakefile=SNAKEFILE, config=config))

@@ -69,6 +69,7 @@ def test_a_full_disk_is_named_and_the_run_finishes_once_there_is_room(folder):
     assert "is full: free some space" in first["reason"]
 
 
+@pytest.mark.long
 def test_a_dropped_download_fails_clearly_and_is_fetched_whole_next_time(folder, tiny_bert):
     files = {path.name: path.read_bytes() for path in tiny_bert.iterdir()}
 

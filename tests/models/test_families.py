@@ -92,6 +92,7 @@ def test_the_tokens_that_decoding_is_fed_are_those_of_transformers_own_generate(
     assert own[:, -4:].tolist() == fed["next_tokens"].tolist()
 
 
+@pytest.mark.long
 def test_phases_have_verdicts_of_their_own_and_a_damaged_model_fails_the_gate(folder, tiny):
     damaged = tiny_models.build("gpt2")
     damaged.transformer.ln_f.weight.data *= 3

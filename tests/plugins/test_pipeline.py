@@ -71,6 +71,7 @@ def test_the_example_package_installs_conforms_and_is_ranked(folder, tiny, tmp_p
     assert "`reference` is not supported" in folder.run(status=1).err
 
 
+@pytest.mark.long
 def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
     for name in ("jitter.py", "paced.py"):
         shutil.copy(EXAMPLES / name, folder.path)
@@ -118,6 +119,7 @@ def test_a_scenarios_options_keep_no_secret_and_split_the_history(folder):
         assert b"s3cret" not in bytes(path) + path.read_bytes(), path
 
 
+@pytest.mark.long
 def test_a_metric_is_judged_its_own_way_round_and_a_faulty_one_is_named(folder):
     (folder.path / "mine.py").write_text(METRICS)
     fast, slow = (str(chain(folder.path / f"{n}.onnx", n)) for n in (1, 8))

@@ -43,6 +43,7 @@ def test_int4_is_ranked_beside_fp32_and_held_to_its_loss(folder, tiny):
     assert len({row.loss for row in result.ranking}) == 2
 
 
+@pytest.mark.long
 def test_devices_share_one_heat_and_the_fastest_within_tolerance_is_named(folder, tiny):
     names = ["ort", "ort-int8", "ov", "ov-bf16", "torch"]
     result = direct.run(folder, [tiny("bert")], devices=devices(*names))

@@ -34,6 +34,7 @@ def test_a_gross_slowdown_blocks_on_a_budget_too_small_for_it(folder):
     assert first_line.startswith("1 of 1 comparisons not shown to be the same")
 
 
+@pytest.mark.long
 def test_a_branch_that_stalls_one_call_in_twenty_blocks_by_its_mean(folder):
     plants.package(folder.path / "plant", "calls % 20 or time.sleep(0.05)")
     branches = [TWINS[0], TWINS[1] | {"pip": ["./plant"]}]
@@ -47,6 +48,7 @@ def test_a_branch_that_stalls_one_call_in_twenty_blocks_by_its_mean(folder):
     assert "worse mean: g fixed on cpu, b" in folder.paceline("check", status=1).out
 
 
+@pytest.mark.long
 def test_a_sleep_around_the_runtimes_call_blames_no_operator(folder):
     plants.package(folder.path / "plant", "time.sleep(0.005)")
     branches = [TWINS[0], TWINS[1] | {"pip": ["./plant"]}]
@@ -85,7 +87,13 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
 def test_what_decided_heats_leave_of_the_total_goes_to_the_undecided(folder):
     model, branches = with_slower_branch(folder)
     models = [model, graphs.unary(folder.path / "g.onnx", dims=LARGE)]
-    timing = {"total_budget_s": 30, "threshold": UNDECIDABLE, "confidence": 0.99, "soak_s": 0.1}
+    timing = {
+        "total_budget_s": 30,
+        "threshold": UNDECIDABLE,
+        "confidence": 0.99,
+        "margin": 0.9,
+        "soak_s": 0.1,
+    }
     assert folder.configure(models, timing, branches=branches).run().jobs["extend"] == 1
     rows = folder.table("comparison", "model")
     decided_s, undecided_s = (float(rows[name]["heat_s"]) for name in ("chain", "g"))

@@ -60,6 +60,7 @@ def test_an_error_that_only_just_comes_within_the_tolerance_mends_nothing():
     assert (mended(0.049), mended(0.001)) == (False, True)
 
 
+@pytest.mark.long
 def test_a_branch_that_mends_the_baselines_bug_twice_over_is_the_right_one(folder):
     graph = faulty_graphs.casts(folder, times=2)
     old, new = rows(folder, graph, branches=releases("1.23.2", "1.32.0"))
@@ -93,6 +94,7 @@ def test_the_evaluator_alone_names_neither_side_as_wrong(folder, amounts):
     assert "wrong" not in pr.cause
 
 
+@pytest.mark.long
 def test_a_branch_that_mends_one_bug_and_brings_another_is_wrong(folder):
     old, new = releases("1.23.2", "1.32.0")
     new |= plants.wrong_at(folder.path / "plant", "last")
@@ -100,6 +102,7 @@ def test_a_branch_that_mends_one_bug_and_brings_another_is_wrong(folder):
     assert (pr.status, pr.first_wrong_node) == ("inaccurate", "last")
 
 
+@pytest.mark.long
 def test_a_second_runtime_that_sides_with_the_reference_keeps_the_cell_wrong(folder):
     graph, branches = faulty_graphs.casts(folder), releases("1.23.2", "1.32.0")
     project = direct.build(folder, [graph], gate.TIMED, branches=branches)
@@ -117,6 +120,7 @@ def test_a_branch_that_brings_the_bug_back_is_the_wrong_one(folder):
     assert "wrong with optimisation off too" in pr.cause
 
 
+@pytest.mark.long
 def test_references_that_disagree_with_each_other_block(folder):
     graph = save(folder, "g", chain("Tanh", "MatMul", "Tanh"), **WEIGHTS)
     branches = [
@@ -129,6 +133,7 @@ def test_references_that_disagree_with_each_other_block(folder):
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
+@pytest.mark.long
 def test_a_wrong_kernel_is_named_in_an_exported_model_and_in_a_decoders_steps(folder, tiny, name):
     devices = [{"name": "cpu", "options": {"fusion": False, "optimization": "none"}}]
     graph = onnx.load(rows(folder, tiny(name), devices=devices)[0].onnx_path)
@@ -179,6 +184,7 @@ def test_one_changed_weight_of_a_pytorch_model_is_traced_to_its_node(folder, tin
     assert pr.first_wrong_node.endswith("layer.1/intermediate/dense/MatMul")
 
 
+@pytest.mark.long
 def test_a_tighter_tolerance_finds_the_cause_and_outdates_no_heat(folder):
     graph = save(folder, "g", chain("Tanh", "MatMul"), **WEIGHTS)
     seen = []

@@ -132,6 +132,7 @@ def test_a_setup_that_works_only_on_the_node_is_looked_at_there(folder, monkeypa
     assert "" != versions[0] == versions[1] != versions[2]
 
 
+@pytest.mark.long
 def test_an_edited_setup_script_makes_the_result_stale_and_is_timed_again(folder):
     planted.chain(folder.path / "chain.onnx", 2)
     repeat = "[real(*arguments) for _ in range(int(os.environ['REPEAT']) - 1)]"

@@ -85,6 +85,7 @@ def test_a_partial_run_says_so_and_leaves_the_rest_as_it_was(folder):
     assert "partial" not in folder.paceline("check").out
 
 
+@pytest.mark.long
 def test_two_files_are_compared_with_no_config_and_nothing_is_left_behind(folder, tmp_path):
     chain(folder.path / "old $x.onnx", 2), chain(folder.path / "new.onnx", 8)
     before, home = set(folder.path.iterdir()), {"XDG_CACHE_HOME": str(tmp_path / "home")}

@@ -10,6 +10,7 @@ from tests import graphs
 from tests.projects import ROOT
 
 
+@pytest.mark.long
 def test_the_wheel_holds_the_workflow(tmp_path, folder):
     folder.call(sys.executable, "-m", "uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
     [wheel] = tmp_path.glob("*.whl")

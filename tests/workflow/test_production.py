@@ -86,6 +86,7 @@ def with_table(path, rows):
     return str(path)
 
 
+@pytest.mark.long
 def test_a_large_table_shows_as_it_does_to_whoever_loads_the_file(folder):
     """Our own copy has its weights in a file that is mapped, and most of it is never read."""
     old, new = with_table(folder.path / "a.onnx", 1000), with_table(folder.path / "b.onnx", 80_000)
@@ -156,6 +157,7 @@ def test_a_leak_blocks_and_an_arena_that_grows_once_does_not(folder):
     assert (arena.verdict, arena.blocks) == ("same", False)
 
 
+@pytest.mark.long
 def test_a_cost_at_each_change_of_shape_shows_only_when_shapes_are_mixed(folder):
     model = batched(folder, shapes=SHAPES, scenarios=["mixed_shapes"])
     sections = {"branches": planted(folder, "reshape"), "timing": ENOUGH}

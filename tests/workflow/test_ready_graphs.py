@@ -47,6 +47,7 @@ def test_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
     assert all(again[key]["p50_ms"] == cell["p50_ms"] for key, cell in cells.items())
 
 
+@pytest.mark.long
 def test_changed_external_weights_are_rebuilt_and_missing_ones_are_named(folder):
     graph = graphs.with_external_weights(folder.path / "graph.onnx")
     direct.run(folder.configure([graph]), [graph])
@@ -70,6 +71,7 @@ def test_input_types_come_from_the_graph(folder):
     folder.paceline("check")
 
 
+@pytest.mark.long
 def test_more_threads_than_cores_is_refused(folder):
     folder.configure([graphs.unary(folder.path / "g.onnx")], devices=[{"name": "c", "threads": 2}])
     done = folder.run("--cores", "1", status=1)
@@ -80,6 +82,7 @@ def test_more_threads_than_cores_is_refused(folder):
     assert (cell["status"], cell["p50_ms"]) == ("failed", "")
 
 
+@pytest.mark.long
 def test_the_branchs_runtime_is_timed_not_one_on_the_path(folder, monkeypatch):
     decoy = folder.path / "decoy/onnxruntime"
     decoy.mkdir(parents=True)
@@ -118,6 +121,7 @@ def test_a_wrong_branch_is_timed_but_inaccurate_and_names_stay_text(folder):
     ("statement", "reason"),
     [("calls > 5 and os.abort()", "killed by SIGABRT"), ("calls > 5 and time.sleep(999)", "hung")],
 )
+@pytest.mark.long
 def test_a_worker_that_crashes_or_hangs_in_a_heat_fails_only_its_cell(folder, statement, reason):
     plants.package(folder.path / "plant", statement)
     branches = [{"name": "base"}, {"name": "bad", "pip": ["./plant"]}]
@@ -129,6 +133,7 @@ def test_a_worker_that_crashes_or_hangs_in_a_heat_fails_only_its_cell(folder, st
     assert (cells["base"]["status"], cells["bad"]["p50_ms"]) == ("ok", "")
 
 
+@pytest.mark.long
 def test_plain_snakemake_takes_nothing_from_the_default_config(folder):
     graphs.unary(folder.path / "g.onnx")
     shutil.copy(ROOT / "config/config.yaml", folder.path / "config")

@@ -25,6 +25,7 @@ def python_of(folder, branch):
     return folder.provenance()[branch]["runtime_path"].partition("/lib/")[0] + "/bin/python"
 
 
+@pytest.mark.long
 def test_the_reports_command_leaves_a_script_that_fails_only_on_the_wrong_release(folder):
     model = {"id": faulty_graphs.pool(folder), "name": "my $model"}
     folder.configure([model], branches=releases("1.19.2", "1.21.0"))

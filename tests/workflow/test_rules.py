@@ -83,6 +83,7 @@ def test_the_docs_picture_is_the_rule_graph(folder, tiny):
     assert not (folder.path / "results/plan").exists()
 
 
+@pytest.mark.long
 def test_a_failed_jobs_log_starts_with_the_line_that_runs_it_again(folder):
     (folder.path / "broken").touch()
     setup = ["test ! -e broken"]

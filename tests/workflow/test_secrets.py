@@ -51,6 +51,7 @@ def wheel_url(tmp_path, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.long
 def test_a_run_keeps_no_token_and_can_still_be_repeated(folder, tmp_path, wheel_url):
     folder.cache = None
     plants.commit(tmp_path / "runtime")

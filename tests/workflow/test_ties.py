@@ -74,6 +74,7 @@ def test_a_branch_that_flattens_its_scores_into_ties_gains_nothing(folder):
     assert status(folder, "index", LEVELS, np.ones(SHAPE, "f")) == "inaccurate"
 
 
+@pytest.mark.long
 def test_masked_scores_do_not_widen_a_tie(folder):
     old = np.where(LEVELS > 4, np.float32(-1e9), LEVELS)
     assert status(folder, "index", old, np.where(old == 1, 5, old)) == "inaccurate"

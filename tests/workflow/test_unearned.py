@@ -60,6 +60,7 @@ def test_an_absent_optional_device_alone_passes_and_a_pairing_that_cannot_exist_
     assert [objection.kind for objection in objections(unfit)] == ["nothing ran"]
 
 
+@pytest.mark.long
 def test_a_result_is_stale_once_its_files_change_or_a_run_is_refused(folder):
     graph = graphs.with_external_weights(folder.path / "g.onnx")
     folder.configure(["g.onnx"]).run()
