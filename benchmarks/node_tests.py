@@ -52,15 +52,20 @@ def dynamic_sizes(model: onnx.ModelProto, feeds: dict[str, Any]) -> dict[str, in
     }
 
 
+class KeptWorker(Worker):
+    def __exit__(self, *_: object) -> None:
+        """It lives on for the next job."""
+
+
 @contextlib.contextmanager
 def one_worker() -> Iterator[None]:
     """Reuse one worker until it dies, because a fresh process for each job would take hours."""
     workers: list[Worker] = []
 
-    def start(stack: Stack, timeout_s: float) -> contextlib.nullcontext[Worker]:
+    def start(stack: Stack, timeout_s: float) -> Worker:
         if not workers or workers[-1]._process.poll() is not None:
-            workers.append(Worker(stack.python, timeout_s, stack.variables))
-        return contextlib.nullcontext(workers[-1])
+            workers.append(KeptWorker(stack.python, timeout_s, stack.variables))
+        return workers[-1]
 
     with mock.patch.object(Stack, "start", start):
         yield
@@ -76,12 +81,14 @@ def outcome(model: dict[str, Any]) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a part of the tests' names")
-    only = parser.parse_args().only
+    parser.add_argument("--every", type=int, default=1, help="take one test in so many")
+    options = parser.parse_args()
     rig.enter_work_folder()
     os.makedirs("nodes", exist_ok=True)
     os.chdir("nodes")
     with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in collect_testcases() if only in case.name]
+        cases = [case for case in collect_testcases() if options.only in case.name]
+    cases = cases[:: options.every]
     bare = Bare(gate.verify({"models": [{"id": str(planted.lrn(GRAPH))}]}))
     counts: dict[str, Counter[str]] = {"given": Counter(), "made up": Counter()}
     with one_worker():

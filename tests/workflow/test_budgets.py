@@ -69,6 +69,7 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
             "budget_s": budget_s,
             "threshold": UNDECIDABLE,
             "confidence": 0.9999,
+            "margin": 0.9,
             "soak_s": 0.1,
         }
         return folder.configure([graph], timing, branches=TWINS)
