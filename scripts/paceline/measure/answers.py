@@ -12,12 +12,13 @@ from paceline.measure.input_sets import InputSet
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.references import compared_positions
 from paceline.measure.stack import scenario_of
+from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.scenario import Arrays
 from paceline.store.records import Agreement
 from paceline.support.arrays import load_arrays
 
-# Rounding differs from one set to the next, so a further set counts from this many times the
-# timed set's error. A model that only just meets its tolerance would otherwise fail by chance.
+# Coarse rounding differs from one set to the next, so a further set then counts from this many
+# times the timed set's error. A model that just meets its tolerance would else fail by chance.
 STANDS_OUT = 2
 
 
@@ -79,5 +80,9 @@ def badness(found: Agreement) -> float:
 def overall(every: Sequence[Agreement]) -> Agreement:
     timed = max((each for each in every if not each.worst_set), key=badness)
     worst = max(every, key=badness)
-    chosen = worst if badness(worst) > STANDS_OUT * badness(timed) else timed
+    fine = TOLERANCES["fp32"]
+    counts_from = STANDS_OUT * badness(timed)
+    if badness(timed) <= fine:
+        counts_from = min(counts_from, fine)
+    chosen = worst if badness(worst) > counts_from else timed
     return chosen.model_copy(update={"distributions": pooled(a.distributions for a in every)})

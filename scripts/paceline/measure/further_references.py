@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from paceline.analysis.accuracy import tensors_in
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.stack import stack_of
 from paceline.models import further_inputs as further
@@ -20,6 +21,9 @@ from paceline.support.arrays import load_arrays, save_arrays
 
 # Dropout draws numbers only in training mode.
 MAY_BE_RANDOM = (*RANDOM_OPERATORS, "Dropout")
+# This few values prove little: a saturated score, such as a reranker's, hardly moves with a fault.
+# So such a graph gets more sets.
+FEW_VALUES, MORE_SEEDS = 3, 16
 
 
 def write_further_sets(
@@ -27,7 +31,10 @@ def write_further_sets(
 ) -> bool:
     """Return True, and leave no set, if the graph draws random numbers."""
     first, expected = load_arrays(folder / INPUTS), load_arrays(folder / EXPECTED)
-    sets, operators = _sets(inputs, first, style), stack.need("export").facts(ExportFacts).operators
+    sets, operators = (
+        _sets(inputs, first, expected, style),
+        stack.need("export").facts(ExportFacts).operators,
+    )
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         contextlib.closing(_Unoptimised(stack, Path(scratch), timeout_s)) as graph,
@@ -44,13 +51,17 @@ def write_further_sets(
     return False
 
 
-def _sets(inputs: Artifact[Any], first: Arrays, style: Style) -> dict[str, Arrays]:
+def _sets(
+    inputs: Artifact[Any], first: Arrays, expected: Arrays, style: Style
+) -> dict[str, Arrays]:
     if inputs.spec.file:
         # The user's values may have to stay in their range.
         return {further.SHIFTED: shifted(first)}
     free = inputs.facts(InputFacts).made_up
     values = {name: first[name] for name, spec in free.items() if spec.values is None}
     own = {further.RESEEDED: made_up(free, style, seed=1), **further.scaled(values)}
+    if 0 < sum(t.size for value in expected.values() for t in tensors_in(value)) <= FEW_VALUES:
+        own |= {f"seed-{seed}": made_up(free, style, seed) for seed in range(2, 2 + MORE_SEEDS)}
     # A branch with a graph of its own gets the baseline's sets.
     folders = further.folders_of_sets(inputs.folder)
     taken = {name: load_arrays(path / INPUTS) for name, path in folders.items()}

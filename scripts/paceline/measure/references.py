@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from paceline.analysis.accuracy import tensors_in
-from paceline.measure.further_references import write_further_sets
+from paceline.measure.further_references import FEW_VALUES, write_further_sets
 from paceline.measure.process import WorkerError, WorkerHung
 from paceline.measure.stack import scenario_of, stack_of
 from paceline.models.made_up import Style, made_up, narrowed, styles_for
@@ -23,8 +23,6 @@ from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 
 GIVE_INPUTS = "give the model an `input_file`"
-# This few values prove little: a saturated score, such as a reranker's, hardly moves with a fault.
-FEW_VALUES = 3
 SHAPE_ROLES = ("inputs", "reference", "baseline")
 
 
