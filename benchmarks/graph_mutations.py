@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks import gate, rewrites
+from benchmarks import gate, rewrites, rig
 from benchmarks.bare import Bare
 from paceline.measure.references import fed_inputs
 from paceline.plugins.records import NEXT_TOKENS
@@ -69,7 +69,8 @@ def chosen_for(what: str, real: Feeds) -> list[Feeds]:
 def trials(name: str) -> Iterator[tuple[bool, str, bool]]:
     """Yield for each change whether it is a fault, what it is, and whether the gate blocks it."""
     model, shape, *counts = MODELS[name]
-    exported = gate.verify({"models": [model]})
+    # In this process, transformers has been imported before the detector's timm could be.
+    exported = rig.prepare({"models": [model]})
     cell = exported.plan.cells[0]
     graph = Path(gate.row_of(exported, cell).onnx_path)
     real = load_arrays(fed_inputs(exported.store.artifact(cell.verify)))
