@@ -13,8 +13,9 @@ SCRIPT = Path(__file__).with_name("bare_runtime.py")
 
 class Bare:
     def __init__(self, project: Project) -> None:
-        """Start bare ONNX Runtime with the interpreter of the project's first environment."""
-        job = next(job for job in project.plan.jobs.values() if job.stage == "environment")
+        """Start bare ONNX Runtime with the interpreter of the project's first such environment."""
+        jobs = (job for job in project.plan.jobs.values() if job.stage == "environment")
+        job = next(job for job in jobs if job.spec.purpose == "onnxruntime")
         self._python = interpreter(project.store.artifact(job))
         self._start()
 
