@@ -122,6 +122,13 @@ def test_a_range_in_which_correct_runtimes_would_differ_is_not_held_against_them
     ]
     new = save(folder, "new", nodes, k=np.float32(7), m=np.float32(3))
     assert [row.status for row in rows(folder, old, new)] == ["ok", "ok"]
+    clip = [
+        node("Min", ["x", "top"], ["c"]),
+        node("Mul", ["c", "k"], ["a"]),
+        node("Sin", ["a"], ["y"]),
+    ]
+    clipped = save(folder, "clipped", clip, k=np.float32(21), top=np.float32(6))
+    assert rows(folder, old, clipped)[1].status == "inaccurate"
 
 
 def test_a_few_flipped_signs_are_inaccurate_at_a_coarse_tolerance(folder):

@@ -56,12 +56,23 @@ def agreements(answers: Iterable[Answer]) -> Iterator[tuple[InputSet, Agreement]
         verified, name = answer.of.verified, answer.of.name
         mask = compared_positions(verified, load_arrays(answer.of.inputs))
         decodes, wanted = scenario_of(verified).decodes, answer.expected
-        found = accuracy(answer.outputs, wanted, mask, sizes if name else None)
+        least = sizes if name else {}
+        if (allowance := answer.of.allowance) > 1:
+            own = sizes_of(wanted, mask).items()
+            least = {key: allowance * max(size, sizes.get(key, 0.0)) for key, size in own}
+        found = accuracy(answer.outputs, wanted, mask, least)
+        if allowance > 1:
+            # Its logits are no steadier than its other outputs, and the norm has allowed for that.
+            yield (
+                answer.of,
+                Agreement(**dataclasses.asdict(found), error=found.error, worst_set=name),
+            )
+            continue
         error = found.error
         if decodes and verified.spec.device["precision"] != "fp32" and not found.mismatch:
             # Rounding moves logits far in ways that change no probability.
             rest = {key: value for key, value in wanted.items() if not key.startswith(LOGITS)}
-            found = accuracy(answer.outputs, rest, mask, sizes if name else None) if rest else found
+            found = accuracy(answer.outputs, rest, mask, least) if rest else found
             error = found.error if rest else 0.0
         sizes = sizes if name else sizes_of(wanted, mask)
         agreement = Agreement(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paceline.measure.references import at_each_shape, fed_inputs
-from paceline.models.further_inputs import IN_RANGE, folders_of_sets
+from paceline.models.further_inputs import IN_RANGE, allowance_of, folders_of_sets
 from paceline.plan.jobs import BASELINE_EXPORT, Run
 from paceline.store.artifacts import EXPECTED, INPUTS, Artifact
 from paceline.store.records import ExportFacts
@@ -21,6 +21,11 @@ class InputSet:
     expected: Path | None
     # This folder has the inputs and outputs of the baseline's model, if that is another model.
     baseline: Path | None
+
+    @property
+    def allowance(self) -> float:
+        folders = (self.expected and self.expected.parent, self.baseline)
+        return max((allowance_of(folder) for folder in folders if folder), default=1.0)
 
     @property
     def key(self) -> str:

@@ -23,12 +23,19 @@ RESEEDED, RESEEDED_AGAIN, SHIFTED, ANY_TOKENS = (
 # Only these are like the timed inputs. Lower precisions are fitted to a range, and get no others.
 IN_RANGE = (RESEEDED, RESEEDED_AGAIN, SHIFTED)
 SCALES = {"wide": 8.0, "huge": 100.0, "small": 0.01}
-# If the last bit of the inputs moves the outputs by more, correct runtimes would differ on them.
-MOST_SENSITIVITY = TOLERANCES["fp32"] / 30
+# If the inputs' last bit moves the outputs by more than the first figure, correct runtimes differ
+# there, and the tolerance grows in step. From the second on, the set shows nothing.
+USUAL_SENSITIVITY, MOST_SENSITIVITY = TOLERANCES["fp32"] / 30, 0.01
+ALLOWANCE = "allowance.txt"
 
 
 def folders_of_sets(folder: Path) -> dict[str, Path]:
     return {path.name: path for path in sorted((folder / SETS).glob("*"))}
+
+
+def allowance_of(folder: Path) -> float:
+    """Return how many times the usual error a correct runtime may make on this set."""
+    return float(file.read_text()) if (file := folder / ALLOWANCE).exists() else 1.0
 
 
 def scaled(inputs: Arrays, names: tuple[str, ...] = tuple(SCALES)) -> dict[str, Arrays]:
@@ -62,9 +69,9 @@ def write_sets(
             is_usable = _share_not_finite(expected) <= _share_not_finite(first)
             if is_usable and name in SCALES:
                 again = answer(name, _nudged(inputs))[1]
-                is_usable = (
-                    accuracy(again, expected, None, sizes_of(first, None)).error <= MOST_SENSITIVITY
-                )
+                moved = accuracy(again, expected, None, sizes_of(first, None)).error
+                is_usable = moved <= MOST_SENSITIVITY
+                (own / ALLOWANCE).write_text(str(max(1.0, moved / USUAL_SENSITIVITY)))
         # A model may refuse values that nobody promised it would take, with an error of any kind.
         except Exception as error:
             print(f"the {name} inputs are refused: {' '.join(str(error).split())[:200]}")
