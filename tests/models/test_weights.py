@@ -195,12 +195,19 @@ def test_a_decoders_steps_and_every_checked_set_of_inputs_count(folder, tiny):
 
     compared = project.store.artifact(project.plan.cells[-1].weights)
     with contextlib.chdir(folder.path):
-        for file, is_reached in (("inputs.npz", False), ("expected.npz", True)):
+        # A set counts only if it has answers, and every precision is checked on it.
+        for name, file, is_reached in (
+            ("any-tokens", "expected.npz", False),
+            ("shifted", "inputs.npz", False),
+            ("shifted", "expected.npz", True),
+        ):
             for truth in map(compared.need, compared.job.needs):
                 arrays = load_arrays(truth.folder / "inputs.npz")
-                (truth.folder / "sets/longer").mkdir(parents=True, exist_ok=True)
                 arrays["next_tokens"] = np.tile(arrays["next_tokens"], 2)
-                save_arrays(truth.folder / "sets/longer" / file, arrays)
+                shutil.rmtree(longer := truth.folder / "sets" / name, ignore_errors=True)
+                longer.mkdir(parents=True)
+                for each in {"inputs.npz", file}:
+                    save_arrays(longer / each, arrays)
             facts = runner.attempt(compared, 1, True, "").facts
             assert bool(facts["unchecked"]) != is_reached
 
