@@ -22,7 +22,7 @@ test-oldest test-newest: test-%:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --constraint envs/$*.txt --editable . pytest hypothesis
 	.venv-$*/bin/python -m pytest tests/models tests/workflow/test_exports.py \
-	  tests/workflow/test_wrong_answers.py -m "not long" $(ARGS)
+	  tests/workflow/test_wrong_answers.py $(ARGS)
 
 # A dry run of each example config. Git may use no network, so it fetches no large repository.
 examples: export GIT_ALLOW_PROTOCOL = file

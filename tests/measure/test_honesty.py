@@ -175,6 +175,7 @@ def test_identical_branches_on_a_tiny_budget_overrun_it_and_pass(machine, margin
         ("drift", 0.2, 0.1, 0.7),
     ],
 )
+@pytest.mark.long
 def test_a_stall_in_one_call_of_twenty_blocks_or_is_at_least_doubted(
     stalls, machine, run_s, worse, blocked
 ):

@@ -10,6 +10,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from paceline.models.declared import declared
 from paceline.support.arrays import load_arrays
 from tests import direct, graphs, tiny_models
+from tests.marks import long_but_for
 from tests.projects import HASTY
 
 TASKS = {
@@ -37,7 +38,7 @@ def stored(project, stage, name):
     return load_arrays(project.store.artifact(job).home / name)
 
 
-@pytest.mark.parametrize("name", tiny_models.MODELS)
+@pytest.mark.parametrize("name", long_but_for(tiny_models.MODELS, "bert", "gpt2"))
 def test_each_family_is_inferred_exported_and_verified(folder, tiny, name):
     task, shape = TASKS[name]
     # Another batch than the one that exports trace.

@@ -64,6 +64,7 @@ def test_a_repositorys_only_graph_runs_with_its_external_weights(folder, reposit
     assert cell.provenance.recipe["model commit"] == COMMIT
 
 
+@pytest.mark.long
 def test_two_graphs_of_one_commit_are_told_apart_and_get_the_usual_shape(folder, repository):
     for operator in ("Abs", "Neg"):
         graphs.unary(repository / f"{operator}.onnx", operator, ("batch_size", "sequence_length"))

@@ -227,6 +227,7 @@ def test_an_expert_that_no_token_is_routed_to_counts(folder):
     assert all(name.startswith("row ") and "experts" in name for name in found["pr"])
 
 
+@pytest.mark.long
 def test_may_differ_does_not_excuse_a_head_that_is_drawn_at_random(folder, tiny):
     model = tiny("classifier")
     lost = edited(folder, model, "lost", without("classifier.weight")) | {"may_differ": True}
@@ -335,6 +336,7 @@ def forms_of_a_table(table):
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
+@pytest.mark.long
 def test_a_graphs_table_is_compared_in_any_form(folder, is_changed):
     model = graph(folder, "old", [node("Gather", ["words", "ids"], ["y"])], words=TABLE)
     forms = forms_of_a_table(with_row(TABLE) if is_changed else TABLE).items()

@@ -79,6 +79,7 @@ def test_a_planted_fault_is_found(folder, capfd, fault):
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has an NVIDIA GPU")
+@pytest.mark.long
 def test_a_runtime_that_lacks_its_card_does_not_pass(folder):
     command = ("conform", "torch", "--target", "cuda", "--python", sys.executable)
     lines = folder.paceline(*command, status=1).out.splitlines()

@@ -235,6 +235,7 @@ def test_an_xpu_is_enabled_with_positional_arguments_and_never_computes_in_int16
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has an NVIDIA GPU")
+@pytest.mark.long
 def test_no_timing_is_written_under_an_absent_device(folder):
     devices = [
         {"name": "gpu", "target": "cuda"},

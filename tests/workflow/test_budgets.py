@@ -103,6 +103,7 @@ def test_what_decided_heats_leave_of_the_total_goes_to_the_undecided(folder):
     assert not folder.run().jobs
 
 
+@pytest.mark.long
 def test_no_heat_ranks_a_device_when_all_the_others_are_gone(folder):
     graph = graphs.unary(folder.path / "g.onnx")
     broken = {"name": "broken", "precision": "int8"}

@@ -40,6 +40,7 @@ def test_a_wrong_fusion_is_named_though_a_cut_between_its_nodes_undoes_it(folder
     assert "it is right with optimisation off" in bad.cause
 
 
+@pytest.mark.long
 def test_a_wrong_fusion_is_named_before_a_later_wrong_node(folder):
     old, new = releases("1.19.2", "1.21.0")
     new |= plants.wrong_at(folder.path / "plant", "after")
@@ -82,6 +83,7 @@ def test_a_release_that_takes_up_the_evaluators_error_is_the_wrong_one(folder):
 
 
 @pytest.mark.parametrize("amounts", [(1, 2), (2, 1)])
+@pytest.mark.long
 def test_the_evaluator_alone_names_neither_side_as_wrong(folder, amounts):
     graph = save(folder, "g", chain("Tanh", "Shrink"))
     branches = [
@@ -114,6 +116,7 @@ def test_a_second_runtime_that_sides_with_the_reference_keeps_the_cell_wrong(fol
     assert (row.status, "they disagree" in row.cause) == ("inaccurate", True)
 
 
+@pytest.mark.long
 def test_a_branch_that_brings_the_bug_back_is_the_wrong_one(folder):
     main, pr = rows(folder, faulty_graphs.casts(folder), branches=releases("1.32.0", "1.23.2"))
     assert (main.status, pr.status) == ("ok", "inaccurate")
@@ -142,6 +145,7 @@ def test_a_wrong_kernel_is_named_in_an_exported_model_and_in_a_decoders_steps(fo
     assert {(row.branch, row.first_wrong_node) for row in found} == {("main", ""), ("pr", wrong)}
 
 
+@pytest.mark.long
 def test_a_fault_behind_a_subgraph_is_found_in_a_file_whose_nodes_are_out_of_order(folder):
     def arm(name):
         inner = [node("MatMul", ["a", "w"], [name])]
@@ -154,6 +158,7 @@ def test_a_fault_behind_a_subgraph_is_found_in_a_file_whose_nodes_are_out_of_ord
     assert rows(folder, graph, branches=planted(folder, "choice"))[1].first_wrong_node == "choice"
 
 
+@pytest.mark.long
 def test_where_error_builds_up_the_nodes_that_add_most_are_listed(folder):
     graph = save(folder, "g", chain(*["MatMul", "Tanh"] * 4), **WEIGHTS)
     [row] = rows(folder, graph, devices=[{"name": "d", "precision": "int8", "tolerance": 1e-3}])
@@ -170,6 +175,7 @@ def test_where_error_builds_up_the_nodes_that_add_most_are_listed(folder):
         (("Tanh", "MatMul", "MatMul", "Tanh"), "new_MatMul2"),
     ],
 )
+@pytest.mark.long
 def test_two_graphs_part_where_their_values_do_whatever_the_names(folder, changed, first):
     old = save(folder, "old", chain("Tanh", "MatMul", "Relu", "MatMul", "Tanh"), **WEIGHTS)
     new = save(folder, "new", chain(*changed, prefix="new_"), **WEIGHTS)

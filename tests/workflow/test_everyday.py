@@ -25,6 +25,7 @@ def scaled(path, factor):
     return str(path)
 
 
+@pytest.mark.long
 def test_a_models_own_tolerance_and_threshold_hold_for_it_alone(folder):
     old, new = scaled(folder.path / "a.onnx", 2), scaled(folder.path / "b.onnx", 2.02)
     models = [

@@ -103,6 +103,7 @@ def test_the_trace_is_a_chrome_trace_without_warm_up(ran, cells):
     assert operators["base", "b1_s16", "Attention"]["calls"] == "2"
 
 
+@pytest.mark.long
 def test_a_real_model_runs_beside_ones_that_cannot_be_downloaded_or_exported(folder, tiny_bert):
     broken = folder.path / "broken"
     broken.mkdir()

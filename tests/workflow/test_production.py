@@ -168,6 +168,7 @@ def test_a_cost_at_each_change_of_shape_shows_only_when_shapes_are_mixed(folder)
     assert metrics(cell)["first_call"].branch_value > 4
 
 
+@pytest.mark.long
 def test_every_shape_is_verified_and_again_when_it_comes_back(folder):
     model = batched(folder, shapes=SHAPES, scenarios=["single", "mixed_shapes"])
     result = direct.run(folder, [model], ("time", "profile"), branches=planted(folder, "stale"))
@@ -185,6 +186,7 @@ def test_a_lock_around_the_call_slows_concurrent_clients(folder):
     assert metrics(locked)["throughput"].ratio == pytest.approx(0.5, abs=0.2)
 
 
+@pytest.mark.long
 def test_clients_that_get_each_others_answers_are_inaccurate(folder):
     model = batched(folder, shapes={"batch": 1}, scenarios=["single", "concurrent"])
     result = direct.run(folder, [model], ("time", "profile"), branches=planted(folder, "swap"))

@@ -15,6 +15,7 @@ OLD = {"name": "old", "pip": ["onnxruntime==1.20.1"]}
 NEW = {"name": "new", "pip": ["onnxruntime==1.21.0"]}
 
 
+@pytest.mark.long
 def test_lrn_is_slower_in_onnxruntime_1_21(folder):
     folder.configure([planted.lrn(folder.path / "lrn.onnx")], ENOUGH, branches=[OLD, NEW])
     done = folder.run()

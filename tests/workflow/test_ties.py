@@ -14,6 +14,7 @@ from paceline.measure.faults.ties import Answers
 from paceline.models.pieces import Outline
 from tests import plants
 from tests.graphs import tensor
+from tests.marks import long_but_for
 from tests.workflow.test_wrong_answers import SHAPE, rows, save
 
 RANDOM = np.random.default_rng(0)
@@ -53,12 +54,14 @@ def status(folder, choice, old, new):
     return rows(folder, *graphs)[1].status
 
 
-@pytest.mark.parametrize("choice", CHOICES)
+@pytest.mark.parametrize("choice", long_but_for(CHOICES, "index"))
 def test_a_near_tie_may_go_either_way(folder, choice):
     assert status(folder, choice, *(LEVELS + each for each in ROUNDING)) == "ok"
 
 
-@pytest.mark.parametrize("choice", ["index", "row", "ranking", "selection", "whole"])
+@pytest.mark.parametrize(
+    "choice", long_but_for(["index", "row", "ranking", "selection", "whole"], "index")
+)
 def test_one_clear_choice_among_near_ties_still_fails(folder, choice):
     old, new = (LEVELS + each for each in ROUNDING)
     new[3, 0] = 17
