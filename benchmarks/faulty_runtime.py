@@ -45,6 +45,11 @@ def run(session: object, names: list[str], feeds: dict) -> object:
     if KIND == "lock":
         with lock:
             return real_run(session, names, feeds)
+    if KIND == "cache":
+        if (key := b"".join(array.tobytes() for array in feeds.values())) not in remembered:
+            spin(float(AMOUNT))
+            remembered[key] = real_run(session, names, feeds)
+        return remembered[key]
     if KIND == "spin":
         spin(float(AMOUNT))
     if KIND == "sleep-in-first-call" and calls == 1:

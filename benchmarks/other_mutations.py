@@ -20,7 +20,7 @@ TOKENS = ["other-tokens:1", "other-tokens:777", "noisy-logits:1.5", "noisy-logit
 LATE = [
     *("wrong-from:50", "wrong-from:400", "wrong-every:20", "overwrite:300", "raise-from:400"),
     *("slow-from:200", "slow-from:450", "stall-at:300", "leak:20000", "leak:1000000"),
-    *("sleep-in-load:0.5", "sleep-in-first-call:0.5", "memory:200"),
+    *("sleep-in-load:0.5", "sleep-in-first-call:0.5", "memory:200", "cache:0.02"),
 ]
 # The soak test is as long as by default. The heat is short, as none of these needs it.
 BRIEF = {"budget_s": 2, "soak_s": 10, "threshold": 0.05}

@@ -86,6 +86,19 @@ def test_a_default_gate_can_be_turned_off_and_a_sound_branch_passes(folder):
     assert (kinds, cell.comparison.soak_calls > 300) == (set(), True)
 
 
+def test_a_cache_of_results_does_not_hide_a_slower_runtime(folder):
+    cell, kinds = checked(folder, "cache:0.02")
+    assert "failed" in kinds
+    assert "on repeated ones, which are what is timed" in cell.summary.reason
+
+
+@pytest.mark.long
+def test_a_gain_from_repeats_that_both_sides_have_is_a_warning(folder):
+    cell, _ = checked(folder, "", branches=planted(folder, "cache:0.02", "cache:0.020")[1:])
+    assert cell.summary.status == "ok"
+    assert any("on new inputs" in warning for warning in cell.summary.warnings)
+
+
 @pytest.mark.long
 def test_a_busy_wait_is_timed_whole(folder):
     graph, branches = chain(folder.path / "g.onnx", 400), planted(folder, "spin:0.02")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from paceline.measure.answers import Answer, agreements, answer_each, badness
 from paceline.measure.input_sets import input_sets
+from paceline.measure.new_inputs import time_new_inputs
 from paceline.measure.running import Running
 from paceline.plan.jobs import Heat, Run
 from paceline.store.artifacts import Artifact
@@ -52,6 +53,8 @@ class LateCheck:
             worst = max((agreement for _, agreement in agreements(answers)), key=_severity)
         calls = len(running.samples.warmup) + running.calls
         late = LateAnswers(**dict(worst), calls=calls, overwritten=list(dict.fromkeys(overwritten)))
+        worker.feed([str(each.inputs) for each in timed])
+        late.new_inputs = time_new_inputs(worker)
         both = (each for each in (late, self.found.get(index)) if each)
         self.found[index] = max(both, key=lambda each: (bool(each.overwritten), _severity(each)))
 

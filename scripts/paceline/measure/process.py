@@ -140,6 +140,9 @@ class Worker(Calls):
     def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
         self._call("save_least_steady", paths, verified, seconds)
 
+    def time_new_inputs(self) -> list[int]:
+        return self._call("time_new_inputs")
+
     def save_losses(self, texts: str, path: str) -> None:
         self._call("save_losses", texts, path)
 

@@ -37,6 +37,7 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
+from paceline.report.result_caches import judge_new_inputs
 from paceline.report.unchecked import unchecked_weights, unseen_outputs
 from paceline.report.waivers import idle_waivers
 from paceline.store.artifacts import Store
@@ -110,6 +111,7 @@ def _of_model(
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
         if not records.failure:
             _add_measured(result, records, plan)
+            judge_new_inputs(result, records)
     _pool_token_agreement(tokens, results)
     own = (planned for planned in plan.rankings if planned.cells[0] in results)
     ranking = [row for planned in own for row in rank(planned, results, store)]

@@ -197,9 +197,18 @@ class Agreement(Record):
     had_other_inputs: bool = False
 
 
+class NewInputs(Record):
+    """The shortest call on values that the worker had not seen, and the shortest repeat of one."""
+
+    first_ms: float
+    again_ms: float
+    gains_by_repeats: bool
+
+
 class LateAnswers(Agreement):
     calls: int
     overwritten: list[str] = []
+    new_inputs: NewInputs | None = None
 
 
 class Diagnosis(Record):

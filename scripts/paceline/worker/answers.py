@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from paceline.plugins.interference import distance
+from paceline.plugins.interference import distance, is_measured, shifted
 from paceline.plugins.scenario import Arrays, Workload
 from paceline.support.arrays import load_arrays
 
@@ -26,6 +26,14 @@ def write_into(held: Arrays, given: Arrays) -> Arrays:
         else:
             held[name] = value
     return held
+
+
+def unseen_like(inputs: Arrays) -> Arrays:
+    """Floats shrink a little too, since a few values that only move soon come round again."""
+    return {
+        name: np.asarray(0.99 * value, value.dtype) if is_measured(value) else value
+        for name, value in shifted(inputs).items()
+    }
 
 
 def changed_in(held: Arrays, file: str) -> list[str]:

@@ -73,6 +73,9 @@ class Calls(Protocol):
     def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
         """Answer again and again, and store each shape's outputs furthest from the verified."""
 
+    def time_new_inputs(self) -> list[int]:
+        """Time a call on new values, and then on the same again. Refused values give no times."""
+
     def save_losses(self, texts: str, path: str) -> None:
         """Store a decoder's loss at each token of each text."""
 

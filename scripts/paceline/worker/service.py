@@ -111,6 +111,21 @@ class Service(Calls):
         for path, answer in zip(paths, answers):
             save_arrays(path, answer)
 
+    def time_new_inputs(self) -> list[int]:
+        from paceline.worker.answers import unseen_like
+
+        times = []
+        try:
+            self._every = list(map(unseen_like, self._every))
+            for _ in range(2):
+                self._start(self._scenario, self._every, self._options)
+                times += self.run(1)
+        # Nobody promised that the model takes these values.
+        except Exception as error:
+            print(f"new inputs are refused: {error}")
+            return []
+        return times
+
     def save_losses(self, texts: str, path: str) -> None:
         from paceline.plugins.decoders import token_losses
         from paceline.support.arrays import load_arrays, save_arrays
