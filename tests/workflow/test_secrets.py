@@ -94,6 +94,16 @@ def test_nor_does_a_pull_requests_check_keep_the_bases_token(folder):
     assert not leaks(folder, *ended, folder.paceline("clean", "--dry-run", *configs))
 
 
+@pytest.mark.long
+def test_nor_does_a_bug_report_quote_one_from_a_runtimes_error(folder):
+    failing = plants.package(folder.path / "plant", "raise RuntimeError(os.environ['INDEX'])")
+    branches = [{"name": "a", "pip": [failing], "setup": [f"export INDEX={TOKEN}"]}]
+    folder.configure([graphs.unary(folder.path / "g.onnx")], branches=branches)
+    ended = folder.paceline("reduce")
+    assert "run.py fails: RuntimeError: ***" in ended.out
+    assert not leaks(folder, ended)
+
+
 def test_a_job_on_another_node_finds_its_commands_in_the_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     spec = {"setup": [f"export A={TOKEN}"], "url": f"https://me:{TOKEN}@host/x.git?k={TOKEN}"}

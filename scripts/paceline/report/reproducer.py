@@ -27,6 +27,7 @@ from paceline.store.artifacts import EXPECTED, INPUTS, MODEL
 from paceline.support.commands import worker_variables
 from paceline.support.credentials import redact, redacted
 from paceline.support.errors import PacelineError
+from paceline.support.masking import scrub
 from paceline.support.paths import PACKAGE
 from paceline.worker.protocol import PLUGINS_VARIABLE
 
@@ -153,12 +154,8 @@ class Reproducer:
         except subprocess.TimeoutExpired:
             return False, f"no answer in {runner.timeout_s:g} s"
         has_raised = done.returncode and b"Traceback" in done.stderr
-        said = (
-            (done.stderr if has_raised else done.stdout)
-            .decode(errors="replace")
-            .strip()
-            .splitlines()
-        )
+        printed = (done.stderr if has_raised else done.stdout).decode(errors="replace")
+        said = scrub(printed).strip().splitlines()
         last = next((line for line in said if "WRONG" in line), "".join(said[-1:]))
         return (
             not done.returncode,
