@@ -87,6 +87,7 @@ def test_a_decoder_keeps_its_cache_on_openvino_and_torch(folder, tiny):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_inductors_package_runs_where_there_is_no_compiler(folder, tiny, monkeypatch):
     models, chosen = [tiny("resnet")], devices("inductor")
     direct.build(folder, models, skip=("verify", "time", "profile"), devices=chosen)

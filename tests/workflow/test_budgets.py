@@ -85,6 +85,7 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_what_decided_heats_leave_of_the_total_goes_to_the_undecided(folder):
     model, branches = with_slower_branch(folder)
     models = [model, graphs.unary(folder.path / "g.onnx", dims=LARGE)]

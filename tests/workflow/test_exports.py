@@ -130,6 +130,7 @@ def test_a_real_model_runs_beside_ones_that_cannot_be_downloaded_or_exported(fol
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_local_folder_needs_no_hub_and_a_branch_can_pin_its_exporter(folder, tiny_bert):
     branches = [{"name": "base"}, {"name": "older", "pip": ["transformers==4.57.1"]}]
     folder.configure([{"id": str(tiny_bert), "shapes": [SHAPE]}], branches=branches).run(**NO_HUB)

@@ -61,6 +61,7 @@ def test_the_manual_leads_from_a_fresh_repository_to_a_block_a_waiver_and_a_pass
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_unseeded_weights_are_named_as_the_cause_on_every_runtime(folder, monkeypatch):
     from paceline.support.commands import run_logged
 

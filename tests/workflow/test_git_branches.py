@@ -11,6 +11,7 @@ from tests.projects import ENOUGH, Folder
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_branch_follows_its_ref_only_on_update_and_the_lock_travels(tmp_path, folder):
     repository = tmp_path / "runtime"
     first = plants.commit(repository, needs="six")
@@ -76,6 +77,7 @@ def bisecting(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_sixteen_commits_are_bisected_in_at_most_eight_builds(tmp_path, bisecting):
     statements = [plants.HARMLESS] * 10 + [plants.FOUR_TIMES_THE_WORK] * 6
     statements[7] = plants.DOES_NOT_BUILD

@@ -87,6 +87,7 @@ def with_table(path, rows):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_large_table_shows_as_it_does_to_whoever_loads_the_file(folder):
     """Our own copy has its weights in a file that is mapped, and most of it is never read."""
     old, new = with_table(folder.path / "a.onnx", 1000), with_table(folder.path / "b.onnx", 80_000)
@@ -217,6 +218,7 @@ def test_a_server_meets_one_schedule_counts_the_queue_and_keeps_loadgens_logs(fo
 
 @pytest.mark.long
 @pytest.mark.parametrize("runtime", ["openvino", "torch"])
+@pytest.mark.outside_ci
 def test_other_runtimes_run_the_scenarios_too(folder, tiny, runtime):
     models = [
         tiny("bert", shapes={"batch": 2, "sequence": [8, 12]}, scenarios=["mixed_shapes"]),

@@ -29,6 +29,7 @@ def test_lrn_is_slower_in_onnxruntime_1_21(folder):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_new_ir_is_lowered_and_a_new_opset_fails_only_its_cell(folder):
     models = [
         graphs.unary(folder.path / "new-ir.onnx", ir_version=13),

@@ -53,6 +53,7 @@ def test_the_reports_command_leaves_a_script_that_fails_only_on_the_wrong_releas
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_wrong_baseline_is_reduced_though_the_evaluator_shares_its_error(folder):
     folder.configure([faulty_graphs.average(folder)], branches=releases("1.28.0", "1.29.0"))
     said = folder.paceline("reduce", "--branch", "1.28.0").out
@@ -82,6 +83,7 @@ def test_a_failure_is_reduced_without_an_earlier_run(folder):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_slowdown_is_reduced_to_its_node_and_confirmed(folder):
     folder.configure([faulty_graphs.lrn(folder)], ENOUGH, branches=releases("1.19.2", "1.21.0"))
     assert "it is slower" in folder.paceline("reduce").out
@@ -98,6 +100,7 @@ def test_a_fault_that_needs_our_rewrite_gets_a_script_that_makes_it(folder):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_stopped_early_it_leaves_a_graph_that_shows_the_fault(folder):
     graph = save(folder, "g", chain(*["MatMul", "Tanh"] * 32), **WEIGHTS)
     folder.configure([graph], branches=planted(folder, "MatMul62"))
@@ -131,6 +134,7 @@ def test_bisect_finds_the_first_wrong_release_and_times_nothing(folder):
         ("peak_memory", "globals().get('kept') or globals().update(kept=b'x' * 150_000_000)"),
     ],
 )
+@pytest.mark.outside_ci
 def test_bisect_finds_the_first_commit_that_fails_or_is_worse_in_a_metric(folder, find, statement):
     statements = [plants.HARMLESS, plants.DOES_NOT_BUILD, plants.HARMLESS, statement]
     commits = [plants.commit(folder.path / "runtime", each) for each in statements]

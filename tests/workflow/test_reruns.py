@@ -55,6 +55,7 @@ def test_only_what_changed_runs_again(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_third_branch_and_remeasure_run_only_their_own_jobs_and_history_grows(folder):
     def records():
         return sorted((folder.path / "results/history").iterdir())

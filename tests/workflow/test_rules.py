@@ -137,6 +137,7 @@ def test_a_file_that_is_no_job_is_named(folder, content, message):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_bare_snakemake_and_a_module_give_what_paceline_run_gives(tmp_path, cache):
     snakemake = (sys.executable, "-m", "snakemake")
     commands = {
