@@ -65,6 +65,8 @@ def worst_stretch(pair: Pair, usual_ratio: float) -> Seen:
 
 def growth_per_call(points: Sequence[Sequence[int]]) -> float:
     """Return the bytes that each call adds, or NaN if unknown. A leak may start halfway."""
+    # An arena may fill only in the second call, and a slow model may get just one to warm up.
+    points = points[1:] if len(points) > GROWTH_STRETCHES + 1 else points
     late = [point for point in points if 2 * point[0] >= points[-1][0]]
     known = [_slope(part) for part in (points, late) if len(part) > GROWTH_STRETCHES]
     return max(known, default=math.nan)
