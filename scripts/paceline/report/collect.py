@@ -111,7 +111,6 @@ def _of_model(
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
         if not records.failure:
             _add_measured(result, records, plan)
-            judge_new_inputs(result, records)
     _pool_token_agreement(tokens, results)
     own = (planned for planned in plan.rankings if planned.cells[0] in results)
     ranking = [row for planned in own for row in rank(planned, results, store)]
@@ -170,6 +169,7 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
             _add_blame(result, cell, baseline, profile)
         elif row.verdict in ("slower", "faster") and result.summary.profile_note:
             row.top_operator = f"({NOT_CAPTURED})"
+    judge_new_inputs(result, heat, records.side)
 
 
 def _add_metric(result: CellResult, metric: Metric, compared: Compared) -> None:

@@ -1,16 +1,14 @@
 """A ratio that holds only for repeated inputs is no measure of the branch."""
 
 from paceline.measure.new_inputs import LEAST_GAIN
-from paceline.report.records import CellRecords
 from paceline.report.result import CellResult
 from paceline.store.records import HeatFacts
 
 
-def judge_new_inputs(result: CellResult, records: CellRecords) -> None:
+def judge_new_inputs(result: CellResult, heat: HeatFacts, side: int) -> None:
     """The CPU's own caches help a forest or a table as much, but they help both sides alike."""
-    late = records.heat.facts(HeatFacts).late_answers
-    found = {side: answers.new_inputs for side, answers in late.items()}
-    own, theirs = found.get(records.side), found.get(0)
+    found = {index: late.new_inputs for index, late in heat.late_answers.items()}
+    own, theirs = found.get(side), found.get(0)
     if not own or not own.gains_by_repeats:
         return
     row, compared = result.summary, result.comparison
