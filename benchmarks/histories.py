@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from paceline.analysis.change_points import OUTSIDE, Track
+from paceline.analysis.statistics import Interval
 from paceline.report.history import STAMP, HistoryRecord
 from paceline.report.result import CellResult
 
 # These are the deviation of a heat's ratio and its median half-width, from docs/benchmarks.md.
 NOISES = {"bert": (0.0038, 0.009), "bert, loaded": (0.0064, 0.02), "decode": (0.0036, 0.017)}
-WIDTHS_SCATTER = 0.3
+WIDTHS_SCATTER, THRESHOLD = 0.3, 0.02
+AS_METRIC = {"slower": "worse", "faster": "better"}
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
@@ -54,3 +56,7 @@ def _set_ratios(cell: CellResult, log_ratio: float, width: float) -> None:
         sign = -1 if getattr(row, "metric", "") == "throughput" else 1
         middle = sign * log_ratio
         row.ratio, row.ci_low, row.ci_high = (math.exp(middle + end) for end in (0, -width, width))
+        # The ratios of a rate run the other way, and its verdict does not.
+        found = Interval(*(math.exp(log_ratio + end) for end in (0, -width, width)))
+        verdict = found.verdict(THRESHOLD)
+        row.verdict = verdict if row is cell.comparison else AS_METRIC.get(verdict, verdict)

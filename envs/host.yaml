@@ -21,7 +21,7 @@ dependencies:
       - ml-dtypes!=0.7.0
       - msgspec>=0.19
       - numpy>=2
-      - packaging>=24
+      - packaging>=25
       - pandas>=2.2
       - psutil>=6
       - pydantic>=2.10,<3

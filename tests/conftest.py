@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from tests.projects import Folder
+from tests.projects import HASTY, Folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -16,6 +16,23 @@ def cache(tmp_path_factory):
 @pytest.fixture
 def folder(tmp_path, cache):
     return Folder(tmp_path / "my project", cache)
+
+
+@pytest.fixture
+def repository(tmp_path, cache):
+    from tests.repositories import Repository
+
+    return Repository(tmp_path / "my project", cache)
+
+
+@pytest.fixture
+def committed(repository):
+    """A repository whose first commit has the graph m.onnx, and a config for it."""
+    from tests import graphs
+
+    graphs.unary(repository.path / "m.onnx")
+    repository.commit(models=[{"id": "m.onnx"}], timing=HASTY)
+    return repository
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ class Forge(HTTPServer):
     def __init__(self, site="github"):
         super().__init__(("127.0.0.1", 0), Handler)
         self.site, self.url = site, f"http://127.0.0.1:{self.server_port}"
-        self.comments, self.is_read_only = [], False
+        self.comments, self.labels, self.is_read_only = [], [], False
         # Each is a status, headers and a message, and takes the place of the next write's reply.
         self.obstacles = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -35,6 +35,8 @@ class Forge(HTTPServer):
         refusal = 403, {}, {"message": "Resource not accessible by integration"}
         if path == "/user":
             return refusal if self.site == "github" else (200, {}, writer)
+        if path == "/repos/o/r/pulls/7":
+            return 200, {}, {"labels": [{"name": name} for name in self.labels]}
         if (method, path) == ("GET", listing):
             size, page = (
                 min(100, int(query.get("per_page", [30])[0])),

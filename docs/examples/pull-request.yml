@@ -1,9 +1,19 @@
-on: {pull_request: , push: {branches: [main]}}
-permissions: {contents: read, pull-requests: write}
+on:
+  pull_request: {types: [opened, synchronize, reopened, labeled, unlabeled]}
+  merge_group:
+  push: {branches: [main]}
 jobs:
   paceline:
+    if: github.event_name != 'push'
     runs-on: ubuntu-latest
+    permissions: {contents: read, pull-requests: write}
     steps:
-      - uses: actions/checkout@v4
-      - uses: OWNER/paceline@main
-        with: {config: config/config.yaml}
+      - {uses: actions/checkout@v5, with: {persist-credentials: false, lfs: true}}
+      - {uses: OWNER/paceline@main, with: {config: config/config.yaml}}
+  history:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-latest
+    permissions: {contents: write}
+    steps:
+      - {uses: actions/checkout@v5, with: {persist-credentials: false, lfs: true}}
+      - {uses: OWNER/paceline@main, with: {config: config/config.yaml}}

@@ -13,6 +13,7 @@ from paceline.support.errors import PacelineError, describe_os_error
 from paceline.support.paths import DEFAULT_CONFIG, WORKFLOW_ROOT
 
 ConfigFiles = Annotated[list[Path] | None, typer.Option(help="Default: config/config.yaml.")]
+Base = Annotated[str | None, typer.Option(help="Default: from GitHub or GitLab.")]
 ResultsFolder = Annotated[Path, typer.Option(help="The results folder.")]
 AllMetrics = Annotated[
     bool, typer.Option("--all-metrics", help="Also show the metrics that are fine.")
@@ -153,6 +154,8 @@ def bisect(
             "give --pip and two or more different requirements, or --git URL --good REF --bad REF"
         )
     chosen_model = bisection.choose(config.models_of(like), model, "--model")
+    if config.has_default_devices and not device:
+        device = config.devices[0].name
     chosen_device = like.set_up(bisection.choose(config.devices, device, "--device"))
     kind(config, chosen_model, chosen_device, versions, like.setup, find).run()
 
@@ -183,10 +186,22 @@ def history(
     all_metrics: AllMetrics = False,
     changes: Annotated[bool, typer.Option("--changes", help="List steps and creep.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the listing as CSV.")] = False,
+    pull: Annotated[
+        str | None, typer.Option(metavar="BRANCH", help="Only take the records of this git branch.")
+    ] = None,
+    push: Annotated[
+        str | None, typer.Option(metavar="BRANCH", help="Take them, and add ours to it.")
+    ] = None,
 ) -> None:
     """Show cells over time, or their change points. Each kind of hardware is a series."""
+    from paceline.report import files
     from paceline.report.listing import listing
 
+    if kept_on := push or pull:
+        from paceline.workflow.history_branch import exchange
+
+        print(exchange(results / files.HISTORY.name, kept_on, pushes=bool(push)))
+        return
     given = {"model": model, "shape": shape, "branch": branch, "device": device}
     labels = {key: name for key, name in given.items() if name}
     print(listing(results, labels, changes, as_csv, all_metrics).removesuffix("\n"))
@@ -195,13 +210,25 @@ def history(
 @app.command()
 def ci(
     configfile: ConfigFiles = None,
-    base: Annotated[str | None, typer.Option(help="Default: from GitHub or GitLab.")] = None,
+    base: Base = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `inconclusive` too.")] = False,
+    cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
+    accept_policy: Annotated[
+        bool, typer.Option("--accept-policy", help="Let the change loosen its own gate.")
+    ] = False,
 ) -> None:
     """Compare this checkout with its base, write a summary and JUnit, and exit as `check` does."""
     from paceline.workflow.ci import compare_with_base
 
-    raise typer.Exit(compare_with_base(configfile or [], base, strict))
+    raise typer.Exit(compare_with_base(configfile or [], base, strict, cores, accept_policy))
+
+
+@app.command()
+def fetch(base: Base = None) -> None:
+    """Check out the base with the site's token, so that `paceline ci` needs none."""
+    from paceline.workflow.pull_request.fetching import fetch as fetch_base
+
+    print(fetch_base(base))
 
 
 @app.command()
@@ -223,10 +250,11 @@ def clean(
     """Show the artifacts' sizes, and remove those that the config no longer needs."""
     from paceline.workflow.clean import clean as clean_project
     from paceline.workflow.loading import config_paths, load_config, plan_project
-    from paceline.workflow.lock import Lock
+    from paceline.workflow.lock import lock_of
 
     named = dict.fromkeys(map(str, config_paths(configfile or [], {})), "")
-    project = plan_project(load_config(configfile or [], {}), Lock(), False, named)
+    config = load_config(configfile or [], {})
+    project = plan_project(config, lock_of(config), False, named)
     print(clean_project(project, dry_run))
 
 

@@ -201,8 +201,9 @@ def test_every_field_of_the_config_is_classed_above():
     every = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
     every |= {option for runtime in built_in().runtimes.values() for option in runtime.options}
     classed = {p for key in FIELDS | OTHER_FIELDS for p in key.split(".") if not p.isdigit()}
-    # The tests of Hub graphs and of factories show what these two move.
-    assert every == classed | WAIVER.keys() | {"file", "factory"}
+    # The tests of Hub graphs, factories and pull requests show what these move.
+    elsewhere = {"file", "factory", "checkout", *keys.Checkout.model_fields}
+    assert every == classed | WAIVER.keys() | elsewhere
 
 
 @given(raw=configs(), rng=st.randoms(use_true_random=False))

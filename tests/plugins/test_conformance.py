@@ -64,7 +64,7 @@ def failures(folder, capfd, runtime, plugins=()):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("runtime", built_in().runtimes)
+@pytest.mark.parametrize("runtime", sorted(built_in().runtimes.keys() - {"python"}))
 def test_every_built_in_runtime_conforms(folder, capfd, runtime):
     assert failures(folder, capfd, runtime) == []
 

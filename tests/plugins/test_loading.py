@@ -140,7 +140,9 @@ def test_the_docs_hold_the_declared_devices_and_the_examples_as_they_are():
     devices, plugins = ((ROOT / f"docs/{name}.md").read_text() for name in ("devices", "plugins"))
     assert device_table(built_in()) in devices, "paste in `paceline devices --markdown`"
     examples = (
-        path for path in (ROOT / "docs/examples").rglob("*.py") if "ranker" not in path.parts
+        path
+        for path in (ROOT / "docs/examples").rglob("*.py")
+        if path.parent.name not in ("ranker", "search")
     )
     assert all(path.read_text() in plugins for path in examples)
 

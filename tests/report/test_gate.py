@@ -270,11 +270,14 @@ def test_two_files_are_told_what_blocks():
 @pytest.fixture
 def in_ci(store, monkeypatch):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
-    monkeypatch.setattr(ci, "base_commit", str)
+    tree = mock.Mock(commit="0" * 40, is_edited=False)
+    sides = mock.Mock(base=tree, head=tree, remarks=[], policy=mock.Mock(looser=[]))
+    monkeypatch.setattr(ci, "write_config", lambda *_: sides)
 
     def in_ci(run):
-        monkeypatch.setattr(ci, "run_against", lambda *_: run() or set_unfinished("") or "")
-        return ci.compare_with_base([], "base", strict=False)
+        workflow = mock.Mock(run=lambda _: run() or set_unfinished(""))
+        monkeypatch.setattr(ci, "subprocess", workflow)
+        return ci.compare_with_base([Path("config.yaml")], "base", False, None, False)
 
     return in_ci
 

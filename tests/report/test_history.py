@@ -125,6 +125,13 @@ def test_large_steps_in_a_short_chain_of_merges_are_each_found(folder, ratios, b
     assert [(row.run_before, row.run_after) for row in write(folder, ratios, bases).rows] == steps
 
 
+@pytest.mark.parametrize("ratios", [[1, 1.05], [1.05, 1, 1], [1] * 7 + [1.05] + [1] * 4])
+def test_one_slower_push_is_a_step_at_its_commit_however_short_the_chain(folder, ratios):
+    [row] = write(folder, ratios, range(-1, len(ratios) - 1)).rows
+    run = ratios.index(1.05) + 1
+    assert (row.kind, row.verdict, row.commit_after[:4]) == ("step", "worse", f"{run:04}")
+
+
 def test_a_step_beside_a_run_with_no_interval_is_bisected_across_that_run():
     track = histories.track(1 + 0.1 * (RUNS >= 30), "bert", 0, np.random.default_rng(0))
     track.widths[30] = np.inf

@@ -12,12 +12,13 @@ import pytest
 import yaml
 
 from benchmarks import planted
-from paceline.plan.validation import validate
+from paceline.branches.git import git
 from paceline.store.artifacts import write_whole
 from paceline.support.errors import PacelineError
 from paceline.workflow import comments
 from paceline.workflow.ci import SUMMARY
-from paceline.workflow.pull_request import base_commit, branches_against
+from paceline.workflow.pull_request.fetching import fetch
+from paceline.workflow.pull_request.forge import base_commit, token_access
 from tests import plants
 from tests.forge import Forge
 from tests.projects import ENOUGH, ROOT, Folder
@@ -79,36 +80,50 @@ def test_a_forks_token_is_no_error_and_a_long_summary_is_cut(forge):
     assert forge.comments[0]["body"].endswith("(https://example.invalid/page)\n")
 
 
-def test_a_package_is_built_at_both_commits_whatever_the_lock_holds(forge, tmp_path):
-    base, head = plants.commit(tmp_path), plants.commit(tmp_path)
-    assert base_commit("HEAD~1") == base
-    here = {"url": ".", "ref": "main"}
+@pytest.mark.parametrize(
+    ("variables", "back"),
+    [
+        ({"CI_PIPELINE_SOURCE": "schedule", "CI_COMMIT_BEFORE_SHA": "0" * 40}, 1),
+        ({"CI_COMMIT_BRANCH": "main", "CI_DEFAULT_BRANCH": "main"}, 1),
+        ({"GITHUB_EVENT_NAME": "schedule"}, 1),
+        ({"GITHUB_EVENT_NAME": "merge_group"}, 2),
+        ({"CI_COMMIT_BRANCH": "new", "CI_DEFAULT_BRANCH": "main"}, None),
+    ],
+)
+def test_the_base_of_a_schedule_and_of_a_merge_queue(forge, tmp_path, monkeypatch, variables, back):
+    commits = [plants.commit(tmp_path) for _ in range(3)]
+    event = {"merge_group": {"base_sha": commits[0]}} if back == 2 else {}
+    (tmp_path / "event.json").write_text(json.dumps(event))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    if back:
+        assert base_commit(None) == commits[-1 - back]
+    else:
+        with pytest.raises(PacelineError, match="give --base"):
+            base_commit(None)
 
-    def sides(*branches):
-        config = validate({"models": [{"id": "org/m"}], "branches": list(branches)})
-        return [(b["name"], b.get("git", {}).get("ref")) for b in branches_against(config, base)]
 
-    assert sides({"name": "a"}) == [("base", base), ("head", head)]
-    assert sides({"name": "a", "git": here}, {"name": "b", "pip": ["."]}) == [
-        ("a", base),
-        ("b", None),
-    ]
-    (tmp_path / "pyproject.toml").unlink()
-    with pytest.raises(PacelineError, match="nothing of the base would be measured"):
-        sides({"name": "a"})
+@pytest.mark.parametrize("label", ["paceline-accept", "bug"])
+def test_a_merge_queue_has_its_pull_requests_label(forge, tmp_path, monkeypatch, label):
+    base, _ = plants.commit(tmp_path), plants.commit(tmp_path)
+    queued = {"base_sha": base, "head_ref": f"refs/heads/gh-readonly-queue/main/pr-7-{base}"}
+    (tmp_path / "event.json").write_text(json.dumps({"merge_group": queued}))
+    monkeypatch.setenv("GITHUB_OUTPUT", str(outputs := tmp_path / "outputs"))
+    forge.labels = [label]
+    assert base[:10] in fetch(None)
+    assert outputs.exists() == (label == "paceline-accept")
 
 
-def test_a_change_of_a_pin_or_an_opset_is_compared_with_what_the_base_had(forge, tmp_path):
-    for opset, pin in ((16, "onnxruntime==1.20.1"), (18, "onnxruntime==1.21.0")):
-        raw = {
-            "models": [{"id": "org/m", "opset": opset}],
-            "branches": [{"name": "a", "pip": [pin]}],
-        }
-        (config := tmp_path / "c.yaml").write_text(yaml.safe_dump(raw))
-        plants.commit(tmp_path)
-    base, head = branches_against(validate(raw), base_commit("HEAD~1"), [config])
-    assert (base["pip"], base["models"]) == (["onnxruntime==1.20.1"], {"m": {"opset": 16}})
-    assert (head["pip"], head["models"]) == (["onnxruntime==1.21.0"], {})
+def test_the_token_is_sent_to_its_own_site_alone(forge, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_SERVER_URL", "https://forge.invalid")
+    plants.git(tmp_path, "init")
+
+    def header(site):
+        return git(".", "config", "--get-urlmatch", "http", site, settings=token_access())
+
+    assert "Authorization: Basic" in header("https://forge.invalid/o/r")
+    with pytest.raises(PacelineError):
+        header("https://other.invalid/o/r")
 
 
 @pytest.mark.long
@@ -125,10 +140,13 @@ def test_the_actions_own_steps_block_a_slower_model_in_a_shallow_checkout(forge,
     job = Folder(tmp_path / "checkout", None)
     variables = {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
     variables |= {"CONFIG": "config/config.yaml", "STRICT": "", "KEY": "k", "PAGE": ""}
+    variables |= {"HISTORY": "k-history", "CORES": "2"}
     steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
-    _, compare, comment, clean = (step["run"] for step in steps if "run" in step)
-    for script, status in ((compare, 1), (comment, 0), (clean, 0)):
+    _, fetching, compare, comment, keep, clean = (step["run"] for step in steps if "run" in step)
+    for script, status in ((fetching, 0), (compare, 1), (comment, 0), (keep, 0), (clean, 0)):
         job.call("bash", "-e", "-c", script, status=status, **variables)
+    assert plants.git(origin, "ls-tree", "--name-only", "k-history").endswith(".json")
+    assert plants.git(job.path, "status", "--porcelain") + plants.git(job.path, "tag") == ""
     summary = (tmp_path / "summary").read_text()
     assert ("times as slow on head" in summary, "The check fails" in summary) == (True, True)
     assert [each["body"] for each in forge.comments] == [MARKER + summary]

@@ -12,10 +12,11 @@ from tests.projects import ENOUGH, Folder
 
 @pytest.mark.long
 @pytest.mark.outside_ci
-def test_a_branch_follows_its_ref_only_on_update_and_the_lock_travels(tmp_path, folder):
+def test_a_branch_follows_a_remote_ref_only_on_update_and_the_lock_travels(tmp_path, folder):
     repository = tmp_path / "runtime"
     first = plants.commit(repository, needs="six")
-    branches = [{"name": "base"}, {"name": "dev", "git": {"url": "../runtime", "ref": "main"}}]
+    url = repository.as_uri()
+    branches = [{"name": "base"}, {"name": "dev", "git": {"url": url, "ref": "main"}}]
     graphs.unary(folder.path / "g.onnx")
     folder.configure(["g.onnx"], branches=branches).run()
     locked = folder.provenance()
@@ -38,7 +39,7 @@ def test_a_branch_follows_its_ref_only_on_update_and_the_lock_travels(tmp_path, 
     done = folder.run("--update")
     stages = ["build", "environment", "compile", "verify", "time", "profile", "compare", "report"]
     assert done.jobs == dict.fromkeys(stages, 1)
-    assert f"updated ../runtime@main: {first[:10]} -> {second[:10]}" in done.err
+    assert f"updated {url}@main: {first[:10]} -> {second[:10]}" in done.err
     assert folder.provenance()["dev"]["recipe"]["commit"] == second
 
 

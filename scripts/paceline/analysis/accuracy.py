@@ -1,5 +1,6 @@
 """How far a runtime's outputs are from the reference. docs/correctness.md gives the reasons."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ OUTLIER_ALLOWANCE = 15
 # Rounding has a long tail. So a value counts by itself only if it is this far off, and this many
 # times as far as all but a hundredth of the others.
 LEAST_OUTLIER, STANDS_OUT, ORDINARY_SHARE = 0.02, 8, 0.99
+SHOWN_CHARACTERS = 60
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,9 @@ def _compare(
     if wanted.dtype.kind not in "fc":
         if wrong := np.count_nonzero(found != wanted):
             what = f"{wrong} of its {wanted.size} values, which must match exactly"
+            if wanted.dtype.kind == "U":
+                at = int(np.argmax(found != wanted))
+                what += f", such as {_excerpts(str(found[at]), str(wanted[at]))}"
             return Accuracy(math.inf, name, f"output `{name}` differs in {what}")
         return Accuracy(0.0, name)
     if (np.isnan(found) != np.isnan(wanted)).any():
@@ -103,6 +108,12 @@ def _compare(
     found, wanted = found[finite].astype(wide), wanted[finite].astype(wide)
     error = _error(found, wanted, least_size)
     return Accuracy(error, name, "", *(_outliers(found, wanted, least_size) if error else ()))
+
+
+def _excerpts(found: str, wanted: str) -> str:
+    alike = (own == other for own, other in zip(found, wanted, strict=False))
+    start = max(0, sum(itertools.takewhile(bool, alike)) - SHOWN_CHARACTERS // 2)
+    return " for ".join(repr(text[start : start + SHOWN_CHARACTERS]) for text in (found, wanted))
 
 
 def _outliers(found: np.ndarray, wanted: np.ndarray, least_size: float) -> tuple[float, str]:

@@ -1,37 +1,80 @@
 """Talk to git repositories without ever writing their credentials down."""
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from paceline.plan.digests import digest, slug
-from paceline.support.commands import output_of, run_logged, tool_variables
+from paceline.support.commands import output_of, tool_variables
 from paceline.support.credentials import redact, sites_with_credentials
 from paceline.support.errors import PacelineError
 
 CLONE_TIMEOUT_S = 3600
+Settings = list[tuple[str, str]]
+# These settings of a clone say how to reach its remote and its large files.
+ACCESS = r"^(http|url|lfs|credential|filter\.lfs)\."
+ORIGIN = r"^remote\.origin\.(url|promisor|partialclonefilter|lfsurl)$"
+SUBMODULE_MODE = "160000"
+# Git sets these for its hooks. They would turn a command for our clone on the user's repository.
+OF_ONE_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+def with_settings(settings: Settings) -> dict[str, str]:
+    """Give git's settings as variables, to keep credentials off command lines and out of files."""
+    inherited = {n: value for n, value in tool_variables().items() if n not in OF_ONE_REPOSITORY}
+    variables = inherited | {"GIT_TERMINAL_PROMPT": "0"}
+    first = int(variables.get("GIT_CONFIG_COUNT", 0))
+    for index, (key, value) in enumerate(settings, first):
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables | {"GIT_CONFIG_COUNT": str(first + len(settings))}
+
+
+def git(folder: str | Path, *arguments: str | Path, settings: Settings | None = None) -> str:
+    command = ("git", "--literal-pathspecs", "-C", folder, *arguments)
+    name = next(word for word in arguments if not str(word).startswith("-"))
+    what, variables = f"git {name} failed", with_settings(settings or [])
+    return output_of(what, *command, variables=variables, timeout_s=CLONE_TIMEOUT_S).strip("\n")
+
+
+def entries(listing: str) -> list[str]:
+    return listing.split("\0")[:-1]
+
+
+def remote_of(clone: str | Path) -> tuple[dict[str, str], Settings]:
+    """Give the settings of a clone's origin with no secret in them, and those that let one in."""
+    listed = entries(git(clone, "config", "--local", "--includes", "--null", "--list"))
+    every = [(key, value) for key, _, value in (entry.partition("\n") for entry in listed)]
+    origin = {key: value for key, value in every if re.match(ORIGIN, key)}
+    url = origin.get("remote.origin.url", os.curdir)
+    origin["remote.origin.url"] = (
+        os.path.abspath(Path(clone, url)) if _is_path(url) else redact(url)
+    )
+    return origin, [*(each for each in every if re.match(ACCESS, each[0])), *_credentials_in(url)]
+
+
+def _is_path(url: str) -> bool:
+    return "://" not in url and not re.match(r"[^/]+:", url)
+
+
+def _credentials_in(url: str) -> Settings:
+    sites = sites_with_credentials(url).items()
+    settings = [(f"url.{written}/.insteadOf", f"{site}/") for site, written in sites]
+    return [*settings, (f"url.{url}.insteadOf", redact(url))] if "?" in redact(url) else settings
 
 
 class Repository:
-    def __init__(self, url: str, cache: Path) -> None:
-        self.is_local = "://" not in url and not re.match(r"[^/]+:", url)
+    def __init__(self, url: str, cache: Path, access: Settings | None = None) -> None:
+        self.is_local = _is_path(url)
         self.url = str(Path(url).expanduser().absolute()) if self.is_local else redact(url)
         self.mirror = cache.absolute() / "git" / f"{slug(Path(self.url).stem)}-{digest(self.url)}"
-        # Credentials go in environment variables, to stay off command lines and out of .git/config.
-        settings = [
-            (f"url.{written}/.insteadOf", f"{site}/")
-            for site, written in sites_with_credentials(url).items()
-        ]
-        if not self.is_local and "?" in self.url:
-            settings.append((f"url.{url}.insteadOf", self.url))
-        if self.is_local:
-            settings.append(("protocol.file.allow", "always"))  # for its submodules
-        self._variables = tool_variables() | {"GIT_TERMINAL_PROMPT": "0"}
-        first = int(self._variables.get("GIT_CONFIG_COUNT", 0))
-        for index, (key, value) in enumerate(settings, first):
-            self._variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        self._variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
+        self._cache, self._access = cache, access or []
+        # A local repository's submodules may be local too.
+        self._settings = (
+            [("protocol.file.allow", "always")] if self.is_local else _credentials_in(url)
+        )
 
     def commit_of(self, ref: str) -> str:
         what = f"cannot find `{ref}` in {self.url}"
@@ -58,12 +101,35 @@ class Repository:
         return [(commit, subject) for commit, _, subject in lines]
 
     def check_out(self, commit: str, target: Path) -> None:
+        """Make a clone that borrows the objects. It changes nothing in a local repository."""
         with self._history(needing=[commit]) as folder:
-            self._logged("clone", "--quiet", "--shared", "--no-checkout", "--", folder, target)
-        # Relative submodule URLs start from the origin.
-        self._logged("-C", target, "remote", "set-url", "origin", self.url)
-        self._logged("-C", target, "checkout", "--quiet", "--detach", commit)
-        self._logged("-C", target, "submodule", "update", "--init", "--recursive")
+            common = Path(folder, git(folder, "rev-parse", "--git-common-dir")).absolute()
+            origin, access = remote_of(folder) if self.is_local else ({}, [])
+            settings = [*self._settings, *access, *self._access, ("core.hooksPath", os.devnull)]
+            target.mkdir(parents=True, exist_ok=True)
+            git(target, "init", "--quiet")
+            # Git LFS follows this link too, to the large files that have been fetched already.
+            (target / ".git/objects/info/alternates").write_text(f"{common / 'objects'}\n", "utf-8")
+            if (common / "shallow").exists():
+                shutil.copy(common / "shallow", target / ".git")
+            # Some builds read their version from the tags.
+            tags = git(folder, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+            (target / ".git/packed-refs").write_text(tags + "\n" * bool(tags), "utf-8")
+        # Large files and the relative URLs of submodules are found from the real remote.
+        for key, value in (origin or {"remote.origin.url": self.url}).items():
+            git(target, "config", "--", key, value)
+        git(target, "checkout", "--quiet", "--detach", commit, settings=settings)
+        for entry in entries(git(target, "ls-files", "--stage", "-z")):
+            if entry.startswith(SUBMODULE_MODE):
+                self._submodule(entry.split()[1], entry.partition("\t")[2], target, settings)
+
+    def _submodule(self, commit: str, name: str, target: Path, settings: Settings) -> None:
+        here = Path(self.url, name)
+        if self.is_local and (here / ".git").exists() and _holds(here, commit):
+            Repository(str(here), self._cache, self._access).check_out(commit, target / name)
+        else:
+            update = ("submodule", "update", "--quiet", "--init", "--recursive", "--", name)
+            git(target, *update, settings=settings)
 
     @contextmanager
     def _history(self, needing: list[str] | None = None) -> Iterator[str | Path]:
@@ -84,17 +150,16 @@ class Repository:
             yield self.mirror
 
     def _has(self, commit: str) -> bool:
-        command = ("rev-list", "--ignore-missing", "--max-count=1", commit)
-        return bool(self._git("cannot read the mirror", "-C", self.mirror, *command))
+        return _holds(self.mirror, commit)
 
     def _fetch(self, *refspecs: str) -> None:
         command = ("fetch", "--quiet", "--no-write-fetch-head", "--", self.url, *refspecs)
         self._git(f"cannot fetch {self.url}", "-C", self.mirror, *command)
 
     def _git(self, what: str, *arguments: str | Path) -> str:
-        return output_of(
-            what, "git", *arguments, variables=self._variables, timeout_s=CLONE_TIMEOUT_S
-        )
+        variables = with_settings(self._settings)
+        return output_of(what, "git", *arguments, variables=variables, timeout_s=CLONE_TIMEOUT_S)
 
-    def _logged(self, *arguments: str | Path) -> None:
-        run_logged("git", "git", *arguments, variables=self._variables)
+
+def _holds(repository: Path, commit: str) -> bool:
+    return bool(git(repository, "rev-list", "--ignore-missing", "--max-count=1", commit))

@@ -10,30 +10,45 @@ from pathlib import Path
 import uv
 from packaging.requirements import Requirement
 
-from paceline.plan.packages import EXPORTER, local_path, package_name, replaces
+from paceline.plan.packages import (
+    EXPORTER,
+    EXPORTER_PACKAGES,
+    local_path,
+    package_name,
+    replaces,
+    runtime_of,
+)
 from paceline.plugins import Runtime
 from paceline.plugins.loading import built_in
 from paceline.support.commands import output_of
 from paceline.support.credentials import redact_pin
+from paceline.support.errors import PacelineError
 from paceline.support.paths import ENVS
 
-OLDEST_PYTHON = "3.11"
+OLDEST_PYTHON, THIS_PYTHON = "3.11", f"{sys.version_info.major}.{sys.version_info.minor}"
 HOST_EXPORT_PACKAGES = ("torch", "transformers", "onnx", "onnxscript")
 EXACT_PIN = re.compile(r"[\w.-]+==[\w.+!]+")
 # onnx 1.19.0 accepts any ml_dtypes, but cannot be imported with the one that NumPy 1 gets.
 USABLE_RELEASES = {"onnx": "onnx!=1.19.0"}
+# It needs a newer onnx than some repositories pin.
+FOR_INT8_ALONE = "onnx-ir"
+# A lock that has torch has these gigabytes too. They come with torch, where that is installed.
+FOR_TORCH_ON_CARDS = re.compile(r"nvidia-.*|cuda-.*|(pytorch-)?triton.*")
 
 
 def stock_pins(purpose: str, runtime: Runtime | None = None) -> list[str]:
     """List the packages of an environment whose branch asks for nothing else."""
     if purpose == EXPORTER:
         return list(host_pins())
-    declared = runtime.packages if runtime else ENVS / f"{purpose}.txt"
-    if isinstance(declared, Path):
-        declared = declared.read_text(encoding="utf-8-sig").splitlines()
-    pins = [pin for line in declared if (pin := re.sub(r"(^|\s)#.*", "", line).strip())]
+    pins = declared_by(runtime.packages if runtime else ENVS / f"{purpose}.txt")
     # A worker needs NumPy, whatever its runtime needs.
     return [*pins, "numpy"] if runtime and "numpy" not in map(package_name, pins) else pins
+
+
+def declared_by(packages: Sequence[str] | Path) -> list[str]:
+    if isinstance(packages, Path):
+        packages = packages.read_text(encoding="utf-8-sig").splitlines()
+    return [pin for line in packages if (pin := re.sub(r"(^|\s)#.*", "", line).strip())]
 
 
 def resolve_alone(requirements: list[str]) -> list[str]:
@@ -54,13 +69,34 @@ def host_torch() -> str:
     return f"torch=={importlib.metadata.version('torch')}"
 
 
+def optional_needs(allows: list[str], installed: list[str]) -> list[str]:
+    """Choose those of a project's extras and groups that a factory must be given.
+
+    They are a runtime, and what it would otherwise borrow from the host in another version.
+    """
+    taken, needs = list(map(package_name, installed)), []
+    for allowed in map(Requirement, allows):
+        name = package_name(allowed.name)
+        if name in EXPORTER_PACKAGES or FOR_TORCH_ON_CARDS.fullmatch(name):
+            continue
+        lent = [each.version for each in importlib.metadata.distributions(name=name)]
+        is_other = bool(lent) and not allowed.specifier.contains(lent[0], prereleases=True)
+        if (is_other or runtime_of(name) == name) and not any(replaces(t, name) for t in taken):
+            needs.append(str(allowed))
+    return needs
+
+
 def resolve(
     stock: list[str],
     requirements: list[str],
     runtime: Runtime | None = None,
     excluded: Sequence[str] = (),
+    within: Sequence[str] = (),
 ) -> list[str]:
-    """Resolve for every platform, with markers. A stock pin gives way only where it has to."""
+    """Resolve for every platform, with markers. A stock pin gives way only where it has to.
+
+    `within` holds a repository's own pins, which are for this platform alone.
+    """
     asked = [package_name(requirement) for requirement in requirements]
     runtimes = [runtime] if runtime else list(built_in().runtimes.values())
     builds = {r.name: r.builds for r in runtimes}
@@ -70,9 +106,18 @@ def resolve(
         for pin in stock
         if not any(replaces(name, package_name(pin), builds) for name in asked)
     ]
-    pins = _compile([*kept, *requirements], exact, excluded)
-    if extra := [line for r in runtimes for line in r.extra_requirements(pins)]:
-        pins = _compile([*kept, *requirements, *extra], exact, excluded)
+    try:
+        pins = _compile([*kept, *requirements], exact, excluded, within)
+    except PacelineError:
+        if not (within and runtime and FOR_INT8_ALONE in kept):
+            raise
+        kept.remove(FOR_INT8_ALONE)
+        pins = _compile([*kept, *requirements], exact, excluded, within)
+    # A pin that is a URL has its version among the repository's own.
+    by_url = {package_name(pin) for pin in pins if " @ " in pin}
+    versions = [*pins, *(pin for pin in within if package_name(pin) in by_url)]
+    if extra := [line for r in runtimes for line in r.extra_requirements(versions)]:
+        pins = _compile([*kept, *requirements, *extra], exact, excluded, within)
     local = {package_name(requirement) for requirement in requirements if local_path(requirement)}
     return [
         redact_pin(pin, " ".join(requirements))
@@ -96,7 +141,10 @@ def excluding(packages: Sequence[str], scratch: Path) -> list[str]:
 
 
 def _compile(
-    requirements: list[str], preferred: list[str], excluded: Sequence[str] = ()
+    requirements: list[str],
+    preferred: list[str],
+    excluded: Sequence[str] = (),
+    within: Sequence[str] = (),
 ) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         wanted, pins = Path(scratch, "requirements.in"), Path(scratch, "pins.txt")
@@ -104,11 +152,23 @@ def _compile(
         wanted.write_text("\n".join(lines), encoding="utf-8")
         # uv keeps the versions in an existing output file wherever it can.
         pins.write_text("\n".join(preferred), encoding="utf-8")
-        output_of(
-            "cannot resolve the branch's packages",
-            *(uv.find_uv_bin(), "pip", "compile", "--quiet", "--directory", scratch),
-            *("--universal", "--python", sys.executable, "--python-version", OLDEST_PYTHON),
-            *excluding(excluded, Path(scratch)),
-            *("--no-header", "--no-annotate", "--refresh", "--output-file", pins, wanted),
-        )
-        return pins.read_text(encoding="utf-8").splitlines()
+
+        def compiled(*scope: str | Path) -> list[str]:
+            output_of(
+                "cannot resolve the branch's packages",
+                *(uv.find_uv_bin(), "pip", "compile", "--quiet", "--directory", scratch),
+                *("--python", sys.executable, *scope, *excluding(excluded, Path(scratch))),
+                *("--no-header", "--no-annotate", "--output-file", pins, wanted),
+            )
+            return pins.read_text(encoding="utf-8").splitlines()
+
+        if within:
+            (constraints := Path(scratch, "within.txt")).write_text("\n".join(within), "utf-8")
+            return compiled("--constraints", constraints)
+        try:
+            return compiled("--universal", "--refresh", "--python-version", OLDEST_PYTHON)
+        except PacelineError:
+            if THIS_PYTHON == OLDEST_PYTHON:
+                raise
+            # A package may need a newer Python, and then no older one can use this lock anyway.
+            return compiled("--universal", "--python-version", THIS_PYTHON)

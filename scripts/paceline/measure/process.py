@@ -54,6 +54,11 @@ def describe_exit(returncode: int) -> str:
     return f"was killed by {signal.Signals(-returncode).name}{hint}"
 
 
+def _whole(paths: Any) -> Any:
+    """Make paths absolute, since a callable runs in a folder of its own."""
+    return list(map(_whole, paths)) if isinstance(paths, list) else paths and os.path.abspath(paths)
+
+
 class Worker(Calls):
     """A proxy for a worker process. Calls block, so the host uses no CPU while the worker runs."""
 
@@ -112,7 +117,7 @@ class Worker(Calls):
         scenario: str = SINGLE,
         options: dict[str, Any] | None = None,
     ) -> Identity:
-        return self._call("load", device, model, inputs, trace_folder, scenario, options)
+        return self._call("load", device, *_whole([model, inputs, trace_folder]), scenario, options)
 
     def preload(self, device: DeviceSettings) -> None:
         self._call("preload", device)
@@ -126,19 +131,20 @@ class Worker(Calls):
         scenario: str,
         options: dict[str, Any],
     ) -> int:
-        return self._call("load_shipped", device, model, inputs, is_fixed, scenario, options)
+        files = _whole([model, inputs])
+        return self._call("load_shipped", device, *files, is_fixed, scenario, options)
 
     def save_outputs(self, path: str) -> None:
-        self._call("save_outputs", path)
+        self._call("save_outputs", _whole(path))
 
     def feed(self, inputs: list[str]) -> None:
-        self._call("feed", inputs)
+        self._call("feed", _whole(inputs))
 
     def overwritten(self) -> list[str]:
         return self._call("overwritten")
 
     def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
-        self._call("save_least_steady", paths, verified, seconds)
+        self._call("save_least_steady", _whole(paths), _whole(verified), seconds)
 
     def time_new_inputs(self) -> list[int]:
         return self._call("time_new_inputs")
@@ -150,7 +156,7 @@ class Worker(Calls):
         return self._call("run", count)
 
     def take_turn(self, count: int, seed: int, logs: str) -> Turn:
-        return self._call("take_turn", count, seed, logs)
+        return self._call("take_turn", count, seed, _whole(logs))
 
     def held_memory(self) -> list[int]:
         return self._call("held_memory")

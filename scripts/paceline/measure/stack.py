@@ -1,6 +1,7 @@
 """The interpreter and variables that a cell's workers start with."""
 
 import json
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,18 +32,26 @@ class Stack:
 def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
     """Build the stack for a compile or reference job, with the scenario of `timed` if given."""
     environment = job.need("environment", Environment)
-    variables = variables_set_by((*environment.spec.setup, *job.spec.setup))
     plugins = (timed or job).job.plugins
-    used = (plugins.runtimes[job.spec.device["runtime"]], scenario_of(timed or job))
-    sources = list(dict.fromkeys(plugins.source_of[plugin] for plugin in used))
-    if timed and "packages" in timed.job.needs:
-        folder = packages_in(timed.need("packages").folder / VENV)
-        variables = variables | {PACKAGES_VARIABLE: str(folder)}
+    runtime = plugins.runtimes[job.spec.device["runtime"]]
+    variables = runtime.variables(job.spec.device)
+    variables = variables | variables_set_by((*environment.spec.setup, *job.spec.setup))
+    sources = list(
+        dict.fromkeys(plugins.source_of[p] for p in (runtime, scenario_of(timed or job)))
+    )
+    roles = [role for role in timed.job.needs if role.endswith("packages")] if timed else []
+    if timed and roles:
+        folders = (str(packages_in(timed.need(role).folder / VENV)) for role in roles)
+        variables[PACKAGES_VARIABLE] = os.pathsep.join(folders)
     return Stack(interpreter(environment), variables | {PLUGINS_VARIABLE: json.dumps(sources)})
 
 
 def scenario_of(job: Artifact[Run]) -> Scenario:
     return job.job.plugins.scenarios[job.spec.scenario]
+
+
+def runs_callable(job: Artifact[Run]) -> bool:
+    return bool(job.job.device and job.job.device.takes_callables)
 
 
 def compiled_file(compiled: Artifact[Run]) -> str:

@@ -11,7 +11,7 @@ from paceline.analysis.accuracy import tensors_in
 from paceline.measure.answers import Answer, agreements, answer_each, badness, overall
 from paceline.measure.input_sets import InputSet, input_sets, own_reference
 from paceline.measure.references import at_each_shape, run_unoptimised, thin_outputs
-from paceline.measure.stack import compiled_file, scenario_of, stack_of
+from paceline.measure.stack import compiled_file, runs_callable, scenario_of, stack_of
 from paceline.measure.tolerance import failed_checks
 from paceline.models.further_inputs import IN_RANGE
 from paceline.plan.builder import REFERENCE_DEVICE
@@ -20,7 +20,7 @@ from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.records import CROSS, ENCODED, PRESENT
 from paceline.plugins.scenario import Arrays
 from paceline.store.artifacts import EXPECTED, INPUTS, MANIFEST, Artifact, file_stamp
-from paceline.store.records import Agreement, ExportFacts, ReferenceFacts, VerifyFacts
+from paceline.store.records import Agreement, Diagnosis, ExportFacts, ReferenceFacts, VerifyFacts
 from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 from paceline.support.files import files_under
@@ -65,6 +65,9 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
         "built_in": _built_in_precisions(artifact),
     }
     facts = VerifyFacts(**known, **check.findings())
+    if runs_callable(artifact):
+        # It has no graph to search, and its inputs are the user's own choice.
+        return facts.model_copy(update={"diagnosis": Diagnosis(), "thin": [], "unseen": []})
     if check.settle_ties(failed_checks(facts, spec.held_to)):
         facts = VerifyFacts(**known, **check.findings())
     own_limit, baselines_limit = failed_checks(facts, spec.held_to)

@@ -7,24 +7,27 @@ from typing import Any
 
 import onnx
 
-from paceline.branches.environment import interpreter
+from paceline.branches.environment import VENV, interpreter
 from paceline.models import graphs
 from paceline.models.download import FILES, GRAPH
 from paceline.models.lent import library_folder
 from paceline.plan.jobs import Environment, Export, Source
+from paceline.plugins.records import CALLABLE
 from paceline.store.artifacts import EXAMPLE, INPUTS, MODEL, Artifact
 from paceline.store.records import ExportFacts, Record, TensorInfo
 from paceline.support.commands import run_logged, tool_variables, variables_set_by
 from paceline.support.errors import PacelineError
+from paceline.support.factories import PROJECT
 from paceline.support.paths import PACKAGE
 
-PROGRAM = "model.pt2"
+PROGRAM, DESCRIPTION = "model.pt2", "callable.json"
 # Small tensors stay inline: ONNX Runtime cannot infer shapes from external ones (a Split's sizes).
 LARGEST_INLINE_BYTES = 1 << 16
 # The host's path is appended, so that the exporter's own packages come first.
 RUN = "import sys; sys.path.append(sys.argv.pop(1)); {}; main()"
 EXPORTER = "from paceline.models.torch_export import main"
 FACTORY = "from paceline.models.factory import main"
+OF_A_CALLABLE = "from paceline.runtimes.python.export import main"
 
 
 class ExportRequest(Record):
@@ -51,11 +54,25 @@ class Exported(Record):
     missing: list[str] = []
     error: str = ""
     is_unseeded: bool = False
+    examples: int = 0
+    not_callable: str = ""
 
 
 def export(artifact: Artifact[Export], folder: Path) -> ExportFacts:
-    write = _export_program if artifact.spec.exporter == "torch" else _export_graph
-    return write(artifact, folder)
+    ways = {"torch": _export_program, CALLABLE: _export_callable}
+    return ways.get(artifact.spec.exporter or "", _export_graph)(artifact, folder)
+
+
+def _export_callable(artifact: Artifact[Export], folder: Path) -> ExportFacts:
+    """A module is no failure here, since the planner runs this job to tell one from a callable."""
+    exported = _run_exporter(artifact, folder / DESCRIPTION, folder)
+    return ExportFacts(
+        **exported.model_dump(include={"warnings", "is_unseeded", "examples", "not_callable"}),
+        file=DESCRIPTION,
+        precision=artifact.spec.precision,
+        operators={},
+        inputs=[],
+    )
 
 
 def _export_program(artifact: Artifact[Export], folder: Path) -> ExportFacts:
@@ -158,7 +175,7 @@ def _run_factory(artifact: Artifact[Export], request: ExportRequest, folder: Pat
     request.venv = venv_of(code)
     if "like" in artifact.job.needs and (baseline := artifact.need("like")).ok:
         request.baseline_inputs = baseline.folder.absolute() / INPUTS
-    run_own_code(code, FACTORY, request)
+    run_own_code(code, OF_A_CALLABLE if artifact.spec.exporter == CALLABLE else FACTORY, request)
 
 
 def venv_of(code: Artifact[Environment]) -> Path | None:
@@ -169,10 +186,12 @@ def venv_of(code: Artifact[Environment]) -> Path | None:
 def run_own_code(code: Artifact[Environment], program: str, request: Record) -> None:
     """Run a program that calls a factory. `program` is the statement that imports its `main`."""
     variables = tool_variables() | variables_set_by(code.spec.setup)
-    # In the project's folder, every branch would read the working tree's files by relative paths.
+    own = code.folder / VENV / PROJECT
+    # In the folder of the run, every branch would read the working tree's files by relative paths.
     with tempfile.TemporaryDirectory() as empty:
         command = _command(interpreter(code), program, request)
-        run_logged("the factory", *command, variables=variables, folder=Path(empty))
+        folder = own if own.is_dir() else Path(empty)
+        run_logged("the factory", *command, variables=variables, folder=folder)
 
 
 def _command(python: str, program: str, request: Record) -> list[str]:

@@ -1,12 +1,8 @@
 """Build a user's own module, run it and export it. It runs in the branch's environment."""
 
 import dataclasses
-import functools
-import importlib
 import inspect
-import re
 import sys
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -21,17 +17,20 @@ from paceline.models.programs import save_program
 from paceline.plugins.interference import shifted
 from paceline.store.artifacts import EXPECTED, INPUTS
 from paceline.support.arrays import load_arrays, save_arrays
-from paceline.support.errors import PacelineError, suggest
-from paceline.support.paths import PACKAGE
+from paceline.support.errors import PacelineError
+from paceline.support.factories import (
+    RETURNS,
+    imported,
+    in_their_frames,
+    is_callable_with_examples,
+    kind_of,
+)
 
 Tensors = dict[str, torch.Tensor]
-RETURNS = "it must return (an nn.Module, a dict of example tensors by name)"
 UNSEEDED = (
     "its weights are random and unseeded, so they differ in each build: call torch.manual_seed "
     "in the factory, or load trained ones"
 )
-INSTALL = "give the branch `pip: [.]`, a `git` ref or a release that has it"
-LONGEST_ERROR = 600
 
 
 class Flat(torch.nn.Module):
@@ -61,7 +60,7 @@ class Flat(torch.nn.Module):
 
 def export(request: ExportRequest) -> Exported:
     spec, found = request.spec, Exported(versions={"torch (export)": torch.__version__})
-    factory = _imported(spec.factory, request.venv)
+    factory = imported(spec.factory, request.venv)
     module, example = _built(factory, spec.factory)
     found.is_unseeded = _weights_differ(module, _built(factory, spec.factory)[0])
     found.warnings += [UNSEEDED] if found.is_unseeded else []
@@ -115,28 +114,8 @@ def _differ(tensor: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def rebuilt(factory: str, venv: Path | None) -> Flat:
-    module, example = _built(_imported(factory, venv), factory)
+    module, example = _built(imported(factory, venv), factory)
     return Flat(module, list(example)).eval()
-
-
-def _imported(factory: str, venv: Path | None) -> Callable[[], Any]:
-    name, _, attribute = factory.partition(":")
-    try:
-        module = importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise
-        raise PacelineError(f"the branch has no module `{error.name}`: {INSTALL}") from None
-    # The host lends its packages for torch's sake, and its copy of the code is no branch's.
-    if venv and not Path(module.__file__ or "").resolve().is_relative_to(venv.resolve()):
-        raise PacelineError(f"`{name}` is installed beside Paceline, not by the branch: {INSTALL}")
-    try:
-        return functools.reduce(getattr, attribute.split("."), module)  # type: ignore[return-value]
-    except AttributeError:
-        public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
-        raise PacelineError(
-            f"`{name}` has no `{attribute}`; {suggest(attribute, public)}"
-        ) from None
 
 
 def _built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tensors]:
@@ -149,11 +128,11 @@ def _built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tens
             return module.cpu(), {
                 key: value.detach().cpu().contiguous() for key, value in example.items()
             }
-        case tuple() | list():
-            kind = f"({', '.join(type(item).__name__ for item in returned)})"
-        case _:
-            kind = type(returned).__name__
-    raise PacelineError(f"`{name}` returned {kind}; {RETURNS}")
+    if is_callable_with_examples(returned):
+        raise PacelineError(
+            f"`{name}` returned a callable, which only a device with `runtime: python` can run"
+        )
+    raise PacelineError(f"`{name}` returned {kind_of(returned)}; {RETURNS}")
 
 
 def _weights_differ(module: torch.nn.Module, again: torch.nn.Module) -> bool:
@@ -187,22 +166,11 @@ def _tensors_in(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
             yield from _tensors_in(item, f"{name}.{key}" if name else str(key))
 
 
-def _in_their_frames(error: BaseException) -> str:
-    """Describe an exception by the user's own frames, with paths as they are in their package."""
-    libraries = (str(PACKAGE), str(Path(torch.__file__).parent), importlib.__path__[0], "<")
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = traceback.format_list([f for f in frames if not f.filename.startswith(libraries)])
-    cause = "".join(traceback.format_exception_only(error)).strip()[:LONGEST_ERROR]
-    return re.sub(r'File "[^"]*/site-packages/', 'File "', f"{cause}\n{''.join(theirs)}".strip())
-
-
 def main() -> None:
     request = ExportRequest.model_validate_json(sys.argv[1])
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     try:
         exported = export(request)
-    except PacelineError as error:
-        exported = Exported(error=str(error))
     except (Exception, SystemExit) as error:
-        exported = Exported(error=_in_their_frames(error))
+        exported = Exported(error=in_their_frames(error))
     request.reply.write_text(exported.model_dump_json(), encoding="utf-8")

@@ -34,6 +34,8 @@ def inputs(artifact: Artifact[Inputs], folder: Path) -> InputFacts:
     if "export" not in artifact.job.needs:
         arrays = _for_pytorch(artifact, folder)
     elif (export := artifact.need("export", Export)).spec.factory:
+        if cause := export.facts(ExportFacts).not_callable:
+            raise PacelineError(f"{cause}, and only a callable runs on the runtime `python`")
         arrays = load_arrays(export.folder / EXAMPLE / INPUTS)
         shutil.copytree(export.folder / EXAMPLE, folder, dirs_exist_ok=True)
     else:

@@ -1,5 +1,6 @@
 """Make the jobs that lead up to a verified cell."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar, cast
@@ -45,8 +46,9 @@ from paceline.plan.tasks import (
     axes_of,
     generates,
 )
-from paceline.plugins import Scenario
-from paceline.plugins.loading import Plugin
+from paceline.plugins import Runtime, Scenario
+from paceline.plugins.loading import Plugin, Plugins
+from paceline.plugins.records import CALLABLE
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 
@@ -64,7 +66,11 @@ class Pins(Protocol):
 
     def environment(self, branch: Branch, purpose: str) -> Environment: ...
 
-    def scenario_packages(self, scenario: Scenario) -> Environment: ...
+    def packages_apart(self, plugin: Scenario | Runtime) -> Environment: ...
+
+    def gives_callable(self, export: Job[Export]) -> bool | None: ...
+
+    def hardware(self) -> str: ...
 
     def library(self, name: str) -> Environment: ...
 
@@ -102,9 +108,11 @@ class JobBuilder:
             cell.baseline_export = self._built(baseline_model, first, device, None)
         compiled = self._compile(cell, cast("Job[Inputs]", fed["inputs"]))
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
-        scenario = self.config.loaded.scenarios[cell.scenario]
+        scenario = device.loaded.scenarios[cell.scenario]
         options = options_section(scenario).model_validate(cell.scenario_options).model_dump()
         packages = {"packages": self._packages_of(scenario)} if scenario.packages else {}
+        if device.takes_callables:
+            packages["runtime's packages"] = self._packages_of(device.plugin)
         advisory = self._advisory(cell, compiled)
         cell.verify = self.add(
             "verify",
@@ -113,7 +121,7 @@ class JobBuilder:
                 spec,
                 scenario=scenario.name,
                 scenario_options=options,
-                plugin_code=self.code_of(scenario),
+                plugin_code=self.code_of(scenario, device.loaded),
                 held_to=[],
                 surroundings=self.around((), options)[0],
             ),
@@ -137,6 +145,14 @@ class JobBuilder:
         if not model.factory:
             return model
         return model.model_copy(update={"revision": self.environment(branch, OWN_CODE).digest})
+
+    def gives_callable(self, cell: Cell, baseline_model: Model | None) -> bool | None:
+        """Ask a factory by the very export that this cell would have, if that can be done."""
+        trial = copy.copy(self)
+        trial.jobs, trial._pinned = dict(self.jobs), dict(self._pinned)
+        cell.has_baselines_model = trial._is_same(cell.model, baseline_model or cell.model)
+        fed = trial._fed(cell, {}, baseline_model or cell.model, True)
+        return self.pins.gives_callable(cast("Job[Export]", fed["inputs"].needs["export"]))
 
     def task(self, model: Model) -> str:
         """Return the model's task, or an empty string for a ready graph or a factory."""
@@ -193,9 +209,8 @@ class JobBuilder:
             self.jobs[stage, name] = Job(stage, name, key, spec, dict(needs), **details)
         return cast("Job[Made]", self.jobs[stage, name])
 
-    def code_of(self, plugin: Plugin) -> str:
-        plugins = self.config.loaded
-        return plugin_digest(plugins.source_of[plugin])
+    def code_of(self, plugin: Plugin, among: Plugins | None = None) -> str:
+        return plugin_digest((among or self.config.loaded).source_of[plugin])
 
     def _fed(
         self, cell: Cell, shape: dict[str, int], baseline_model: Model, is_on_baseline: bool
@@ -219,19 +234,18 @@ class JobBuilder:
         if not cell.has_baselines_model and cell.baseline and cell.baseline.verify:
             found[BASELINE_EXPORT] = cell.baseline.verify.needs["compile"].needs["export"]
         has_runtime = any(device.runtime == runtime for device in self.config.devices_of(first))
-        if has_runtime and not cell.model.is_graph:
+        if has_runtime and not (cell.model.is_graph or cell.device.takes_callables):
             found[BASELINE_ENVIRONMENT] = self.environment(first, runtime)
         own = compiled.needs.values()
         return {role: job for role, job in found.items() if job and job not in own}
 
-    def _packages_of(self, scenario: Scenario) -> Job[Environment]:
-        """A scenario's packages are kept apart, so a branch has one environment for all cells."""
+    def _packages_of(self, plugin: Scenario | Runtime) -> Job[Environment]:
+        """These packages are kept apart, so that a branch has one environment for all cells."""
 
         def make() -> Job[Environment]:
-            spec = self.pins.scenario_packages(scenario)
-            return self.add("environment", [scenario.name], spec, {})
+            return self.add("environment", [plugin.name], self.pins.packages_apart(plugin), {})
 
-        return self._add_pinned("environment", f"the scenario {scenario.name}", make)
+        return self._add_pinned("environment", repr([plugin.name, plugin.packages]), make)
 
     def _library(self, model: Model) -> dict[str, Job[AnySpec]]:
         download = self._download(model)
@@ -271,7 +285,7 @@ class JobBuilder:
             return self.add("download", words, source, {}, weights_bytes=source.size_bytes)
 
         request = f"{model.id}@{model.revision} {model.trust_remote_code} {model.weights}"
-        request += f" {model.file}" if model.file else ""
+        request += "".join(f" {part}" for part in (model.file, model.lock) if part)
         return self._add_pinned("download", request, make)
 
     def environment(self, branch: Branch, purpose: str) -> Job[Environment]:
@@ -280,21 +294,22 @@ class JobBuilder:
             named = [
                 p for p in spec.packages if runtime_of(package_name(p), self._builds) == purpose
             ]
-            needs = {}
+            versions = {package_name(pin): pin for pin in spec.allowed}
+            named, needs = [versions.get(package_name(pin), pin) for pin in named], {}
             if branch.git and purpose != EXPORTER:
                 needs["build"] = self._build(branch)
                 named = [f"{purpose}-{needs['build'].stem}"]
             return self.add("environment", named[:1] or [purpose], spec, needs)
 
         request = repr([purpose, branch.pip, branch.python, branch.git, branch.setup])
-        return self._add_pinned("environment", request, make)
+        return self._add_pinned("environment", request + branch.name * bool(branch.checkout), make)
 
     def _build(self, branch: Branch) -> Job[Build]:
         def make() -> Job[Build]:
             spec = self.pins.build(branch)
             return self.add("build", [spec.commit[:10]], spec, {})
 
-        return self._add_pinned("build", repr([branch.git, branch.setup]), make)
+        return self._add_pinned("build", repr([branch.git, branch.commands(branch.setup)]), make)
 
     def _export(
         self,
@@ -324,11 +339,21 @@ class JobBuilder:
             "exporter": self.environment(branch, OWN_CODE),
             **({"like": like} if like else {}),
         }
-        usual = self._export_spec(model, {}, device, False)
-        spec = dataclasses.replace(
-            usual, dynamic_axes=(), attention=None, factory=str(model.factory)
-        )
-        words = [model.id, f"opset{spec.opset}" if spec.opset else "program"]
+        if device.takes_callables:
+            kind, spec = (
+                str(CALLABLE),
+                Export(
+                    None,
+                    exporter=CALLABLE,
+                    hardware=self.pins.hardware(),
+                    may_take_own_examples=bool(like) and model.may_differ,
+                ),
+            )
+        else:
+            usual = self._export_spec(model, {}, device, False)
+            spec = dataclasses.replace(usual, dynamic_axes=(), attention=None)
+            kind = f"opset{spec.opset}" if spec.opset else "program"
+        spec, words = dataclasses.replace(spec, factory=str(model.factory)), [model.id, kind]
         return self.add("export", words, spec, needs, tolerates=frozenset(["like"]))
 
     def _export_spec(
@@ -409,7 +434,8 @@ class JobBuilder:
             "inputs": inputs,
             "environment": self.environment(runner, runtime),
         }
-        timeout_s, (found, unseen) = self.config.timing.timeout_s, self.around((*runner.setup,), {})
+        timeout_s = self.config.timing.timeout_s
+        found, unseen = self.around(runner.commands(runner.setup), {})
         code = self.code_of(self.config.loaded.runtimes[runtime])
         settings = REFERENCE_DEVICE.settings()
         spec = Run(
@@ -425,9 +451,13 @@ class JobBuilder:
         else:
             kind = bool(cell.mixed), self._graph(cell.model, cell)
             export = self._export(cell.model, cell.shapes[0], cell.branch, device, *kind)
-        environment = self.environment(cell.branch, device.runtime)
+        branch = cell.branch
+        environment = self.environment(
+            branch, OWN_CODE if device.takes_callables else device.runtime
+        )
         needs: dict[str, Job[AnySpec]] = {"export": export, "environment": environment}
-        settings, setup = device.settings(cell.model.is_graph), tuple(device.setup)
+        settings, commands = device.settings(cell.model.is_graph), (*branch.setup, *device.setup)
+        setup = branch.commands(commands)[len(branch.commands(branch.setup)) :]
         choices = [
             settings["options"][name]
             for name, option in device.plugin.options.items()
@@ -438,7 +468,7 @@ class JobBuilder:
         if device.shapes == "fixed" or (device.shapes == "fixed if possible" and not varies):
             needs["inputs"] = inputs
             words.append(shape_label(cell.shape))
-        found, unseen = self.around((*cell.branch.setup, *setup), settings["options"])
+        found, unseen = self.around(branch.commands(commands), settings["options"])
         spec = Run(
             settings,
             device.resources.site(),
@@ -446,6 +476,6 @@ class JobBuilder:
             timeout_s=timeout_s,
             surroundings=found,
             unseen_setup=unseen,
-            plugin_code=self.code_of(self.config.loaded.runtimes[device.runtime]),
+            plugin_code=self.code_of(device.plugin, device.loaded),
         )
         return self.add("compile", words, spec, needs, device=device, group="prepare")

@@ -49,6 +49,12 @@ class Cell:
         return self.mixed or [self.shape]
 
     @property
+    def is_untouched(self) -> bool:
+        """Say whether a pull request changes none of the cell's artifact, stack and settings."""
+        theirs = self.baseline.verify if self.baseline and self.branch.checkout else None
+        return bool(theirs and self.verify and theirs.digest == self.verify.digest)
+
+    @property
     def given_tolerance(self) -> float | None:
         return self.model.tolerance or self.device.tolerance
 

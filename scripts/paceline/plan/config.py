@@ -2,7 +2,8 @@
 
 import datetime
 import os
-from collections.abc import Container
+import shlex
+from collections.abc import Container, Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, cast
 
@@ -10,13 +11,15 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     StrictBool,
     TypeAdapter,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from paceline.plan.devices import Device
+from paceline.plan.devices import FOR_CALLABLES, Device
 from paceline.plan.sections import (
     Commands,
     Count,
@@ -28,6 +31,7 @@ from paceline.plan.sections import (
 )
 from paceline.plan.shapes import expand_grids
 from paceline.plan.tasks import TaskName
+from paceline.plugins.loading import load_plugins
 from paceline.plugins.scenario import SINGLE
 
 Shape = Annotated[dict[Text, Count], Field(min_length=1)]
@@ -53,7 +57,7 @@ class ModelOverride(Section):
     id: Text | None = Field(None, description=ID_HELP)
     file: Text | None = Field(None, description="A ready .onnx graph in that Hub repository.")
     factory: Text | None = Field(
-        None, description="`module:function`, which returns an nn.Module and its example inputs."
+        None, description="`module:function`, which returns a module or a callable, and examples."
     )
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     opset: Annotated[int, Field(strict=True, ge=7)] | None = Field(
@@ -107,6 +111,8 @@ class Model(ModelOverride):
     scenarios: list[ScenarioChoice] = Field(
         [ScenarioChoice(name=SINGLE)], min_length=1, description="How the calls are issued."
     )
+    # A checkout's model is pinned by that commit's own lock.
+    _lock: str = PrivateAttr("")
 
     @model_validator(mode="before")
     @classmethod
@@ -121,6 +127,14 @@ class Model(ModelOverride):
                 package_of(self.factory) if self.factory else short_name(self.id)
             )
         return self
+
+    @property
+    def lock(self) -> str:
+        return self._lock
+
+    @property
+    def takes_shapes(self) -> bool:
+        return not (self.factory or (self.input_file or "").lower().endswith(".npz"))
 
     @property
     def is_graph(self) -> bool:
@@ -141,6 +155,36 @@ class DeviceOverride(Section):
     options: dict[Text, Any] = Field({}, description="They are laid over the device's own.")
 
 
+class Checkout(Section):
+    """One side of `paceline ci`, whole, as its own commit has it. That command writes this."""
+
+    root: Text = Field(description="The top folder of the side's files.")
+    folder: Text = Field(description="The project's folder, in which its `setup` runs.")
+    commit: str = Field("", description="It is empty if the files have uncommitted changes.")
+    lock: Text = Field(description="The side's paceline.lock, which is only read.")
+    files: list[Text] = Field([], description="The config and the pins that this was made from.")
+    plugins: list[Text] = Field([], description="The plug-ins that its devices use.")
+    models: list[Model] = Field(description="They replace the config's.")
+    devices: list[Device] | None = Field(None, description="They replace the config's.")
+    pinned_by: str = Field("", description="The file that pins its packages.")
+    pins: list[Text] = Field([], description="The packages to install, without resolving them.")
+    allows: list[Text] = Field([], description="The only versions that it may run.")
+    installs: list[Text] = Field([], description="The folders of `root` that are packages.")
+    has_code: StrictBool = Field(False, description="Factories run in a copy of its files.")
+
+    @field_validator("devices", mode="wrap")
+    @classmethod
+    def _with_own_plugins(cls, given: Any, _: Any, info: ValidationInfo) -> Any:
+        plugins = load_plugins(info.data.get("plugins", []))
+        return TypeAdapter(list[Device]).validate_python(given, context=plugins)
+
+    @model_validator(mode="after")
+    def _give_models_the_lock(self) -> "Checkout":
+        for model in self.models:
+            model._lock = self.lock
+        return self
+
+
 class Branch(Section):
     name: Text
     pip: list[Text] = Field([], description="Requirements, laid over the pins in envs/.")
@@ -154,6 +198,13 @@ class Branch(Section):
     device_settings: dict[Text, DeviceOverride] = Field(
         {}, description="Its own threads and options, by the device's name."
     )
+    checkout: Checkout | None = None
+
+    def commands(self, setup: Sequence[str]) -> tuple[str, ...]:
+        """Give `setup` commands as they are run, which for a checkout is in its own folder."""
+        is_elsewhere = setup and self.checkout and self.checkout.folder != os.curdir
+        moving = [f"cd {shlex.quote(self.checkout.folder)}"] if self.checkout else []
+        return (*(moving if is_elsewhere else []), *setup)
 
     def overrides_of(self, model: Model, model_names: Container[str]) -> list[ModelOverride]:
         """List the family's override, then the model's. A key that is both means the model."""
@@ -277,6 +328,17 @@ class Config(SectionWithPlugins):
         rest = {n: "true" if v is True else v for n, v in given.items() if n not in off}
         return THRESHOLDS.validate_python(rest) | off
 
+    @model_validator(mode="after")
+    def _default_device_of_callables(self, info: ValidationInfo) -> "Config":
+        if self.has_default_devices and self.factories and not self.devices[1:]:
+            added = Device.model_validate(FOR_CALLABLES, context=info.context)
+            self.__dict__["devices"] = [*self.devices, added]
+        return self
+
+    @property
+    def has_default_devices(self) -> bool:
+        return "devices" not in self.model_fields_set
+
     @property
     def named_gates(self) -> dict[str, float]:
         return {name: threshold for name, threshold in self.gates.items() if threshold}
@@ -296,7 +358,8 @@ class Config(SectionWithPlugins):
     @property
     def factories(self) -> list[str]:
         overrides = (override for branch in self.branches for override in branch.models.values())
-        return [entry.factory for entry in (*self.models, *overrides) if entry.factory]
+        whole = (model for b in self.branches if b.checkout for model in b.checkout.models)
+        return [entry.factory for entry in (*self.models, *overrides, *whole) if entry.factory]
 
     def timing_of(self, model: Model) -> Timing:
         """Return `timing` as this model's comparisons use it."""
@@ -304,10 +367,15 @@ class Config(SectionWithPlugins):
         return timing.model_copy(update={"threshold": model.threshold or timing.threshold})
 
     def models_of(self, branch: Branch) -> list[Model]:
+        """List the models as the branch has them. Only a checkout may lack some."""
+        if branch.checkout:
+            return branch.checkout.models
         names = {model.name for model in self.models}
         return [branch.apply(model, names) for model in self.models]
 
     def devices_of(self, branch: Branch) -> list[Device]:
+        if branch.checkout and branch.checkout.devices is not None:
+            return branch.checkout.devices
         used = (d for d in self.devices if branch.devices is None or d.name in branch.devices)
         return list(map(branch.set_up, used))
 

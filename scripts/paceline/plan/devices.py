@@ -15,10 +15,13 @@ from paceline.plan.sections import (
     plugins_in,
 )
 from paceline.plugins import DeviceSettings, Runtime
+from paceline.plugins.records import CALLABLE
 from paceline.support.errors import suggest
 
 # This runtime also gives the reference outputs of a ready graph, by running it unoptimised.
 DEFAULT_RUNTIME = "onnxruntime"
+# Where the config names no device, a callable runs on this one.
+FOR_CALLABLES = {"name": "code", "runtime": "python"}
 
 
 class Resources(Section):
@@ -70,6 +73,10 @@ class Device(SectionWithPlugins):
     @property
     def plugin(self) -> Runtime:
         return self.loaded.runtimes[self.runtime]
+
+    @property
+    def takes_callables(self) -> bool:
+        return self.plugin.model_format == CALLABLE
 
     def settings(self, is_ready_graph: bool = False) -> DeviceSettings:
         options = self.options.model_dump(include=set(self.plugin.options))

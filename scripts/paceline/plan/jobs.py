@@ -97,6 +97,12 @@ class Environment:
     excluded: tuple[str, ...] = ()
     # This names the variables that `setup` sets, and digests them and the files that they name.
     effect: str = ""
+    # A commit allows only these versions. They are read back once the packages are installed.
+    allowed: tuple[str, ...] = ()
+    pinned_in: str = incidental("")  # This file may name the indexes of its packages.
+    # Factories run in a copy of this tree, in this folder of it.
+    tree: str = incidental("")
+    project: str = ""
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,8 @@ class Export:
     opset: int | None
     task: str | None = None
     inputs: tuple[str, ...] | None = None
-    # `torchscript` and `dynamo` write ONNX; `torch` writes a program, in the given precision.
+    # `torchscript` and `dynamo` write ONNX; `torch` writes a program, in the given precision;
+    # `callable` writes only examples and answers.
     exporter: str | None = None
     attention: str | None = None
     packages: tuple[str, ...] = ()
@@ -114,6 +121,10 @@ class Export:
     factory: str = ""
     # An encoder-decoder has one graph for its prefill, and another for its steps.
     graph: str = ""
+    # A callable is its own reference, and may round in another way on another kind of CPU.
+    hardware: str = ""
+    # If a callable fails on the baseline's examples, it is given its own.
+    may_take_own_examples: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -19,6 +20,8 @@ Builds = Mapping[str, Sequence[str]]
 
 def local_path(requirement: str) -> Path | None:
     """Return the wheel or folder that a requirement names, or None if it is not a path."""
+    if url := re.fullmatch(r"(?:[\w.-]+ *@ *)?file://(?:localhost)?(/[^#;]*)", requirement):
+        return Path(unquote(url[1]))
     is_path = requirement.startswith((".", "/", "~")) or requirement.endswith((".whl", ".tar.gz"))
     return Path(requirement).expanduser() if is_path and "://" not in requirement else None
 
@@ -57,9 +60,12 @@ def requirements_for(
     """Choose the requirements of one environment: a runtime's, or the exporter's."""
 
     def belongs(package: str) -> bool:
+        # A callable may hold a session of any runtime.
+        if purpose == OWN_CODE:
+            return True
         owners = _owners(package, builds)
         if package in EXPORTER_PACKAGES:
-            return purpose in (EXPORTER, OWN_CODE, *owners)
+            return purpose in (EXPORTER, *owners)
         return purpose != EXPORTER and (not owners or purpose in owners)
 
     return sorted({entry for entry in requirements if belongs(package_name(entry))})

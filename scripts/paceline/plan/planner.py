@@ -8,7 +8,7 @@ from typing import Any
 
 from paceline.plan.builder import JobBuilder, Pins, Surroundings
 from paceline.plan.cells import Cell, Plan, PlannedHeat
-from paceline.plan.config import Branch, Config, Model
+from paceline.plan.config import Branch, Config, Model, Shape
 from paceline.plan.devices import Device
 from paceline.plan.digests import digest
 from paceline.plan.generation import by_task
@@ -20,6 +20,9 @@ from paceline.plan.unused import unused_settings
 from paceline.plan.weights import plan_weights
 from paceline.plugins import Scenario
 from paceline.support.errors import PacelineError, suggest
+
+Side = tuple[Branch, Model]
+ON_PYTHON_ALONE = "a callable runs on the runtime `python`, and nothing else does"
 
 
 def make_plan(
@@ -33,7 +36,9 @@ def make_plan(
     cells = list(_cells(config, builder))
     runnable = [cell for cell in cells if cell.verify]
     plan_weights(builder, runnable)
-    compared = [[cell.baseline, cell] for cell in runnable if cell.baseline]
+    compared = [
+        [cell.baseline, cell] for cell in runnable if cell.baseline and not cell.is_untouched
+    ]
     ranked = _sharing_hardware(runnable)
     in_a_heat = {cell for group in compared + ranked for cell in group}
     alone = [[cell] for cell in runnable if cell not in in_a_heat]
@@ -74,27 +79,65 @@ def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
 
 
 def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
-    first = config.branches[0]
-    models = [[builder.bound(m, b) for m in config.models_of(b)] for b in config.branches]
-    for alike in (v for each in zip(*models, strict=True) for v in by_task(list(each), builder)):
-        baselines: dict[tuple[str, str], Cell] = {}
-        shapes: set[str] = set()
-        for branch, model in zip(config.branches, alike, strict=True):
-            for cell in _cells_of(model, branch, config, builder):
-                key = (cell.shape_label, cell.device.name)
-                labels = set(map(shape_label, cell.shapes))
+    models = [{m.name: builder.bound(m, b) for m in config.models_of(b)} for b in config.branches]
+    for name in (model.name for model in config.models):
+        sides = [
+            (b, own[name]) for b, own in zip(config.branches, models, strict=True) if name in own
+        ]
+        branches = [branch for branch, _ in sides]
+        for alike in by_task([model for _, model in sides], builder) if sides else []:
+            yield from _counterparts(list(zip(branches, alike, strict=True)), config, builder)
+
+
+def _counterparts(sides: list[Side], config: Config, builder: JobBuilder) -> Iterator[Cell]:
+    """Lay out the cells of one model in one task, on every branch that has it."""
+    first, baselines, on_baseline = config.branches[0], dict[tuple[str, str], Cell](), set[str]()
+    for (branch, model), is_callable in zip(sides, _are_callables(sides, builder), strict=True):
+        for cell in _cells_of(model, branch, _shapes_of(model, branch, sides, builder), builder):
+            if cell.device.takes_callables != is_callable:
+                if config.has_default_devices:
+                    continue
+                cell.skipped = ON_PYTHON_ALONE
+            key = (cell.shape_label, cell.device.name)
+            labels = set(map(shape_label, cell.shapes))
+            if branch is first:
+                on_baseline |= labels
+            if not cell.skipped:
+                cell.baseline = baselines.get(key)
+                builder.equip(cell, sides[0][1], labels <= on_baseline)
                 if branch is first:
-                    shapes |= labels
-                if not cell.skipped:
-                    cell.baseline = baselines.get(key)
-                    builder.equip(cell, alike[0], labels <= shapes)
-                    if branch is first:
-                        baselines[key] = cell
-                yield cell
+                    baselines[key] = cell
+            yield cell
 
 
-def _cells_of(model: Model, branch: Branch, config: Config, builder: JobBuilder) -> Iterator[Cell]:
-    task, shapes = builder.task(model), model.shapes or [builder.default_shape(model)]
+def _are_callables(sides: list[Side], builder: JobBuilder) -> list[bool]:
+    """A factory is asked only if there are devices for both. One that fails is like the first."""
+    found: list[bool] = []
+    for branch, model in sides:
+        devices = builder.config.devices_of(branch)
+        fitting = [device for device in devices if model.factory and device.takes_callables]
+        if len(fitting) in (0, len(devices)):
+            found.append(bool(fitting))
+            continue
+        is_first_one = any(found[:1])
+        cell = Cell(model, {}, "", branch, fitting[0])
+        answer = builder.gives_callable(cell, sides[0][1] if is_first_one else None)
+        found.append(is_first_one if answer is None else answer)
+    return found
+
+
+def _shapes_of(model: Model, branch: Branch, sides: list[Side], builder: JobBuilder) -> list[Shape]:
+    """The two commits of a pull request each run at the shapes of both."""
+    shares = branch.checkout and model.takes_shapes
+    models = [m for b, m in sides if b.checkout and m.takes_shapes] if shares else [model]
+    shapes = (shape for m in models for shape in m.shapes or [builder.default_shape(model)])
+    return list({shape_label(shape): shape for shape in shapes}.values())
+
+
+def _cells_of(
+    model: Model, branch: Branch, shapes: list[Shape], builder: JobBuilder
+) -> Iterator[Cell]:
+    task, config = builder.task(model), builder.config
     tasks = task, builder.generation_task(model)
     unused = list(unused_settings(model, *tasks)) if builder.is_known(model) else []
     if task and builder.is_known(model):

@@ -38,6 +38,10 @@ def unused_in(plan: Plan) -> Iterator[str]:
         yield "`quality` is not used: no model's task is text-generation"
     if config.named_gates and not any(cell.baseline for cell in plan.cells):
         yield "`gates` is not used: nothing is compared with a baseline"
+    if "artifact_size" in config.named_gates and any(
+        cell.verify and cell.device.takes_callables for cell in plan.cells
+    ):
+        yield "the gate `artifact_size` is not used for a callable, which has no artifact"
     cards = [device.name for device in config.devices if device.hardware != "cpu"]
     for name in (name for name in HOST_MEMORY if cards and name in config.named_gates):
         yield f"the gate `{name}` sees the host's memory, and not that of the card of `{cards[0]}`"

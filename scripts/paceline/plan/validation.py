@@ -314,8 +314,9 @@ def _branch_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:
     targets = dict.fromkeys(name for m in config.models for name in (m.name, m.family) if name)
     for name in (name for name in branch.models if name not in targets):
         yield f"{key}.models.{name}: no model or family has this name; {suggest(name, targets)}"
-    for model, original in zip(config.models_of(branch), config.models, strict=True):
-        if model != original:
+    originals = {model.name: model for model in config.models}
+    for model in config.models_of(branch):
+        if model != originals.get(model.name):
             yield from _model_problems(model, f"{key}.models.{model.name}")
 
 

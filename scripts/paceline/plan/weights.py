@@ -15,7 +15,8 @@ def plan_weights(builder: JobBuilder, cells: Iterable[Cell]) -> None:
     """A model's cells share one job, since a weight is checked if any of them reaches it."""
     groups = defaultdict(list)
     for cell in cells:
-        if not cell.model.may_differ and _has_other_weights(cell):
+        is_opaque = cell.device.takes_callables
+        if not (cell.model.may_differ or is_opaque) and _has_other_weights(cell):
             groups[cell.model.name, cell.branch.name].append(cell)
     for group in groups.values():
         needs: dict[str, Job[AnySpec]] = {}

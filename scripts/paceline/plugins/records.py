@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any, Final, TypedDict
 
 # What each inference is called in a trace. It is ONNX Runtime's name, and the others are given it.
 CALL_MARK = "model_run"
@@ -18,6 +18,8 @@ PREFILL_GRAPH, STEP_GRAPH, DECODER_IDS = "prefill", "step", "decoder_input_ids"
 STEP_LOGITS = "logits of step "
 # Beside a torch program, whose own inputs and outputs have no names.
 SIGNATURE = "signature.json"
+# The format of a model that is any Python callable, and is exported as no graph.
+CALLABLE: Final = "callable"
 
 
 class Refusal(Exception):

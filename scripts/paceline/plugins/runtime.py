@@ -79,6 +79,10 @@ class Session(ABC):
         """Return a session on the same loaded model, for this thread to use beside others."""
         return self
 
+    def unseen(self, inputs: dict[str, Any]) -> dict[str, Any] | None:
+        """Return inputs that no cache of results has seen, or None to have the arrays shifted."""
+        return None
+
     def end_trace(self) -> str:
         """Stop the profiler, and return the path of a trace that `paceline trace` can read."""
         raise Refusal("the runtime declares `has_profiler`, but its session has no `end_trace`")
@@ -109,7 +113,8 @@ class Runtime(ABC):
     # Modules that are blocked before it is imported, such as those that send telemetry.
     blocked_modules: Sequence[str] = ()
     # It reads an ONNX graph, or a torch.export program, which also lends it the host's torch.
-    model_format: Literal["onnx", "pt2"] = "onnx"
+    # A callable runs in the environment of its own code, beside which `packages` are installed.
+    model_format: Literal["onnx", "pt2", "callable"] = "onnx"
     default_opset: int = 18
     # The defaults of options that differ for a ready graph, which must run as it was saved.
     ready_graph_options: Mapping[str, Any] = {}
@@ -149,6 +154,10 @@ class Runtime(ABC):
     def preload(self) -> None:
         """Import the runtime, so that a cold start times the model's load and not the import."""
         importlib.import_module(self.module)
+
+    def variables(self, device: DeviceSettings) -> dict[str, str]:
+        """Return the environment variables that its workers start with. `setup` comes on top."""
+        return {}
 
     def cores_for_clients(self, device: DeviceSettings, clients: int) -> int | None:
         """Return the cores that so many threads keep busy, or None if they cannot share a model."""

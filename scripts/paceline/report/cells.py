@@ -91,6 +91,10 @@ def _add_export(row: SummaryRow, records: CellRecords) -> None:
         row.onnx_path = str(records.exported.folder / MODEL)
     row.precision = max(device.precision, exported.precision, key=COARSENESS.index)
     row.tolerance, row.left_out = tolerance_of(records, exported.precision), exported.left_out
+    if device.takes_callables:
+        # Nothing tells what a callable computes in.
+        row.precision = ""
+        return
     if row.left_out and not records.cell.model.task:
         row.warnings.append(
             f"{row.task} leaves out part of the checkpoint, which is neither timed nor checked: "
@@ -118,7 +122,7 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
     row.p90_ms, row.p99_ms = percentile(times, 90), percentile(times, 99)
     row.mean_ms, row.samples = float(times.mean()), len(times)
     busy_ms = sum(sum(pair[side].spans) for pair in samples.pairs) / 1e6 or times.sum()
-    row.throughput = float(records.cell.batch * 1000 * len(times) / busy_ms)
+    row.throughput = float(records.items * 1000 * len(times) / busy_ms)
     scenario = scenario_of(records.verified)
     try:
         for column, value in scenario.figures(row.p50_ms, row.throughput, row.sizes).items():

@@ -1,10 +1,12 @@
 """The change points of a history, as `paceline history --changes` lists them."""
 
+import math
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from paceline.analysis.change_points import LEAST_RUNS, ChangePoint
+from paceline.analysis.change_points import LEAST_RUNS, ChangePoint, Span
+from paceline.plugins.metric import ALWAYS_GATED
 from paceline.report.lineage import Lineage, lineages_of, parts_of
 from paceline.report.past import Series, Version
 from paceline.report.recipes import differences
@@ -45,17 +47,23 @@ class Search:
             (series, each, each.tracks()) for series in every for each in lineages_of(series)
         ]
         searched = [f for f in followed if any(t.can_be_searched for t in f[2].values())]
-        self.series, self.rows = len({id(series) for series, _, _ in searched}), []
+        self.rows: list[ChangePointRow] = []
         runs = [
             sum(len(e.runs) - e.starts_at_baseline for _, e, _ in f) for f in (followed, searched)
         ]
         self.left_out = runs[0] - runs[1]
-        for series, lineage, tracks in searched:
+        counted = {id(series) for series, _, _ in searched}
+        for series, lineage, tracks in followed:
+            pushes = list(lineage.pushes())
             for metric, track in (e for e in tracks.items() if only in ("", e[0])):
                 # Latency gets half of the chance, and the other metrics share the rest.
                 share = 1 if len(tracks) == 1 else 2 * (1 if metric == LATENCY else len(tracks) - 1)
-                found = track.changes(FALSE_ALARMS / share / len(searched))
+                found = track.changes(FALSE_ALARMS / share / (len(searched) or 1))
+                unseen = [p for p in pushes if not any(c.before <= p[0] < c.after for c in found)]
+                found += _steps_shown(lineage, metric, unseen)
                 self.rows += [_row(series, lineage, metric, change) for change in found]
+                counted.update([id(series)] if found else [])
+        self.series = len(counted)
         self.rows.sort(key=lambda row: (row.title, row.hardware, row.run_after))
 
     def describe(self) -> str:
@@ -78,6 +86,15 @@ class Search:
                 "whose baseline stays, or moves to a version that an earlier run measured."
             )
         return "\n".join(lines)
+
+
+def _steps_shown(lineage: Lineage, metric: str, pushes: list[Span]) -> Iterator[ChangePoint]:
+    """Only one run sees the step of a push, so its own verdict counts, with no other runs' help."""
+    for before, after in pushes:
+        for row in (row for row in lineage.runs[after].ratios if row.metric == metric):
+            is_gated = metric in ALWAYS_GATED or row.blocks or row.waived
+            if is_gated and row.verdict in ("worse", "better") and math.isfinite(row.ci_high):
+                yield ChangePoint(before, after, row.ratio, row.ci_low, row.ci_high, is_step=True)
 
 
 def describe(row: ChangePointRow) -> str:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from paceline import __version__
+from paceline.metrics.cold_start import ArtifactSize
 from paceline.plan.cells import Cell, Plan
 from paceline.plan.unused import unused_in
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.report.cells import skipped_row, summary_row, verified_row
-from paceline.report.comparisons import Compared, noise_warnings
+from paceline.report.comparisons import Compared, noise_warnings, untouched_row
 from paceline.report.counterparts import add_baselines_faults, add_uncompared
 from paceline.report.gate import judge
 from paceline.report.next_steps import next_command
@@ -22,6 +23,7 @@ from paceline.report.ranking import rank
 from paceline.report.recipes import (
     differences,
     drift_warnings,
+    package_changes,
     provenance,
     setting_differences,
     shown_config,
@@ -109,6 +111,7 @@ def _of_model(
         if cell.baseline:
             recipe = results[cell.baseline].provenance.recipe
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
+            result.package_changes = package_changes(records)
         if not records.failure:
             _add_measured(result, records, plan)
     _pool_token_agreement(tokens, results)
@@ -155,14 +158,15 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
     if profile:
         labels = cell.labels
         result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
-    if cell.baseline and len(heat.seats) == 2:
+    if cell.baseline and len(heat.seats) == 2 and not cell.is_untouched:
         labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
         timing, spec = plan.config.timing_of(cell.model), records.planned.time.spec
-        compared = Compared(labels, records.samples, heat, timing, spec, cell.batch)
+        compared = Compared(labels, records.samples, heat, timing, spec, records.items)
         for metric in plan.config.loaded.metrics.values():
-            _add_metric(result, metric, compared)
+            if not (cell.device.takes_callables and isinstance(metric, ArtifactSize)):
+                _add_metric(result, metric, compared)
         row = result.comparison = compared.row(result.metrics)
-        if cell.branch.device_settings or cell.baseline.branch.device_settings:
+        if cell.device != cell.baseline.device:
             row.settings = setting_differences(cell.baseline, cell)
             result.differences = [*row.settings, *result.differences]
         if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
@@ -170,6 +174,8 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
         elif row.verdict in ("slower", "faster") and result.summary.profile_note:
             row.top_operator = f"({NOT_CAPTURED})"
     judge_new_inputs(result, heat, records.side)
+    if cell.baseline and cell.is_untouched:
+        result.comparison = untouched_row(result.summary, cell.baseline.branch.name)
 
 
 def _add_metric(result: CellResult, metric: Metric, compared: Compared) -> None:

@@ -15,7 +15,7 @@ from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
-from paceline.report.result import FAILED_START, ComparisonRow, MetricRow
+from paceline.report.result import FAILED_START, ComparisonRow, MetricRow, SummaryRow
 from paceline.store.records import ColdStartFacts, HeatFacts, Samples
 
 MEMORY_THRESHOLD = PeakMemory.threshold
@@ -106,6 +106,23 @@ class Compared:
         found = statistics.interval(log_ratios, self.evidence.analysis.interval_alpha(1))
         verdict = found.verdict(max(self.timing.threshold, MEMORY_THRESHOLD))
         return found.ratio, {"slower": "larger", "faster": "smaller"}.get(verdict, verdict)
+
+
+def untouched_row(own: SummaryRow, baseline: str) -> ComparisonRow:
+    """Both sides are one job, which was timed alone, so its ratio is 1 with no error."""
+    assert own.p50_ms
+    return ComparisonRow(
+        **own.model_dump(include={"model", "shape", "device", "branch", "scenario"}),
+        **dict.fromkeys(("ratio", "ci_low", "ci_high"), 1.0),
+        baseline=baseline,
+        verdict="same",
+        baseline_p50_ms=own.p50_ms,
+        branch_p50_ms=own.p50_ms,
+        pairs=0,
+        heat_s=0.0,
+        note="both sides have the same artifact, packages and settings, so it was timed only once",
+        method="digests",
+    )
 
 
 def _in_words(row: MetricRow, worse: str, better: str) -> str:

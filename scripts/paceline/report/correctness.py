@@ -104,6 +104,11 @@ def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False)
     is_unseeded = exported.is_unseeded or (
         baseline and baseline.ok and baseline.facts(ExportFacts).is_unseeded
     )
+    if device.takes_callables:
+        is_unsteady = is_unseeded or not against_baseline
+        return (
+            "; its answers vary from call to call or process to process, so seed it" * is_unsteady
+        )
     if is_unseeded and against_baseline:
         return "; the factory's weights are random and unseeded, so call torch.manual_seed in it"
     if random := [name for name in exported.operators if name.startswith(RANDOM_OPERATORS)]:

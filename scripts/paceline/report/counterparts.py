@@ -21,6 +21,10 @@ def add_uncompared(results: Mapping[Cell, CellResult], plan: Plan) -> None:
             other = by_labels.get(tuple((cell.labels | {"branch": branch.name}).values()))
             if branch.devices and cell.device.name not in branch.devices:
                 result.left_out_by.append(branch.name)
+            elif other is None and branch.checkout:
+                result.lacking[branch.name] = (
+                    "the change takes this cell away; if that is meant, run with --accept-policy"
+                )
             elif other is None:
                 result.lacking[branch.name] = "its overrides leave out this shape"
             elif other.summary.status == "skipped":

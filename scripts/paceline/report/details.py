@@ -121,7 +121,7 @@ def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
     if not cell.summary.samples_path:
         return []
     samples = Samples.model_validate_json(Path(cell.summary.samples_path).read_bytes())
-    names, sides = {0: baseline} if cell.comparison else {}, []
+    names, sides = {0: baseline} if cell.comparison and cell.comparison.pairs else {}, []
     for side, name in (names | {cell.provenance.seat: cell.summary.branch}).items():
         times = latencies_ms(samples, side)
         picked = np.linspace(0, len(times) - 1, min(len(times), POINTS_OVER_TIME)).astype(int)

@@ -34,7 +34,9 @@ def chosen_gaps(result: RunResult) -> Iterator[Objection]:
     """List the gaps that the config's `devices` or the command's `--only` asked for."""
     for name in _lone_branches(result):
         if not _shares_a_device(result, name):
-            yield _lone(name, "", "give the `devices` of both a device in common")
+            is_new = all(cell.summary.branch != result.baseline for cell in result.cells)
+            advice = "give the `devices` of both a device in common"
+            yield _lone(name, "", "the base has none of these models yet" if is_new else advice)
     if partial := wording.partial(result):
         yield Objection(kind=NOT_COMPARED, evidence=partial, advice="run it without --only")
 

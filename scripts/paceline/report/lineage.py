@@ -1,5 +1,6 @@
 """Follow a series across a baseline that moves."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from paceline.analysis.change_points import OUTSIDE, Track
 from paceline.metrics.soak import LateLatency
 from paceline.report.past import Measurement, Series, Version
+from paceline.report.result import PINNED_BY
 
 # These parts of a recipe say where something was found, and not what it is.
 PLACES = ("git", "model", "interpreter", "input file")
@@ -43,10 +45,21 @@ class Lineage:
             with np.errstate(all="ignore"):
                 logs[indices] = np.log(figures[metric])
                 widths = np.abs(logs[:, 2] - logs[:, 1]) / 2
-            is_known = np.isfinite(logs).all(axis=1)
+            # A cell that a change left untouched was not timed against it, and shows no scatter.
+            is_known = np.isfinite(logs).all(axis=1) & (widths > 0)
             ratios = np.where(np.isfinite(logs[:, 0]), logs[:, 0], 0.0)
             tracks[metric] = Track(ratios, np.where(is_known, widths, np.inf), baselines)
         return tracks
+
+    def pushes(self) -> Iterator[tuple[int, int]]:
+        """Yield the neighbours of which the later run was timed against the earlier's version."""
+        for index in range(self.starts_at_baseline, len(self.runs)):
+            run, baseline = self.runs[index], self.baselines[index]
+            if not _other_parts(run.baseline, run.version):
+                continue
+            before = self.version(index - 1) if index else None
+            if index and (baseline == index - 1 or not _other_parts(before, run.baseline)):
+                yield index - 1, index
 
 
 def lineages_of(series: Series) -> list[Lineage]:
@@ -92,7 +105,9 @@ def _is_chain(lineage: Lineage) -> bool:
 def parts_of(version: Version | None) -> dict[str, str]:
     if not version:
         return {}
-    parts = {key: value for key, value in version.recipe.items() if key not in PLACES}
+    # A push that changes nothing that is measured leaves no record, so there the files tell.
+    places = (*PLACES, "commit") if PINNED_BY in version.recipe else PLACES
+    parts = {key: value for key, value in version.recipe.items() if key not in places}
     return parts | {"version": version.runtime_version, "settings": str(version.settings)}
 
 
@@ -106,6 +121,8 @@ def _has_moved(last: Measurement, run: Measurement) -> bool:
 
 def _differ(last: Measurement, run: Measurement, old: Version | None, new: Version | None) -> bool:
     """What changes on both sides alike, such as a new NumPy, makes no other version."""
+    if old and new and PINNED_BY in new.recipe and new.commit and old.commit == new.commit:
+        return False
     telling = _other_parts(last.baseline, last.version) | _other_parts(run.baseline, run.version)
     return not telling.isdisjoint(_other_parts(old, new))
 

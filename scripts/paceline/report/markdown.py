@@ -4,6 +4,7 @@ import re
 
 from paceline.report import wording
 from paceline.report.gate import Terms, judge
+from paceline.report.packages import package_lines
 from paceline.report.result import RunResult
 from paceline.report.templating import template_environment
 from paceline.report.verdict import grouped_warnings, is_inherited, verdict_of
@@ -12,7 +13,7 @@ MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 # GitHub takes 65,536 characters in a comment. This leaves room for a line of the poster's own.
 LARGEST_BYTES = 60_000
 LONGEST_TEXT = 1500
-MOST_ROWS = 256
+MOST_ROWS, MOST_REMARKS = 256, 4
 
 
 def escape(value: object) -> str:
@@ -22,7 +23,9 @@ def escape(value: object) -> str:
     return re.sub(r"\r\n?|\n", "<br>", MARKUP.sub(r"\\\g<0>", text))
 
 
-def markdown_report(result: RunResult, terms: Terms | None = None) -> str:
+def markdown_report(
+    result: RunResult, terms: Terms | None = None, remarks: list[str] | None = None
+) -> str:
     """Render the report, dropping the least important rows until it fits in a comment."""
     templates = template_environment(finalize=escape, lstrip_blocks=True)
     template = templates.get_template("report.md.j2")
@@ -32,6 +35,7 @@ def markdown_report(result: RunResult, terms: Terms | None = None) -> str:
     parts = {
         "verdict": verdict,
         "decision": judgement.decision,
+        "remarks": remarks or package_lines(result)[:MOST_REMARKS],
         "warnings": grouped_warnings(result),
         "news": [
             cell for cell in cells if wording.is_news(cell) and not is_inherited(cell, judgement)

@@ -138,7 +138,9 @@ class Measurement(msgspec.Struct, gc=False):
         """The first release stored no metrics, so there the comparison stands for `latency`."""
         if self.metrics or not (row := self.comparison):
             return self.metrics
-        return (Metric(metric="latency", ratio=row.ratio, ci_low=row.ci_low, ci_high=row.ci_high),)
+        figures = {"ratio": row.ratio, "ci_low": row.ci_low, "ci_high": row.ci_high}
+        verdict = {"slower": "worse", "faster": "better"}.get(row.verdict, row.verdict)
+        return (Metric(metric="latency", verdict=cast(Any, verdict), **cast(Any, figures)),)
 
 
 Series = list[Measurement]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from paceline.plan.cells import Cell
 from paceline.plan.config import Config
 from paceline.plan.jobs import AnySpec, Build, Environment, Inputs, Source
-from paceline.plan.packages import package_name
+from paceline.plan.packages import EXPORTER, package_name, runtime_of
 from paceline.report.records import CellRecords
-from paceline.report.result import Provenance
+from paceline.report.result import PINNED_BY, Provenance
 from paceline.store.artifacts import Artifact
 from paceline.store.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
 from paceline.support.credentials import redact, redacted, shown_recipe
@@ -44,12 +44,37 @@ def differences(
     ]
 
 
+def package_changes(records: CellRecords) -> list[str]:
+    """Compare what was read back from the environments that exported and ran the two sides."""
+
+    def versions(side: CellRecords) -> dict[str, str] | None:
+        needs = ((side.exported, "exporter"), (side.compiled, "environment"))
+        environments = [job.need(role, Environment) for job, role in needs if role in job.job.needs]
+        if not all(environment.ok for environment in environments):
+            return None
+        found = dict(pin.split("==") for pin in side.exported.spec.packages)
+        for environment in environments:
+            installed = environment.facts(EnvironmentFacts).packages
+            if environment.spec.purpose == EXPORTER:
+                installed = {n: v for n, v in installed.items() if n in found}
+            found |= installed
+        return found
+
+    old, new = records.baseline and versions(records.baseline), versions(records)
+    if not (old and new):
+        return []
+    lines = differences(old, new, absent="none")
+    # A runtime comes first, and then what has changed, before what was added or dropped.
+    lines.sort(key=lambda line: (not runtime_of(line.partition(":")[0]), "none" in line, line))
+    return [line.replace(":", "", 1) for line in lines]
+
+
 def setting_differences(baseline: Cell, branch: Cell) -> list[str]:
-    """Say how a branch's `device_settings` make its device differ from the baseline's."""
+    """Say how a branch's device differs from the baseline's."""
 
     def flat(cell: Cell) -> dict[str, object]:
         settings = cell.device.settings(cell.model.is_graph)
-        found: dict[str, object] = {"threads": settings["threads"]}
+        found: dict[str, object] = {k: v for k, v in settings.items() if k != "options"}
         for key, value in settings["options"].items():
             found |= value if isinstance(value, dict) else {key: value}
         return redacted(found)
@@ -59,7 +84,7 @@ def setting_differences(baseline: Cell, branch: Cell) -> list[str]:
 
 def drift_warnings(config: Config) -> Iterator[str]:
     """Warn if a branch changes a field for only part of a model family, likely by mistake."""
-    for branch in config.branches:
+    for branch in (branch for branch in config.branches if not branch.checkout):
         applied = dict(zip((m.name for m in config.models), config.models_of(branch), strict=True))
         changed: dict[tuple[str, str], list[str]] = {}
         for model in config.models:
@@ -102,6 +127,8 @@ def _model_recipe(records: CellRecords) -> dict[str, str]:
     if (inputs := records.verified.need("inputs", Inputs)).ok:
         shapes = inputs.facts(InputFacts).shapes.items()
         recipe["inputs"] = ", ".join(f"{name} {dims}" for name, dims in shapes)
+        if examples := records.exported.ok and records.exported.facts(ExportFacts).examples:
+            recipe["inputs"] = f"{examples} example{'s' * (examples > 1)} in each timed call"
     if inputs.spec.file:
         recipe["input file"] = f"{inputs.spec.file.path} ({inputs.spec.file.digest[:12]})"
     return recipe
@@ -118,6 +145,9 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
         recipe["git"] = f"{redact(branch.git.url)}@{branch.git.ref}"
         if branch.git.build:
             recipe["build"] = redact(branch.git.build)
+    if checkout := branch.checkout:
+        recipe[PINNED_BY] = checkout.pinned_by or "Paceline"
+        recipe |= {"commit": checkout.commit} if checkout.commit else {}
     if environment.job.problem:
         return recipe
     if "build" in environment.job.needs and not environment.need("build").job.problem:
@@ -129,8 +159,10 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
     if environment.ok:
         installed = environment.facts(EnvironmentFacts)
         recipe |= {"python": installed.python_version, **installed.packages}
-    for pin in (pin for pin in environment.spec.packages if " @ " in pin):
-        recipe[f"{package_name(pin)} source"] = pin.partition(" @ ")[2]
+    for name, _, url in (pin.partition(" @ ") for pin in environment.spec.packages):
+        # Every pin of a checkout is a URL, and that of a release says no more than its version.
+        if url and not (checkout and url.endswith((".whl", ".tar.gz"))):
+            recipe[f"{package_name(name)} source"] = url
     return recipe
 
 

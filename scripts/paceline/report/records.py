@@ -12,6 +12,7 @@ from paceline.plan.config import Quality
 from paceline.plan.jobs import Corpus, Export, Heat, Run
 from paceline.store.artifacts import SAMPLES, Artifact, Store, profile_file
 from paceline.store.records import (
+    ExportFacts,
     Failure,
     HeatFacts,
     LateAnswers,
@@ -51,6 +52,11 @@ class CellRecords:
     @cached_property
     def exported(self) -> Artifact[Export]:
         return self.compiled.need("export", Export)
+
+    @cached_property
+    def items(self) -> float:
+        """Return the items that a timed call handles. A callable's are its examples."""
+        return self.exported.facts(ExportFacts).examples or self.cell.batch
 
     @cached_property
     def losses(self) -> list[Artifact[Run | Corpus]]:

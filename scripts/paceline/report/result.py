@@ -7,6 +7,8 @@ from paceline.store.records import Basis, Machine, Record
 
 Status = Literal["ok", "inaccurate", "failed", "skipped"]
 NOT_CAPTURED = "not captured"
+# Only the recipe of a side of `paceline ci` has this key.
+PINNED_BY = "packages pinned by"
 FAILED_START = "was not measured, as a cold start failed"
 
 
@@ -240,6 +242,8 @@ class CellResult(Record):
     quality: list[QualityRow] = []
     # These say how its recipe and its compiled graph differ from the baseline's.
     differences: list[str] = []
+    # These are the packages that ran in another version than the baseline's, or on one side only.
+    package_changes: list[str] = []
     graph_differences: dict[str, list[str]] = {}
     # On a baseline's cell, `lacking` maps each branch that has no counterpart to the reason, and
     # `left_out_by` lists the branches whose `devices` leave the cell out.

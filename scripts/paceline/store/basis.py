@@ -10,6 +10,7 @@ from paceline.store.artifacts import LOCK as LOCK
 from paceline.store.artifacts import RESULTS, write_whole
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import Basis
+from paceline.support.commands import output_of
 from paceline.support.errors import PacelineError
 
 # This file exists from the start of a run until its result is whole. It holds what went wrong.
@@ -58,7 +59,8 @@ def require_unchanged(basis: Basis, results: Path) -> None:
     changed += [
         name
         for name, known in basis.trees.items()
-        if not (root / name).is_dir() or fingerprints.of_tree(root / name, not_code)[0] != known
+        if not (root / name).is_dir()
+        or fingerprints.of_tree(root / name, not_code, basis.as_committed)[0] != known
     ]
     changed += [
         name
@@ -73,6 +75,9 @@ def require_unchanged(basis: Basis, results: Path) -> None:
         more = f" (one of {len(changed)} such files)" if len(changed) > 1 else ""
         what = f"the code in {changed[0]}" if changed[0] in basis.trees else changed[0]
         raise PacelineError(f"the result is stale: {what} {how} since the run{more}; run again")
+    for url, ref, commit in basis.refs:
+        if (root / url).is_dir() and _commit_of(root / url, ref) != commit:
+            raise PacelineError(f"the result is stale: `{ref}` has moved since the run; run again")
     # The commands of another folder's project are not ours to run.
     is_here = root.resolve() == Path.cwd()
     with contextlib.chdir(root if root.is_dir() else Path()):
@@ -80,3 +85,8 @@ def require_unchanged(basis: Basis, results: Path) -> None:
             if names := effects.changes(effect, fingerprints, may_run=is_here):
                 what = f"{names[0]} has changed since the run"
                 raise PacelineError(f"the result is stale: {what}; run again")
+
+
+def _commit_of(repository: Path, ref: str) -> str:
+    command = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    return output_of(f"cannot find `{ref}`", "git", "-C", repository, *command).strip()

@@ -11,12 +11,10 @@ from typing import Any
 
 from paceline.plan.digests import digest
 from paceline.store.artifacts import RESULTS, file_digest, file_stamp, write_whole
-from paceline.store.working_tree import code_in
+from paceline.store.working_tree import BUILD_LEFTOVER, code_in
 from paceline.support.files import files_under, modules_under
 
 MEMO = RESULTS / "jobs" / "fingerprints.json"
-# Installing a package from a source folder leaves these behind, so digests skip them.
-BUILD_LEFTOVER = re.compile(r"^(build|dist|\.venv)/|\.egg-info/")
 LIBRARY = re.compile(r"\.so($|\.)")
 # A larger folder that a variable names is a toolkit or a store, of which only the libraries count.
 MOST_FILES, MOST_BYTES = 500, 256 << 20
@@ -50,9 +48,11 @@ class Fingerprints:
         names = [name for name in names if (path / name).is_file()]
         return digest([names, self.of_files(path / name for name in names)])
 
-    def of_tree(self, tree: Path, left_out: Collection[Path]) -> tuple[str, list[str]]:
+    def of_tree(
+        self, tree: Path, left_out: Collection[Path], as_committed: bool
+    ) -> tuple[str, list[str]]:
         """Digest a working tree's code, and list its files."""
-        names = [name for name in code_in(tree, left_out) if not BUILD_LEFTOVER.search(name)]
+        names = code_in(tree, left_out, as_committed)
         return digest([names, self.of_files(tree / name for name in names)]), names
 
     def now(self, path: Path) -> str:

@@ -70,11 +70,14 @@ class Basis(Record):
     # These working trees were digested without what git ignores, and without `not_code`.
     trees: dict[str, str] = {}
     not_code: list[str] = []
+    as_committed: bool = False
     # Of `files`, these are the run's config files.
     configs: list[str] = []
     # These are digests of folders, by the kind of files that count in them.
     surveys: dict[str, dict[str, str]] = {}
     effects: list[Effect] = []
+    # Each of these is a local repository, a ref of it, and the commit that the ref named.
+    refs: list[tuple[str, str, str]] = []
 
 
 class TensorInfo(Record):
@@ -101,8 +104,11 @@ class ExportFacts(Facts):
     missing: list[str] = []
     # A ready graph was saved with this IR version, before it was lowered.
     saved_ir_version: int | None = None
-    # Its factory gave other weights when it was called again.
+    # Its factory gave other weights when it was called again, or its callable other answers.
     is_unseeded: bool = False
+    # A callable has this many examples. If the factory gave something else, the text says what.
+    examples: int = 0
+    not_callable: str = ""
 
 
 class MadeUp(Record):

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from paceline.support.credentials import INTO_BASE
 from paceline.support.errors import PacelineError
 from paceline.support.lifetime import die_with
 from paceline.support.masking import mask_values, scrub
@@ -81,11 +82,23 @@ def run_setup(setup: tuple[str, ...], without_dates: bool = False) -> dict[str, 
         if name not in SHELLS_OWN_VARIABLES
         and (value != host.get(name) or from_bare.get(name) != bare.get(name))
     }
+    if INTO_BASE.fullmatch(setup[0]):
+        # Workers start in the folder of the run, where a relative path would name the head's file.
+        found = {name: _from_folder(value, after["PWD"]) for name, value in found.items()}
     mask_values(found)
     for date in dates if without_dates else []:
         alone = re.compile(rf"(?<!\d){re.escape(date)}(?!\d)")
         found = {name: alone.sub("$(date)", value) for name, value in found.items()}
     return found
+
+
+def _from_folder(value: str, folder: str) -> str:
+    def placed(entry: str) -> str:
+        path = os.path.join(folder, entry)
+        is_path = os.path.isfile(path) or (os.sep in entry and os.path.isdir(path))
+        return path if is_path else entry
+
+    return os.pathsep.join(map(placed, value.split(os.pathsep)))
 
 
 def _variables_after(commands: str, host: dict[str, str]) -> tuple[dict[str, str], list[str]]:

@@ -20,6 +20,8 @@ _QUERY = re.compile(
     re.IGNORECASE,
 )
 _FOR_SHELL = re.compile(r"<hidden ([0-9a-f]{12})(?:, sets [\w ]+)?>")
+# `paceline ci` puts this before the base's own commands. It is in no config, and holds no secret.
+INTO_BASE = re.compile(r"cd (results/base-checkout[\w@%+=:,./-]*|'results/base-checkout[^']*')")
 _IN_URL = re.compile(r"(?:(?<=://)|(?<=\?))hidden-([0-9a-f]{12})")
 _ASSIGNED = re.compile(r"(?:^|; |&& |\bexport )([A-Za-z_]\w*)=[^=\s]", re.MULTILINE)
 # These are the keys of shell text, each under its parent: in a config, and in a job file.
@@ -34,7 +36,7 @@ def digest_of(text: str) -> str:
 
 def stand_in(command: str) -> str:
     """Name shell text by its digest and the variables that it assigns."""
-    if _FOR_SHELL.fullmatch(command):
+    if _is_public(command):
         return command
     names = " ".join(dict.fromkeys(_ASSIGNED.findall(command)))
     return f"<hidden {digest_of(command)}{f', sets {names}' if names else ''}>"
@@ -64,7 +66,7 @@ def private_texts(data: Any) -> tuple[list[str], list[str]]:
     parts: list[str] = []
 
     def note_command(text: str) -> str:
-        commands.extend([] if _FOR_SHELL.fullmatch(text) else [text])
+        commands.extend([] if _is_public(text) else [text])
         return text
 
     def note_parts(text: str) -> str:
@@ -119,6 +121,10 @@ def restore(text: str, original: str) -> str:
     for site, written in sites_with_credentials(original).items():
         text = text.replace(f"{site}/", f"{written}/")
     return text
+
+
+def _is_public(command: str) -> bool:
+    return bool(_FOR_SHELL.fullmatch(command) or INTO_BASE.fullmatch(command))
 
 
 def _hidden(match: re.Match[str]) -> str:

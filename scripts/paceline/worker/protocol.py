@@ -9,7 +9,7 @@ from paceline.plugins.scenario import SINGLE
 
 # This variable tells a worker where its plug-ins are, as JSON.
 PLUGINS_VARIABLE = "PACELINE_PLUGINS"
-# This one names the folder that holds its scenario's packages.
+# This one names the folders that hold the packages of its scenario and its profiler.
 PACKAGES_VARIABLE = "PACELINE_SCENARIO_PACKAGES"
 
 

@@ -116,7 +116,7 @@ class Service(Calls):
 
         times = []
         try:
-            self._every = list(map(unseen_like, self._every))
+            self._every = [self.session.unseen(each) or unseen_like(each) for each in self._every]
             for _ in range(2):
                 self._start(self._scenario, self._every, self._options)
                 times += self.run(1)
@@ -217,7 +217,7 @@ def serve(reply_fd: int) -> None:
     """Answer calls from stdin. Replies use their own pipe, because runtimes print to stdout."""
     service = Service()
     # They come last, so that they replace nothing of the branch's.
-    sys.path += filter(None, [os.environ.get(PACKAGES_VARIABLE)])
+    sys.path += filter(None, os.environ.get(PACKAGES_VARIABLE, "").split(os.pathsep))
     with os.fdopen(reply_fd, "w") as replies:
         for line in sys.stdin:
             name, arguments = json.loads(line)

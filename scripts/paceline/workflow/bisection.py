@@ -170,10 +170,13 @@ class Bisection:
         # A step reads one metric, so it spends no time on the others.
         metrics = self.config.loaded.metrics
         brief = {} if self.find in metrics and metrics[self.find].from_soak else {"soak_s": 0.01}
+        device = self.device.model_dump(exclude_unset=True)
+        # Which default device a factory gets depends on what it returns.
+        is_default = self.config.has_default_devices and self.device in self.config.devices
         return {
             "models": [model],
             "branches": branches,
-            "devices": [self.device.model_dump(exclude_unset=True)],
+            **({} if is_default else {"devices": [device]}),
             "timing": timing.model_dump(exclude={"total_budget_s"})
             | {"threshold": threshold, "budget_s": factor * timing.budget_s, **brief},
             "gates": {name: False for name, metric in metrics.items() if metric.default_gate},

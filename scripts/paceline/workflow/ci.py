@@ -1,36 +1,52 @@
 """`paceline ci`: run the config on a change and its base, and leave all that a CI job shows."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import yaml
+
+from paceline.plan.config import Config
 from paceline.report import files
 from paceline.report.check import checked, leave_no_verdict
 from paceline.report.gate import Terms
 from paceline.report.markdown import escape, markdown_report
+from paceline.report.packages import package_lines
+from paceline.store import private_texts
 from paceline.store.artifacts import RESULTS, write_whole
 from paceline.store.basis import set_unfinished
-from paceline.support.credentials import redact
+from paceline.support.credentials import conceal, redact
 from paceline.support.errors import PacelineError
-from paceline.workflow.pull_request import (
-    base_commit,
-    run_against,
-)
+from paceline.workflow.loading import config_paths, load_config
+from paceline.workflow.pull_request import trees
+from paceline.workflow.pull_request.forge import base_commit
+from paceline.workflow.pull_request.sides import ACCEPT, Sides
 
-JUNIT, SUMMARY = RESULTS / "junit.xml", RESULTS / "summary.md"
+JUNIT, SUMMARY, CONFIG = RESULTS / "junit.xml", RESULTS / "summary.md", RESULTS / "ci.yaml"
 NO_VERDICT = "## Paceline: there is no verdict\n\n{}\n"
+ACCEPTED = "The change loosens the gate, and that was accepted"
+WAITING = "Waiting for --accept-policy (the label paceline-accept), and so not applied"
 
 
-def compare_with_base(config_files: list[Path], base: str | None, strict: bool) -> int:
+def compare_with_base(
+    config_files: list[Path], base: str | None, strict: bool, cores: int | None, is_accepted: bool
+) -> int:
     # Whatever ends this run, an earlier one's pass must not be posted or uploaded for it.
     _leave_no_verdict("The run was cut short.")
     files.HTML.unlink(missing_ok=True)
     set_unfinished("`paceline ci` ended before its run")
     try:
-        sides = run_against(config_files, base_commit(base))
+        sides = write_config(config_paths(config_files, {}), base, is_accepted)
+        print(ending := _commits(sides), flush=True)
+        command = [sys.executable, "-P", "-m", "paceline", "run", "--configfile", str(CONFIG)]
+        subprocess.run([*command, *(["--cores", str(cores)] if cores else [])])
         judgement = checked(files.RESULT, Terms(strict, in_ci=True), JUNIT)
-        report = markdown_report(judgement.result, judgement.terms)
+        remarks = [*package_lines(judgement.result), *map(redact, _remarks(sides))]
+        print(*remarks, sep="\n")
+        report = markdown_report(judgement.result, judgement.terms, remarks)
         outcome = "fails" if judgement.objections else "passes"
-        ending = f"The check {outcome}{' with --strict' * strict}. {sides}"
+        ending = f"The check {outcome}{' with --strict' * strict}. {ending}"
         write_whole(SUMMARY, f"{report}\n\n{escape(ending)}\n")
     except (PacelineError, OSError) as error:
         _leave_no_verdict(str(error))
@@ -40,6 +56,44 @@ def compare_with_base(config_files: list[Path], base: str | None, strict: bool) 
             with open(path_of_job, "ab") as file:
                 file.write(SUMMARY.read_bytes())
     return judgement.exit_status
+
+
+def write_config(paths: list[Path], base: str | None, is_accepted: bool) -> Sides:
+    CONFIG.unlink(missing_ok=True)
+    trees.keep_out_of_git()
+    new, head, commit = load_config(paths, {}), trees.working_tree(), base_commit(base)
+    if commit == head.commit and not head.is_edited:
+        raise PacelineError(f"the checkout is the base itself, {commit[:10]}: nothing would differ")
+    tree = trees.checked_out(commit, head)
+    sides = Sides(_config_of(tree, paths, is_accepted) or new, new, tree, head, paths, is_accepted)
+    write_whole(
+        CONFIG, yaml.safe_dump(conceal(sides.config()), allow_unicode=True, sort_keys=False)
+    )
+    private_texts.save_sources()
+    return sides
+
+
+def _config_of(base: trees.Tree, paths: list[Path], is_accepted: bool) -> Config | None:
+    own = trees.own_config_files(base, paths)
+    try:
+        return trees.config_of(base, own) if own else None
+    except PacelineError as error:
+        if is_accepted:
+            return None
+        raise PacelineError(
+            f"the base's config cannot be used, so the change would set its own gate; {ACCEPT}. "
+            f"At the base, {error}"
+        ) from None
+
+
+def _commits(sides: Sides) -> str:
+    edits = " with uncommitted changes" * sides.head.is_edited
+    return f"It ran at {sides.head.commit[:10]}{edits}, against the base {sides.base.commit[:10]}."
+
+
+def _remarks(sides: Sides) -> list[str]:
+    heading, looser = ACCEPTED if sides.is_accepted else WAITING, sides.policy.looser
+    return [*([f"{heading}: {'; '.join(looser)}."] if looser else []), *sides.remarks]
 
 
 def _leave_no_verdict(cause: str) -> None:

@@ -11,7 +11,7 @@ import requests
 
 from paceline.support.errors import PacelineError
 from paceline.workflow.ci import SUMMARY
-from paceline.workflow.pull_request import github_event
+from paceline.workflow.pull_request.forge import github_event
 
 LONGEST_COMMENT = 65_536
 CUT = "\n\nThis was cut to fit a comment. The job's summary has all of it."
@@ -39,21 +39,21 @@ class Thread:
 
     def post(self, marker: str, body: str) -> str:
         if (own := next(self._ours(marker), None)) is None:
-            self._ask("POST", self.api + self.comments, {"body": body})
+            ask(self.token, "POST", self.api + self.comments, {"body": body})
             return "Posted the comment."
-        self._ask(self.update_method, f"{self.api}{self.each}/{int(own)}", {"body": body})
+        ask(self.token, self.update_method, f"{self.api}{self.each}/{int(own)}", {"body": body})
         return "Updated the comment."
 
     def _ours(self, marker: str) -> Iterator[int]:
         """Anyone can write the marker, so the writer counts too."""
         url, (key, name) = f"{self.api}{self.comments}?per_page=100", self.writer
         try:
-            own = self._ask("GET", f"{self.api}/user").json()[name]
+            own = ask(self.token, "GET", f"{self.api}/user").json()[name]
         except Refused:
             # A job's own token is no user's, and writes as a bot.
             own = None
         while url:
-            reply = self._ask("GET", url)
+            reply = ask(self.token, "GET", url)
             for comment in (c for c in reply.json() if (c.get("body") or "").startswith(marker)):
                 writer = comment.get(key) or {}
                 if writer.get(name) == own if own else writer.get("type") == "Bot":
@@ -62,23 +62,24 @@ class Thread:
             if url and urlsplit(url)[:2] != urlsplit(self.api)[:2]:
                 raise PacelineError("the next page is on another site, which gets no token")
 
-    def _ask(self, method: str, url: str, body: dict[str, str] | None = None) -> Any:
-        headers = {"Authorization": f"Bearer {self.token}", "User-Agent": "paceline"}
-        for attempt in range(1, TRIES + 1):
-            reply = requests.request(method, url, json=body, headers=headers, timeout=TIMEOUT_S)
-            wait_s = _wait_for(reply, attempt)
-            # A post that met a server's error may have been made, so it is not made again.
-            if wait_s is None and reply.status_code >= 500 and method != "POST":
-                wait_s = attempt
-            if wait_s is None or wait_s > LONGEST_WAIT_S or attempt == TRIES:
-                break
-            time.sleep(wait_s)
-        if reply.ok:
-            return reply
-        cause = f"{reply.status_code}, {' '.join(reply.text.split())[:200]}"
-        if wait_s is None and reply.status_code in (403, 404):
-            raise Refused(cause)
-        raise PacelineError(cause)
+
+def ask(token: str, method: str, url: str, body: dict[str, str] | None = None) -> Any:
+    headers = {"Authorization": f"Bearer {token}", "User-Agent": "paceline"}
+    for attempt in range(1, TRIES + 1):
+        reply = requests.request(method, url, json=body, headers=headers, timeout=TIMEOUT_S)
+        wait_s = _wait_for(reply, attempt)
+        # A post that met a server's error may have been made, so it is not made again.
+        if wait_s is None and reply.status_code >= 500 and method != "POST":
+            wait_s = attempt
+        if wait_s is None or wait_s > LONGEST_WAIT_S or attempt == TRIES:
+            break
+        time.sleep(wait_s)
+    if reply.ok:
+        return reply
+    cause = f"{reply.status_code}, {' '.join(reply.text.split())[:200]}"
+    if wait_s is None and reply.status_code in (403, 404):
+        raise Refused(cause)
+    raise PacelineError(cause)
 
 
 def _wait_for(reply: Any, attempt: int) -> float | None:

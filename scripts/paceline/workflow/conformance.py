@@ -38,6 +38,8 @@ def conform(device: dict[str, str], options: str, plugins: list[str], python: st
     branches = [{"name": "checked", "python": python}]
     raw = {"models": [{"id": "none/none"}], "devices": devices, "branches": branches}
     config = validate(raw | {"plugins": plugins})
+    if config.devices[0].takes_callables:
+        raise PacelineError(f"{config.devices[0].runtime} runs no graph, so it has no such checks")
     python = _install(config)
     results = [
         (f"with threads: {threads}, {check}", has_passed)

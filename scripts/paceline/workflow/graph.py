@@ -24,7 +24,7 @@ from paceline.workflow.hooks import Hooks
 from paceline.workflow.invocation import Invocation
 from paceline.workflow.launch import ONLY_VARIABLE, REMEASURE_VARIABLE, UPDATE_VARIABLE, say_last
 from paceline.workflow.loading import config_paths, load_config, plan_project
-from paceline.workflow.lock import Lock
+from paceline.workflow.lock import lock_of
 from paceline.workflow.pending import Pending, lock_folder, step_file
 
 
@@ -138,7 +138,8 @@ class Graph:
         paths = config_paths(map(Path, self._run.config_files), settings)
         # They are digested before they are read, so that an edit in between makes the result stale.
         digests = {_in_project(path): Fingerprints().now(path) for path in paths}
-        config, lock = load_config(paths, settings), Lock(update=UPDATE_VARIABLE in os.environ)
+        config = load_config(paths, settings)
+        lock = lock_of(config, update=UPDATE_VARIABLE in os.environ)
         only = json.loads(os.environ.get(ONLY_VARIABLE, "[]"))
         project = plan_project(config, lock, not self._run.is_dry_run, digests, only)
         for note in lock.notes:

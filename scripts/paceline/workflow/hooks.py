@@ -90,13 +90,15 @@ class Hooks:
             for what, limit in limits.items()
             if device.threads > limit
         ]
+        config = self.project.plan.config
+        usual = {device.name: device.threads for device in config.devices}
         problems += [
-            f"branches[{index}].device_settings.{name}.threads: it needs {own.threads} threads, "
-            f"but {what} {limit}; give the run more cores, or lower `threads`"
-            for index, branch in enumerate(self.project.plan.config.branches)
-            for name, own in branch.device_settings.items()
+            f"branches[{index}].device_settings.{own.name}.threads: it needs {own.threads} "
+            f"threads, but {what} {limit}; give the run more cores, or lower `threads`"
+            for index, branch in enumerate(config.branches)
+            for own in config.devices_of(branch)
             for what, limit in limits.items()
-            if (own.threads or 0) > limit
+            if own.threads > limit and own.threads != usual.get(own.name)
         ]
         problems += [
             f"models: the scenario `{cell.scenario}` of `{cell.model.name}` needs {cores} cores on "

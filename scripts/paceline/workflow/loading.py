@@ -19,6 +19,7 @@ from paceline.workflow.claims import claim
 from paceline.workflow.config_files import read_config
 from paceline.workflow.lock import Lock
 from paceline.workflow.pinning import Pinning
+from paceline.workflow.probing import Probe
 
 
 def config_paths(files: Iterable[Path], settings: Mapping[str, Any]) -> list[Path]:
@@ -60,11 +61,17 @@ def plan_project(
     """Pin and plan a config. `config_files` maps each file that it came from to its digest."""
     store = store_of(config)
     pinning = Pinning(lock, store.cache, config.loaded)
-    pinning.install_own_code(config.factories)
+    pinning.install_own_code(config.factories, Probe(store, may_run=save))
     private_texts.remember(written := config.model_dump(mode="json", exclude_unset=True))
     mask_texts_of(written)
     schemas = (str(Path(name).with_name("schema.json")) for name in config_files or {})
-    configs = [*(config_files or {}), str(DEFAULT_CONFIG), *private_texts.source_files()]
+    is_check = pinning.snapshots.as_committed = any(branch.checkout for branch in config.branches)
+    # A check names its config files, and another file at the usual place is the team's own.
+    usual = [] if is_check else [str(DEFAULT_CONFIG), *private_texts.source_files()]
+    configs = [*(config_files or {}), *usual]
+    for name in (name for b in config.branches if b.checkout for name in b.checkout.files):
+        pinning.fingerprints.watch(Path(name))
+        configs += [name] if name.endswith((".yaml", ".yml", ".json")) else []
     pinning.snapshots.not_code += [*dict.fromkeys(configs), *schemas]
     named = [Path(file).expanduser() for file in config.plugins]
     known = {str(path.resolve()) for path in named}
@@ -76,11 +83,12 @@ def plan_project(
         lock.save()
         pinning.fingerprints.save()
     files = dict(config_files or {}) | pinning.fingerprints.watched
-    basis = Basis(folder=os.getcwd(), files=files, lock=lock_digest(lock.path))
+    basis = Basis(folder=os.getcwd(), files=files, lock=lock_digest(), refs=pinning.refs)
     basis.configs = list(config_files or {})
     basis.surveys, basis.effects = pinning.fingerprints.surveys, pinning.surroundings.effects
     if pinning.snapshots.digests:
         basis.trees, basis.not_code = pinning.snapshots.digests, pinning.snapshots.not_code
+        basis.as_committed = is_check
     project = Project(plan, store, basis)
     if save:
         claim(project)

@@ -8,13 +8,16 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from paceline.models.sources import HubPin
+from paceline.plan.config import Config
 from paceline.store.artifacts import LOCK as LOCK
-from paceline.store.artifacts import write_whole
+from paceline.store.artifacts import RESULTS, write_whole
 from paceline.store.records import Record
 from paceline.support.credentials import redact, redact_pin
 from paceline.support.errors import PacelineError
 
 Pin = TypeVar("Pin")
+# `paceline ci` only reads the locks of its two commits. What they leave open is pinned here.
+CI_LOCK = RESULTS / "ci.lock"
 
 
 class LockFile(Record):
@@ -78,6 +81,10 @@ class Lock:
 
     def _text(self) -> str:
         return json.dumps(self.pins.model_dump(), indent=2, sort_keys=True) + "\n"
+
+
+def lock_of(config: Config, update: bool = False) -> Lock:
+    return Lock(update, CI_LOCK if any(branch.checkout for branch in config.branches) else LOCK)
 
 
 def _difference(old: Any, new: Any) -> str:

@@ -9,16 +9,18 @@ import shlex
 import shutil
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from paceline.branches import resolve
 from paceline.branches.git import Repository
 from paceline.branches.installed import Installed, probe
+from paceline.measure.machine import hardware_id
 from paceline.models import sources
 from paceline.plan.config import Branch, Config, Model, ModelOverride, package_of
 from paceline.plan.digests import digest
-from paceline.plan.jobs import Build, Environment, Source, UserFile
+from paceline.plan.jobs import Build, Environment, Export, Job, Source, UserFile
 from paceline.plan.packages import (
     EXPORTER,
     OWN_CODE,
@@ -27,7 +29,7 @@ from paceline.plan.packages import (
     package_name,
     requirements_for,
 )
-from paceline.plugins import Scenario
+from paceline.plugins import Runtime, Scenario
 from paceline.plugins.loading import Plugins, built_in
 from paceline.store.artifacts import RESULTS, Project
 from paceline.store.fingerprints import Fingerprints
@@ -36,7 +38,7 @@ from paceline.support.commands import variables_set_by, worker_variables
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 from paceline.support.scripts import files_named_in
-from paceline.workflow.lock import Lock
+from paceline.workflow.lock import Lock, lock_of
 from paceline.workflow.snapshots import Snapshots
 from paceline.workflow.surroundings import Surroundings
 
@@ -53,6 +55,9 @@ class Pinning:
         self.lock = lock
         self.cache = cache
         self._factories: list[str] = []
+        self._probe: Callable[[Job[Export]], bool | None] = lambda _: None
+        self._lock_at = functools.cache(lambda path: Lock(path=Path(path)))
+        self._local_commits: dict[tuple[str, str], str] = {}
         self._refusals: dict[str, PacelineError] = {}
         self.fingerprints = Fingerprints()
         self._stock = functools.cache(self._locked_stock)
@@ -60,9 +65,24 @@ class Pinning:
         self.surroundings = Surroundings(self.fingerprints)
         self._host_packages = functools.cache(resolve.host_pins)
 
-    def install_own_code(self, factories: list[str]) -> None:
+    def install_own_code(
+        self, factories: list[str], probe: Callable[[Job[Export]], bool | None]
+    ) -> None:
         """Take the branches' packages for model code, which needs torch but never installs it."""
-        self._factories = factories
+        self._factories, self._probe = factories, probe
+
+    def gives_callable(self, export: Job[Export]) -> bool | None:
+        return self._probe(export)
+
+    def hardware(self) -> str:
+        return hardware_id()
+
+    @property
+    def refs(self) -> list[tuple[str, str, str]]:
+        """List the refs of local repositories that can still move, each with its commit."""
+        return [
+            (*asked, found) for asked, found in self._local_commits.items() if asked[1] != found
+        ]
 
     def host_packages(self) -> tuple[str, ...]:
         self._stock(EXPORTER)
@@ -86,10 +106,13 @@ class Pinning:
             key += " with code"
         if model.weights == "random":
             key += " without weights"
-        whole = self.lock.pins.models.get(key)
+        own = self._lock_at(model.lock).pins.models if model.lock else {}
+        whole = own.get(key) or self.lock.pins.models.get(key)
         # A repository's only graph is pinned with the repository.
         if model.file and not (whole and whole.graph == model.file):
             key += f" file {model.file}"
+        if key in own:
+            return sources.hub_source(model, own[key])
         if key in self._refusals:
             raise self._refusals[key]
         try:
@@ -113,10 +136,17 @@ class Pinning:
 
         branches = []
         for branch in config.branches:
+            if checkout := branch.checkout:
+                whole = {"models": [found(model, model) for model in checkout.models]}
+                branches.append(
+                    branch.model_copy(update={"checkout": checkout.model_copy(update=whole)})
+                )
+                continue
             applied = {k: m for m in config.models_of(branch) for k in (m.family, m.name)}
             own = {key: found(entry, applied[key]) for key, entry in branch.models.items()}
             branches.append(branch.model_copy(update={"models": own}) if own else branch)
-        models = [found(model, model) for model in config.models]
+        is_used = not all(branch.checkout for branch in branches)
+        models = [found(model, model) if is_used else model for model in config.models]
         changed = {"models": models, "branches": branches}
         return config.model_copy(
             update={k: v for k, v in changed.items() if v != getattr(config, k)}
@@ -126,23 +156,31 @@ class Pinning:
         git = branch.git
         assert git
         repository = Repository(git.url, self.cache)
-        commit = self.lock.pinned(
-            self.lock.pins.commits,
-            f"{redact(git.url)}@{git.ref}",
-            lambda: repository.commit_of(git.ref),
-        )
+        key = f"{redact(git.url)}@{git.ref}"
+        own = self._lock_at(branch.checkout.lock).pins.commits if branch.checkout else {}
+        if repository.is_local:
+            # The user moves a local ref, and means what it names now.
+            place = os.path.expanduser(git.url), git.ref
+            commit = self._local_commits.setdefault(place, repository.commit_of(git.ref))
+        else:
+            commit = own.get(key) or self.lock.pinned(
+                self.lock.pins.commits, key, lambda: repository.commit_of(git.ref)
+            )
         tools = self._packages("build", [], ())
-        setup = tuple(branch.setup)
+        setup = branch.commands(branch.setup)
         effect = self.surroundings.of_build(setup, git.build or "")
         return Build(commit, git.build, git.wheel, tools, PLATFORM, setup, git.url, effect)
 
     def environment(self, branch: Branch, purpose: str) -> Environment:
-        runtime = self._runtimes.get(purpose)
+        runtime, checkout = self._runtime_of(branch, purpose), branch.checkout
+        setup = branch.commands(branch.setup)
         declared = Environment(
             purpose,
             INTERPRETER,
-            setup=tuple(branch.setup),
-            effect=self.surroundings.of_setup(tuple(branch.setup)),
+            setup=setup,
+            effect=self.surroundings.of_setup(setup),
+            allowed=tuple(checkout.allows if checkout else ()),
+            pinned_in=checkout.files[-1] if checkout and checkout.pinned_by else "",
             module=runtime.module if runtime else "transformers",
             blocked_modules=tuple(runtime.blocked_modules if runtime else ()),
             builds=tuple(self._builds.get(purpose, ())),
@@ -152,6 +190,8 @@ class Pinning:
         if branch.python:
             return self._own_environment(branch.python, declared)
         requirements = requirements_for(purpose, branch.pip, self._builds)
+        if checkout and purpose == OWN_CODE:
+            requirements += resolve.optional_needs(checkout.allows, [*checkout.pins, *requirements])
         borrowed: tuple[str, ...] = ()
         if not runtime or runtime.model_format == "pt2":
             hosts = self.host_packages()
@@ -166,7 +206,21 @@ class Pinning:
         local = [path for path in map(local_path, requirements) if path]
         local_digests = tuple(sorted(map(self._local_package, local)))
         wheel_needs = []
-        packages = self._packages(purpose, requirements, local_digests, excluded)
+        packages = self._packages(purpose, requirements, local_digests, excluded, branch)
+        if checkout:
+            taken = {package_name(entry) for entry in (*packages, *requirements)}
+            pins = requirements_for(purpose, checkout.pins, self._builds)
+            packages = tuple(
+                sorted([*packages, *(p for p in pins if package_name(p) not in taken)])
+            )
+            has_code = purpose == OWN_CODE and checkout.has_code
+            if has_code or (checkout.installs and purpose != EXPORTER):
+                tree = self.snapshots.of(Path(checkout.root))
+                local += [tree / folder for folder in checkout.installs]
+                local_digests += (digest([tree.name, checkout.installs]),)
+            if has_code:
+                project = os.path.relpath(checkout.folder, checkout.root)
+                declared = dataclasses.replace(declared, tree=str(tree), project=project)
         if branch.git and purpose != EXPORTER:
             key = _wheel_needs_key(self.build(branch), packages)
             wheel_needs = self.lock.pins.wheel_needs.get(key, [])
@@ -181,18 +235,23 @@ class Pinning:
             excluded=excluded,
         )
 
-    def scenario_packages(self, scenario: Scenario) -> Environment:
-        asked = list(scenario.packages)
-        key = f"the scenario {scenario.name}: {', '.join(map(redact, asked))}"
+    def packages_apart(self, plugin: Scenario | Runtime) -> Environment:
+        asked = resolve.declared_by(plugin.packages)
+        kind = "scenario" if isinstance(plugin, Scenario) else "runtime"
+        key = f"the {kind} {plugin.name}: {', '.join(map(redact, asked))}"
         pins = self.lock.pinned(self.lock.pins.packages, key, lambda: resolve.resolve_alone(asked))
         packages = resolve.for_this_platform(pins)
         return Environment(
-            scenario.name, PLATFORM, packages, as_written=" ".join(asked), module=scenario.module
+            plugin.name, PLATFORM, packages, as_written=" ".join(asked), module=plugin.module
         )
 
     def library(self, name: str) -> Environment:
         """It borrows most of what it needs from the host, so only the host can import it."""
         return Environment(name, PLATFORM, tuple(self._stock(name)), module="sys")
+
+    def _runtime_of(self, branch: Branch, purpose: str) -> Runtime | None:
+        own = branch.checkout and branch.checkout.devices
+        return (own[0].loaded.runtimes if own else self._runtimes).get(purpose)
 
     def _from_a_copy(self, requirement: str) -> str:
         path = local_path(requirement)
@@ -212,18 +271,30 @@ class Pinning:
         requirements: list[str],
         local_digests: tuple[str, ...],
         excluded: tuple[str, ...] = (),
+        branch: Branch | None = None,
     ) -> tuple[str, ...]:
-        # The exporter borrows the host's torch, unless the branch asks for another.
-        stock = self._stock(purpose)
-        if purpose == EXPORTER:
-            stock = [pin for pin in stock if package_name(pin) != "torch"]
+        checkout = branch and branch.checkout
+        runtime = self._runtime_of(branch, purpose) if branch else None
         # A local package is keyed by its content, since a new build may need other packages.
         asked = [*(redact(r) for r in requirements if not local_path(r)), *local_digests]
+        key = f"{purpose}: {', '.join(asked) or 'stock'}"
+        key += "".join(f" without {name}" for name in excluded if asked)
+        within = [*checkout.pins, *checkout.allows] if checkout else []
+        if checkout:
+            own = self._lock_at(checkout.lock).pins
+            if key in own.packages and not within:
+                return resolve.for_this_platform(own.packages[key])
+            stock = own.stock.get(purpose) or resolve.stock_pins(purpose, runtime)
+            key += f" within {digest([stock, within, PLATFORM])}"
+        else:
+            stock = self._stock(purpose)
+        # The exporter borrows the host's torch, unless the branch asks for another.
+        if purpose == EXPORTER:
+            stock = [pin for pin in stock if package_name(pin) != "torch"]
         pins = self.lock.pinned(
             self.lock.pins.packages,
-            f"{purpose}: {', '.join(asked) or 'stock'}"
-            + "".join(f" without {n}" for n in excluded if asked),
-            lambda: resolve.resolve(stock, requirements, self._runtimes.get(purpose), excluded),
+            key,
+            lambda: resolve.resolve(stock, requirements, runtime, excluded, within),
         )
         return resolve.for_this_platform(pins)
 
@@ -280,7 +351,7 @@ def _is_local(model: Model) -> bool:
 
 def lock_wheel_needs(project: Project) -> None:
     """Lock the dependencies of git branches' wheels, which are known only after installing."""
-    lock = Lock()
+    lock = lock_of(project.plan.config)
     for job in project.plan.jobs.values():
         artifact = project.store.artifact(job)
         if isinstance(job.spec, Environment) and "build" in job.needs and artifact.ok:
