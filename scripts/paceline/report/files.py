@@ -50,7 +50,7 @@ def is_of(project: Project) -> bool:
     """Return True if the result files match this plan and the user's files as they are now."""
     try:
         result = json.loads(RESULT.read_bytes())
-        basis = project.basis and project.basis.model_dump()
+        basis = project.basis and project.basis.model_dump(mode="json")
         return bool(result["plan"] == project.plan.digest and result["basis"] == basis)
     except (OSError, ValueError, KeyError, TypeError):
         return False
