@@ -358,6 +358,7 @@ def branching(folder, name, taken=MATRIX, other=OTHER, table=TABLE, weight="w"):
     return graph(folder, name, nodes, t=table, k=np.int64(99))
 
 
+@pytest.mark.long
 def test_a_branch_of_a_graph_that_is_not_taken_counts(folder):
     overrides = {
         "renamed": branching(folder, "renamed", weight="v"),

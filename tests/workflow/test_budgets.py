@@ -27,6 +27,7 @@ def with_slower_branch(folder):
     return {"id": str(old), "name": "chain"}, branches
 
 
+@pytest.mark.long
 def test_a_gross_slowdown_blocks_on_a_budget_too_small_for_it(folder):
     model, branches = with_slower_branch(folder)
     direct.run(folder, [model], branches=branches, timing={"budget_s": 0.01})

@@ -32,6 +32,7 @@ def planted(folder, name):
     return [{"name": "main"}, {"name": "pr", **plants.wrong_at(folder.path / "plant", name)}]
 
 
+@pytest.mark.long
 def test_a_wrong_fusion_is_named_though_a_cut_between_its_nodes_undoes_it(folder):
     good, bad = rows(folder, faulty_graphs.pool(folder), branches=releases("1.19.2", "1.21.0"))
     assert (good.status, good.first_wrong_node, bad.status) == ("ok", "", "inaccurate")
@@ -70,6 +71,7 @@ def test_a_branch_that_mends_the_baselines_bug_twice_over_is_the_right_one(folde
     assert "evaluator agrees with onnxruntime 1.32.0" in old.cause
 
 
+@pytest.mark.long
 def test_the_baseline_is_the_wrong_one_though_the_evaluator_shares_its_error(folder):
     old, new = rows(folder, faulty_graphs.average(folder), branches=releases("1.28.0", "1.29.0"))
     assert (old.status, old.first_wrong_node, new.status) == ("inaccurate", "pool", "ok")

@@ -40,6 +40,7 @@ def test_a_models_own_tolerance_and_threshold_hold_for_it_alone(folder):
     assert [cell.metrics[0].threshold for cell in cells] == [0.5, 0.7]
 
 
+@pytest.mark.long
 def test_a_branchs_settings_are_compared_read_back_and_named(folder):
     own = {"threads": 2, "options": {"optimization": "basic", "session": {"b": "2"}}}
     result = direct.run(

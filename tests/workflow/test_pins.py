@@ -135,6 +135,7 @@ def test_a_member_of_a_workspace_in_a_subfolder_has_the_lock_at_the_top(tmp_path
     ]
 
 
+@pytest.mark.long
 def test_each_side_has_its_own_paceline_lock(committed):
     for version in (versions := ["1.20.1", "1.21.0"]):
         stock = {"onnxruntime": [f"onnxruntime=={version}", "numpy"]}
@@ -182,6 +183,7 @@ def test_a_change_may_mend_the_bases_pins_but_not_leave_its_own_lock_behind(comm
     assert committed.sides(is_accepted=True)[1] == ["the base runs the change's packages"]
 
 
+@pytest.mark.long
 def test_a_factory_gets_its_sides_extras_and_tracked_files_and_no_others(repository):
     extras = "optional-dependencies.all = ['tabulate==0.8.10', 'onnxruntime>=1.17', 'six<9']\n"
     extras += "[dependency-groups]\ntest = ['onnxruntime==1.21.0']"
@@ -199,6 +201,7 @@ def test_a_factory_gets_its_sides_extras_and_tracked_files_and_no_others(reposit
         assert held == {*files, *new} - {"paceline.yaml"}
 
 
+@pytest.mark.long
 def test_an_old_onnx_fits_beside_paceline(committed):
     committed.commit({"requirements.txt": "onnxruntime==1.17.3\nonnx==1.15.0\nnumpy<2"})
     assert [job.problem for job in committed.plan().jobs.values() if job.problem] == []

@@ -86,6 +86,7 @@ def test_a_default_gate_can_be_turned_off_and_a_sound_branch_passes(folder):
     assert (kinds, cell.comparison.soak_calls > 300) == (set(), True)
 
 
+@pytest.mark.long
 def test_a_cache_of_results_does_not_hide_a_slower_runtime(folder):
     cell, kinds = checked(folder, "cache:0.02")
     assert "failed" in kinds

@@ -60,6 +60,7 @@ def test_a_model_that_one_side_lacks_is_never_taken_from_the_other(committed):
     assert len(committed.plan(is_accepted=True).cells) == 2
 
 
+@pytest.mark.long
 def test_only_the_cells_that_a_change_touches_are_timed_against_the_base(committed):
     def compared():
         cells = (cell for cell in committed.plan().cells if cell.baseline)
