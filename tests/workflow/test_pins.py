@@ -169,6 +169,28 @@ def test_a_change_that_would_reach_neither_side_is_refused(committed, name, line
     assert len(committed.sides(is_accepted=True)[1]) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "setup", "is_refused"),
+    [
+        (".python-version", "3.11\n", "# Ours.\r\n3.12.1\r\n", [], True),
+        (".python-version", "3.11.7\n", "# Was 3.10.\ncpython-3.11.9\n", [], False),
+        ("tools/.python-version", "3.11\n", "3.12\n", [], False),
+        ("data.dvc", "md5: 1", "md5: 2", ["export DATA=$PWD/data"], True),
+        ("data.dvc", "md5: 1", "md5: 2", [], False),
+    ],
+)
+def test_a_change_that_would_not_reach_a_factory_is_refused(
+    repository, name, old, new, setup, is_refused
+):
+    config = {"models": [{"factory": "app:build"}], "branches": [{"name": "a", "setup": setup}]}
+    for text in (old, new):
+        repository.commit({"app.py": "def build(): ...\n", name: text}, **config)
+    assert len(repository.sides(is_accepted=True)[1]) == is_refused
+    if is_refused:
+        with pytest.raises(PacelineError, match=f"^{name} "):
+            repository.sides()
+
+
 def test_a_change_may_mend_the_bases_pins_but_not_leave_its_own_lock_behind(committed):
     committed.commit(with_uv(committed, "six==1.15.0"))
     committed.commit({"pyproject.toml": pyproject("six", "idna")})

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import planted
 from paceline.support.errors import PacelineError
-from tests import graphs
+from tests import graphs, tiny_models
 from tests.projects import ENOUGH
 
 M, OTHER = {"id": "m.onnx"}, {"id": "other.onnx"}
@@ -114,6 +114,18 @@ def test_both_sides_run_at_the_shapes_of_both_until_that_is_accepted(changed):
     repository = changed(*({"models": [M | {"shapes": {"batch": b}}]} for b in ([1, 64], [1, 2])))
     for is_accepted, shapes in ((False, ["b1", "b64", "b2"]), (True, ["b1", "b2"])):
         assert [c.shape_label for c in repository.plan(is_accepted).cells if c.baseline] == shapes
+
+
+@pytest.mark.parametrize(
+    "choice", [{"scenarios": ["single", "concurrent"]}, {"task": "feature-extraction"}]
+)
+def test_an_encoder_decoder_goes_on_generating_until_its_choice_is_accepted(repository, choice):
+    tiny_models.save("t5", repository.path / "t5")
+    for keys in ({}, choice):
+        repository.commit(models=[{"id": "./t5"} | keys])
+    for is_accepted in (False, True):
+        compared = {cell.scenario for cell in repository.plan(is_accepted).cells if cell.baseline}
+        assert compared & {"prefill", "decode"} == (set() if is_accepted else {"prefill", "decode"})
 
 
 def test_new_branches_or_a_renamed_config_do_not_replace_the_bases(changed):

@@ -133,6 +133,11 @@ class Model(ModelOverride):
         return self._lock
 
     @property
+    def chooses_its_cells(self) -> bool:
+        """If it does not, an encoder-decoder is timed as it generates, too."""
+        return bool("scenarios" in self.model_fields_set or self.task or self.inputs)
+
+    @property
     def takes_shapes(self) -> bool:
         return not (self.factory or (self.input_file or "").lower().endswith(".npz"))
 
@@ -171,6 +176,9 @@ class Checkout(Section):
     allows: list[Text] = Field([], description="The only versions that it may run.")
     installs: list[Text] = Field([], description="The folders of `root` that are packages.")
     has_code: StrictBool = Field(False, description="Factories run in a copy of its files.")
+    keeps_decoding: list[Text] = Field(
+        [], description="If these models are encoder-decoders, the change cannot drop their steps."
+    )
 
     @field_validator("devices", mode="wrap")
     @classmethod

@@ -17,8 +17,9 @@ def by_task(models: list[Model], builder: JobBuilder) -> Iterator[list[Model]]:
         return
     decoding = [choice for choice in first.scenarios if scenarios[choice.name].decodes]
     others = [choice for choice in first.scenarios if choice not in decoding]
-    has_chosen = "scenarios" in first.model_fields_set or any(m.task or m.inputs for m in models)
-    if all(tasks) and not has_chosen:
+    base = builder.config.branches[0].checkout
+    is_kept = base and first.name in base.keeps_decoding
+    if all(tasks) and (is_kept or not any(model.chooses_its_cells for model in models)):
         decoding = [ScenarioChoice(name=name) for name in scenarios[SINGLE].for_decoders]
     if not decoding:
         yield models

@@ -24,8 +24,8 @@ from paceline.workflow.pull_request.unseen import unseen_changes
 from paceline.workflow.snapshots import Snapshots
 
 ACCEPT = "if that is meant, run with --accept-policy"
-# These keys of a checkout only say where it is.
-PLACES = ("root", "folder", "commit", "lock", "files")
+# These keys of a checkout say nothing of what it runs.
+INCIDENTAL = ("root", "folder", "commit", "lock", "files", "keeps_decoding")
 
 
 @dataclass
@@ -215,6 +215,9 @@ class Sides:
             has_factory = any(model.factory for model in side.models)
             own["has_code"] = has_factory and not branch.python
             own["commit"] = "" if tree.is_edited else tree.commit
+        if tree is self.base and not self.is_accepted:
+            was = self.old.models_of(branch)
+            own["keeps_decoding"] = [model.name for model in was if not model.chooses_its_cells]
         own["files"] = [*map(str, self.config_files), *own.get("files", [])]
         if not self._have_default_devices:
             devices = list(map(_plain, side.devices))
@@ -248,10 +251,8 @@ class Sides:
             return found
 
     def _require_all_measured(self, sides: list[Side], branches: list[Keys]) -> None:
-        checkouts = [branch["checkout"] for branch in branches]
-        for what, advice in unseen_changes(
-            self.base, self._shared(sides), checkouts, self.config_files
-        ):
+        shared = self._shared(sides)
+        for what, advice in unseen_changes(self.base, shared, branches, self.config_files):
             if self.policy.holds_back(what):
                 raise PacelineError(f"{what}: {advice}; or {ACCEPT}")
 
@@ -293,7 +294,10 @@ class Sides:
             )
         old, new = (
             b
-            | {"name": "", "checkout": {k: v for k, v in b["checkout"].items() if k not in PLACES}}
+            | {
+                "name": "",
+                "checkout": {k: v for k, v in b["checkout"].items() if k not in INCIDENTAL},
+            }
             for b in branches
         )
         has_own_files = any(map(branches[1]["checkout"].get, ("pinned_by", "installs", "has_code")))

@@ -18,12 +18,15 @@ OTHER_PINS = re.compile(
 PROSE = (".md", ".rst", ".gitignore")
 TO_PIN_IT = f"pin it in {', '.join(project.LOCKS)} or {project.REQUIREMENTS}, which may use `-r`"
 TO_TRACK_IT = "track the model with git or Git LFS, or name a revision on the Hub"
+TO_COMPARE_PYTHONS = "compare the two with `paceline run`, giving each branch its own `python`"
+PYTHON_VERSION = ".python-version"
 
 
 def unseen_changes(
-    base: Tree, shared_models: list[str], checkouts: list[Keys], config_files: list[Path]
+    base: Tree, shared_models: list[str], branches: list[Keys], config_files: list[Path]
 ) -> Iterator[tuple[str, str]]:
-    """Yield what is not measured, and how to have it measured. The baseline's checkout is first."""
+    """Yield what is not measured, and how to have it measured. The baseline is the first branch."""
+    checkouts = [branch["checkout"] for branch in branches]
     ours = {os.path.relpath(path) for path in config_files}
     changed = entries(git(base.top, "diff", "--name-only", "-z", "--no-renames", base.commit))
     names = [os.path.relpath(base.top / name) for name in changed]
@@ -37,6 +40,25 @@ def unseen_changes(
         suspects += (name for name in names if _points_to(name, model))
         for name in (name for name in suspects if name not in ours and not name.endswith(PROSE)):
             yield f"{name} may change {model}, of which both sides have one copy", TO_TRACK_IT
+    if not any(checkout.get("has_code") for checkout in checkouts):
+        return
+    for name in (name for name in names if _changes_python(base, name)):
+        yield f"{name} names another Python, and both sides run on one", TO_COMPARE_PYTHONS
+    # A variable is the one way to lead a factory to a file that git does not track.
+    if any(branch.get("setup") for branch in branches):
+        for name in (name for name in names if name.endswith((".dvc", "dvc.lock"))):
+            yield f"{name} may change a file that `setup` gives to both sides", TO_TRACK_IT
+
+
+def _changes_python(base: Tree, name: str) -> bool:
+    """Patch releases do not count. uv and pyenv look for the file in the folders above, too."""
+    if Path(name).name != PYTHON_VERSION or not Path.cwd().is_relative_to(
+        Path(name).resolve().parent
+    ):
+        return False
+    files = (Path(path) for path in (base.path(name), name))
+    texts = (file.read_text(encoding="utf-8", errors="replace") for file in files if file.is_file())
+    return len({tuple(re.findall(r"(?m)^[^#\d\n]*(\d+\.\d+t?)", text)[:1]) for text in texts}) > 1
 
 
 def _edits(base: Tree, name: str) -> str:
