@@ -53,7 +53,9 @@ def real(base: str = "") -> None:
     (project / ".gitignore").write_text("results\n.snakemake\npaceline.lock\n")
     first = plants.commit(project)
     for run in range(1, 13):
-        print(run, plants.commit(project, FIVE_PERCENT_MORE if run >= 8 else plants.HARMLESS)[:10])
+        statement = FIVE_PERCENT_MORE if run >= 8 else plants.HARMLESS
+        # Each commit edits the code, or it would not be timed, and would bring no noise.
+        print(run, plants.commit(project, f"{statement}  # {run}")[:10])
         command = [*PACELINE, "ci", "--configfile", "c.json", "--base", base or first]
         subprocess.run(command, cwd=project, capture_output=True)
     for flags in ([], ["--changes"]):
