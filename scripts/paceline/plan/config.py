@@ -344,6 +344,10 @@ class Config(SectionWithPlugins):
         return self
 
     @property
+    def has_checkouts(self) -> bool:
+        return any(branch.checkout for branch in self.branches)
+
+    @property
     def has_default_devices(self) -> bool:
         return "devices" not in self.model_fields_set
 

@@ -65,7 +65,7 @@ def plan_project(
     private_texts.remember(written := config.model_dump(mode="json", exclude_unset=True))
     mask_texts_of(written)
     schemas = (str(Path(name).with_name("schema.json")) for name in config_files or {})
-    is_check = pinning.snapshots.as_committed = any(branch.checkout for branch in config.branches)
+    is_check = pinning.snapshots.as_committed = config.has_checkouts
     # A check names its config files, and another file at the usual place is the team's own.
     usual = [] if is_check else [str(DEFAULT_CONFIG), *private_texts.source_files()]
     configs = [*(config_files or {}), *usual]

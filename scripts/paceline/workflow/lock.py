@@ -84,7 +84,7 @@ class Lock:
 
 
 def lock_of(config: Config, update: bool = False) -> Lock:
-    return Lock(update, CI_LOCK if any(branch.checkout for branch in config.branches) else LOCK)
+    return Lock(update, CI_LOCK if config.has_checkouts else LOCK)
 
 
 def _difference(old: Any, new: Any) -> str:

@@ -161,7 +161,9 @@ class Pinning:
         if repository.is_local:
             # The user moves a local ref, and means what it names now.
             place = os.path.expanduser(git.url), git.ref
-            commit = self._local_commits.setdefault(place, repository.commit_of(git.ref))
+            if place not in self._local_commits:
+                self._local_commits[place] = repository.commit_of(git.ref)
+            commit = self._local_commits[place]
         else:
             commit = own.get(key) or self.lock.pinned(
                 self.lock.pins.commits, key, lambda: repository.commit_of(git.ref)
