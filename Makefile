@@ -45,7 +45,7 @@ format: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt Snakefile rules
 
 schema: .venv/installed
-	$(BIN)/python -m paceline.plan.schema > config/schema.json
+	$(BIN)/python -m paceline.config.schema > config/schema.json
 
 .venv/installed: pyproject.toml envs/constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit("Paceline needs Python 3.11+" if sys.version_info < (3, 11) else 0)'

@@ -9,7 +9,7 @@ min_version("9.27")
 # A checkout's own package comes before an installed one.
 sys.path.insert(0, f"{workflow.current_basedir}/scripts")
 
-from paceline.report import files
+from paceline.store import outputs
 from paceline.workflow.graph import Graph
 
 graph = Graph(workflow, config)
@@ -19,14 +19,9 @@ wildcard_constraints:
     job=r"[\w.-]+",
 
 
-include: "rules/download.smk"
-include: "rules/export.smk"
-include: "rules/environment.smk"
-include: "rules/compile.smk"
+include: "rules/prepare.smk"
 include: "rules/verify.smk"
-include: "rules/quality.smk"
-include: "rules/time.smk"
-include: "rules/profile.smk"
+include: "rules/heat.smk"
 include: "rules/report.smk"
 
 

@@ -31,7 +31,7 @@ def main() -> None:
     for _ in range(1 + options.runs):
         times.append([seconds_of(*entry, options.config) for entry in folders.items()])
         outcomes = (
-            json.loads(p.read_bytes()) for p in Path("today/results/jobs/time").glob("*.json")
+            json.loads(p.read_bytes()) for p in Path("today/results/jobs/heat").glob("*.json")
         )
         starts.append(sum(outcome["facts"]["cold_starts"]["seconds"] for outcome in outcomes))
     print(f"the first run, which builds: {times[0][0]:.1f} s, and {times[0][1]:.1f} s today")

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from paceline.branches.environment import interpreter
+from paceline.prepare.branches.environment import interpreter
 from paceline.store.artifacts import Project
 
 SCRIPT = Path(__file__).with_name("bare_runtime.py")

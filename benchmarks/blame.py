@@ -9,10 +9,10 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from benchmarks import planted, rig
+from paceline.diagnose.blame import blame
 from paceline.measure.profile import profile_sides
 from paceline.store.artifacts import Project, profile_file
 from paceline.store.records import Profile
-from paceline.traces.blame import blame
 from tests import plants
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.analysis.averages import trimmed_mean
-from paceline.analysis.statistics import Pair, round_log_ratios
+from paceline.analysis.statistics import Pair, round_log_ratios, trimmed_mean
 from paceline.measure.sides import Side, sides_of
 from paceline.plan.cells import Cell
 from paceline.store.artifacts import Project
@@ -40,7 +39,7 @@ class Case:
                 "devices": [{"name": "cpu", "threads": THREADS}],
             }
         )
-        time = project.plan.cells[-1].heats[0].time
+        time = project.plan.cells[-1].heats[0].job
         return cls(project, sides_of(project.store.artifact(time)))
 
     @property

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks import histories, rig
 from benchmarks.pipeline import PACELINE, fresh, measure
-from paceline.report import history
-from paceline.report.changes import FALSE_ALARMS
+from paceline.history.changes import FALSE_ALARMS
 from tests import plants
+from tests.history import records
 
 RUNS, TRIALS = 60, 400
 MOVES = {"stays": 0, "moves every 10 runs": 10, "moves at every run": 1}
@@ -65,7 +65,7 @@ def real(base: str = "") -> None:
 
 def large() -> None:
     """Copies of the last real record make 100 cells, with its samples for each of the 50 heats."""
-    *_, record = history.read(Path("real-history/results/history"))
+    *_, record = records(Path("real-history/results/history"))
     pair, [samples] = record.result.cells, record.samples.values()
     record.result.cells = [cell.model_copy(deep=True) for _ in range(50) for cell in pair]
     for index, cell in enumerate(record.result.cells):

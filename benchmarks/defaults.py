@@ -7,15 +7,15 @@ import time
 from collections import Counter, defaultdict
 
 from benchmarks import gate, rig
-from paceline.report.gate import Judgement
+from paceline.gate.objections import Decision
 
 MODELS = ["bert-base-cased", "resnet-50", "distilgpt2"]
 
 
-def describe(judgement: Judgement) -> str:
-    rows = (cell.comparison for cell in judgement.result.cells if cell.comparison)
+def describe(decision: Decision) -> str:
+    rows = (cell.comparison for cell in decision.result.cells if cell.comparison)
     heats = (f"{r.verdict} {r.ratio:.3f} in {r.heat_s:.0f} s, {r.soak_calls} calls" for r in rows)
-    return "; ".join([*heats, *map(str, judgement.objections)])
+    return "; ".join([*heats, *map(str, decision.objections)])
 
 
 def main() -> None:
@@ -35,18 +35,18 @@ def main() -> None:
         for _ in range(options.trials):
             for model, project in projects.items():
                 began = time.monotonic()
-                runs[model].append(judgement := gate.timed(project))
+                runs[model].append(decision := gate.timed(project))
                 seconds[model].append(time.monotonic() - began)
-                outcome = "blocked" if judgement.objections else "passed"
-                print(f"  {model} {outcome} in {seconds[model][-1]:.0f} s: {describe(judgement)}")
-    for model, judgements in runs.items():
-        cells = (cell for judgement in judgements for cell in judgement.result.cells)
+                outcome = "blocked" if decision.objections else "passed"
+                print(f"  {model} {outcome} in {seconds[model][-1]:.0f} s: {describe(decision)}")
+    for model, decisions in runs.items():
+        cells = (cell for decision in decisions for cell in decision.result.cells)
         verdicts = Counter(cell.comparison.verdict for cell in cells if cell.comparison)
         passed, median_s = (
-            sum(not j.objections for j in judgements),
+            sum(not j.objections for j in decisions),
             statistics.median(seconds[model]),
         )
-        print(f"{model}: {passed} of {len(judgements)} pass; {dict(verdicts)}; {median_s:.0f} s")
+        print(f"{model}: {passed} of {len(decisions)} pass; {dict(verdicts)}; {median_s:.0f} s")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from benchmarks import rig
+from paceline.judge.result import read_result
 from paceline.measure.sides import sides_of
-from paceline.report import files
-from paceline.report.check import read_result
+from paceline.store import outputs
 from paceline.store.artifacts import file_stamp
 from paceline.support.files import files_under
 from paceline.support.paths import WORKFLOW_ROOT
@@ -30,7 +30,7 @@ def main() -> None:
     for device in config["devices"]:
         device["tolerance"] = 1e-2
     project = rig.prepare(config)
-    sides = sides_of(project.store.artifact(project.plan.rankings[0].time))
+    sides = sides_of(project.store.artifact(project.plan.rankings[0].job))
     before = [stamps(Path(side.model).parent) for side in sides]
     command = [
         sys.executable,
@@ -42,7 +42,7 @@ def main() -> None:
         "config.json",
     ]
     subprocess.run(command, check=True, capture_output=True)
-    result = read_result(files.RESULT)
+    result = read_result(outputs.RESULT)
     for row in result.ranking:
         figures = f"{row.p50_ms:.0f} ms, rel_error {row.rel_error:.1e}, {row.status}"
         print(f"{row.device}: {figures}, {row.ratio:.2f} [{row.ci_low:.2f}, {row.ci_high:.2f}]")

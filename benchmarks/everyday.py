@@ -10,7 +10,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from benchmarks import pipeline, rig
-from paceline.report.check import read_result
+from paceline.judge.result import read_result
 from tests import plants
 
 DOCS = Path(__file__).parent.parent / "docs"

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import planted, rig
-from paceline.report.history import HistoryRecord
+from tests.history import WholeRecord
 
 RUN = (sys.executable, "-m", "paceline", "run")
 # Each entry is a signal, and whether the whole process group gets it, as it does from Ctrl-C.
@@ -93,7 +93,7 @@ def resume_and_check(folder: Path) -> None:
     assert [row["calls"] for row in operators if row["operator"] == "MatMul"] == ["1", "8"]
     history = (folder / "results/history").glob("*.json")
     heats = [
-        heat for p in history for heat in HistoryRecord.model_validate_json(p.read_bytes()).samples
+        heat for p in history for heat in WholeRecord.model_validate_json(p.read_bytes()).samples
     ]
     assert len(heats) == 1, f"the history holds {len(heats)} heats"
     assert "1 of 1 slower" in (folder / "results/report.html").read_text()

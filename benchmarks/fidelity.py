@@ -30,7 +30,7 @@ LONGEST_TURN_S = 5.0
 def side_of(model: dict[str, Any], threads: int, scenario: Any = "single") -> Side:
     devices = [{"name": "cpu", "threads": threads}]
     project = rig.prepare({"models": [model | {"scenarios": [scenario]}], "devices": devices})
-    return sides_of(project.store.artifact(project.plan.cells[0].heats[0].time))[0]
+    return sides_of(project.store.artifact(project.plan.cells[0].heats[0].job))[0]
 
 
 def bare(side: Side, mode: str, graph: Path | str, *numbers: float) -> list[float]:

@@ -6,21 +6,21 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
-from paceline.measure.hardware import hardware_of
+from paceline.config.validation import validate
+from paceline.gate.objections import Decision, decide
+from paceline.judge.collect import collect, verified_rows
+from paceline.judge.records import records_of
+from paceline.judge.result import SummaryRow
+from paceline.judge.unchecked import unchecked_weights
 from paceline.plan.cells import Cell
 from paceline.plan.jobs import Job
-from paceline.plan.validation import validate
-from paceline.report.collect import collect, verified_rows
-from paceline.report.gate import Judgement, judge
-from paceline.report.records import CellRecords
-from paceline.report.result import SummaryRow
-from paceline.report.unchecked import unchecked_weights
-from paceline.store.artifacts import Project, write_whole
+from paceline.prepare.hardware import hardware_of
+from paceline.prepare.lock import Lock
+from paceline.store.artifacts import Project
 from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 
-TIMED, LOSSES = ("time", "extend", "profile"), ("corpus", "quality")
+TIMED, LOSSES = ("heat", "extend", "profile"), ("corpus", "quality")
 
 
 def verify(
@@ -40,17 +40,17 @@ def run_again(project: Project, stage: str) -> None:
         _run(project, job, afresh=True)
 
 
-def timed(project: Project) -> Judgement:
+def timed(project: Project) -> Decision:
     """Run the heats afresh, and judge the run as `paceline check` would."""
-    run_again(project, "time")
-    return judge(collect(project.plan, project.store))
+    run_again(project, "heat")
+    return decide(collect(project))
 
 
 def is_blocked(project: Project, cell: Cell) -> bool:
     """Say whether a cell blocks before it is timed."""
     row, records = (
         row_of(project, cell),
-        CellRecords(cell, project.store, project.plan.config.quality),
+        records_of(project)[cell],
     )
     return row.status != "ok" or bool(unchecked_weights(records, row.tolerance or 0))
 
@@ -59,11 +59,11 @@ def _run(project: Project, job: Job[Any], afresh: bool) -> None:
     artifact, hardware = project.store.artifact(job), hardware_of(job.device) if job.device else ""
     with _silenced():
         outcome = runner.attempt(artifact, job.threads, afresh, hardware)
-    write_whole(artifact.outcome_path, outcome.model_dump_json())
+    artifact.record(outcome)
 
 
 def row_of(project: Project, cell: Cell) -> SummaryRow:
-    return verified_rows(project.plan, project.store, with_losses=False)[cell]
+    return verified_rows(project, with_losses=False)[cell]
 
 
 def discard(project: Project, kept: Project | None = None) -> None:

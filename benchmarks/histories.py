@@ -9,8 +9,9 @@ import numpy as np
 
 from paceline.analysis.change_points import OUTSIDE, Track
 from paceline.analysis.statistics import Interval
-from paceline.report.history import STAMP, HistoryRecord
-from paceline.report.result import CellResult
+from paceline.history.recording import STAMP
+from paceline.judge.result import CellResult
+from tests.history import WholeRecord
 
 # These are the deviation of a heat's ratio and its median half-width, from docs/benchmarks.md.
 NOISES = {"bert": (0.0038, 0.009), "bert, loaded": (0.0064, 0.02), "decode": (0.0036, 0.017)}
@@ -37,7 +38,7 @@ def track(levels: Iterable[float], noise: str, moves_every: int, rng: np.random.
 
 
 def write_run(
-    folder: Path, record: HistoryRecord, run: int, figures: Iterable[tuple[float, float]], base: int
+    folder: Path, record: WholeRecord, run: int, figures: Iterable[tuple[float, float]], base: int
 ) -> None:
     """Store the record as this run, with a log ratio and a half-width for each comparison."""
     when, figures = START + timedelta(hours=run), iter(figures)

@@ -4,8 +4,8 @@ import argparse
 import os
 
 from benchmarks import gate, rig
+from paceline.judge.collect import verified_rows
 from paceline.plan.cells import Cell
-from paceline.report.collect import verified_rows
 from paceline.store.artifacts import Project
 from paceline.store.records import VerifyFacts
 
@@ -44,7 +44,7 @@ def main() -> None:
     for model in options.models:
         config = {"models": [{"id": model}], "devices": devices, "timing": {"timeout_s": 600}}
         project = gate.verify(config, with_losses=True)
-        for cell, row in verified_rows(project.plan, project.store).items():
+        for cell, row in verified_rows(project).items():
             loss = f"; loss {row.loss / row.reference_loss - 1:+.2%}" if row.loss else ""
             found = f"{figures(project, cell)}{loss}"
             print(f"{row.title}: {row.status}, {found} {row.reason[:150]}", flush=True)

@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 from benchmarks import rig
-from paceline.plan.validation import validate
-from paceline.report.cells import verified_row
-from paceline.report.records import CellRecords
+from paceline.config.validation import validate
+from paceline.judge.cells import verified_row
+from paceline.judge.records import CellRecords
+from paceline.prepare.lock import Lock
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 
 
 def entry_for(name: str) -> dict[str, str]:

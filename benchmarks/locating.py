@@ -15,8 +15,9 @@ import onnx
 import psutil
 
 from benchmarks import gate, rig, wrong_runtime
-from paceline.models.pieces import Outline
-from paceline.store.artifacts import MODEL, Project
+from paceline.diagnose.pieces import Outline
+from paceline.plugins.records import MODEL
+from paceline.store.artifacts import Project
 from paceline.store.job_files import document_of, job_file, write
 from tests import plants
 

@@ -7,7 +7,7 @@ from collections import Counter
 from unittest import mock
 
 from benchmarks import graph_mutations, other_mutations, rig
-from paceline.measure.faults import diagnosis
+from paceline.diagnose.faults import diagnosis
 from paceline.store.records import Diagnosis
 
 GROUPS = {name: functools.partial(graph_mutations.trials, name) for name in graph_mutations.MODELS}

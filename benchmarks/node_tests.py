@@ -18,7 +18,7 @@ from benchmarks import gate, planted, rig
 from benchmarks.bare import Bare
 from paceline.measure.process import Worker
 from paceline.measure.stack import Stack
-from paceline.models.graphs import lowest_lossless_ir
+from paceline.prepare.models.graphs import lowest_lossless_ir
 
 GRAPH, INPUTS = Path("node.onnx"), Path("node.npz")
 

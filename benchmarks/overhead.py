@@ -17,12 +17,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.analysis.averages import trimmed_mean
-from paceline.analysis.statistics import interval
+from paceline.analysis.statistics import interval, trimmed_mean
+from paceline.commands.quick import engines
 from paceline.measure.process import worker_variables
 from paceline.measure.sides import Side, sides_of
 from paceline.measure.turns import PairRunner
-from paceline.workflow.quick import engines
 
 BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 STRETCHES = 6
@@ -92,7 +91,7 @@ def main() -> None:
     device = {"name": "cpu", "threads": options.threads} | engines()[options.engine]
     entry = {"id": model or str(planted.chain(Path("small.onnx"), 1))}
     project = rig.prepare({"models": [entry], "devices": [device]})
-    sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].time))
+    sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].job))
     # A second side is added, so that its turns cool the caches as they do in a real heat.
     sides += [] if options.alone else [dataclasses.replace(sides[0], index=1)]
     runner = PairRunner(sides, together=True, warmup_limit_s=2)

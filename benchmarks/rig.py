@@ -16,13 +16,10 @@ from typing import Any
 from unittest import mock
 
 from paceline.analysis.statistics import Pair
-from paceline.measure import heat as stage
-from paceline.measure.sides import Side, sides_of
-from paceline.plan.cells import Cell
-from paceline.plan.validation import validate
-from paceline.report.comparisons import compare
-from paceline.report.gate import judge
-from paceline.report.result import (
+from paceline.config.validation import validate
+from paceline.gate.objections import decide
+from paceline.judge.comparisons import Compared
+from paceline.judge.result import (
     CellResult,
     ComparisonRow,
     MetricRow,
@@ -30,11 +27,15 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
+from paceline.measure import heat as stage
+from paceline.measure.sides import Side, sides_of
+from paceline.plan.cells import Cell
+from paceline.plugins.loading import built_in
+from paceline.prepare.lock import Lock
 from paceline.store.artifacts import SAMPLES, Project
 from paceline.store.records import Samples
 from paceline.support.lifetime import die_with
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 
 WORK = Path(__file__).parent.parent / "results" / "benchmarks"
 MEAN_BURST_S = 0.3
@@ -93,7 +94,7 @@ def trial(
 ) -> Trial:
     """Run one heat, by default the last cell's, with our own code. `changes` override `timing`."""
     cell, timing = cell or project.plan.cells[-1], project.plan.config.timing
-    job, timing = cell.heats[0].time, timing.model_copy(update=changes)
+    job, timing = cell.heats[0].job, timing.model_copy(update=changes)
     spec = dataclasses.replace(job.spec, comparisons=comparisons, **changes)
     artifact = project.store.artifact(dataclasses.replace(job, spec=spec))
     with (
@@ -101,17 +102,17 @@ def trial(
         contextlib.redirect_stdout(None),
         mock.patch.object(stage, "sides_of", lambda job: sides or sides_of(job)),
     ):
-        facts = stage.time_sides(artifact, Path(folder))
+        facts = stage.heat(artifact, Path(folder))
         samples = Samples.model_validate_json(Path(folder, SAMPLES).read_bytes())
     if failures := facts.failures | facts.cold_starts.failures:
         sys.exit(f"a side failed: {failures}")
     labels = cell.labels | {"baseline": "a"}
-    row, metrics = compare(labels, samples, facts, timing, spec)
     summary = SummaryRow(**cell.labels, status="ok")
-    result = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
+    result = CellResult(summary=summary, provenance=Provenance())
+    row = Compared(labels, samples, facts, timing, spec).add_to(result, built_in().metrics.values())
     run = RunResult(plan="", paceline_version="", config={}, warnings=[], cells=[result])
-    judgement = judge(run)
-    blocks, metrics = bool(judgement.objections), judgement.result.cells[0].metrics
+    decision = decide(run)
+    blocks, metrics = bool(decision.objections), decision.result.cells[0].metrics
     named = {metric.metric: metric for metric in metrics}
     seconds = facts.seconds + facts.soak_seconds + facts.cold_starts.seconds
     steal = facts.machine.steal or 0

@@ -12,11 +12,11 @@ import onnx
 
 from benchmarks import planted, rig
 from benchmarks.pipeline import PACELINE, fresh, measure
-from paceline.plan.validation import validate
+from paceline.config.validation import validate
+from paceline.prepare.lock import Lock
 from paceline.store.artifacts import SAMPLES, Artifact, Project, profile_file, write_whole
 from paceline.store.records import Node, Outcome, Profile, Samples, WorkerSamples
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 
 CELLS_A_MODEL = 20
 OPERATORS = {"MatMul": 48, "Attention": 12, "SkipLayerNormalization": 24, "BiasGelu": 12, "Add": 30}
@@ -32,11 +32,11 @@ rule job:
 REPORT = """
 import gc; gc.set_threshold(100_000)  # as the command line does
 from pathlib import Path
-from paceline.report import steps
+from paceline.workflow import steps
 from paceline.workflow.loading import Lock, load_config, plan_project
 project = plan_project(load_config([], {}), Lock(), save=False)
 steps.compare(project)
-steps.report(project)
+steps.report()
 """
 LOAD = """
 import csv, json, pathlib
@@ -92,10 +92,10 @@ def make_up(project: Project, outcomes: dict[str, Outcome]) -> None:
         factors[cell.verify] = change * (1 + cell.shape["batch"]) / cell.device.threads**0.8
     for job in project.plan.jobs.values():
         outcome = outcomes[job.stage].model_copy(deep=True)
-        outcome.facts |= {"id": job.digest} if job.stage == "time" else {}
+        outcome.facts |= {"id": job.digest} if job.stage == "heat" else {}
         artifact = project.store.artifact(job)
         write_whole(artifact.outcome_path, outcome.model_dump_json())
-        if job.stage in ("time", "profile"):
+        if job.stage in ("heat", "profile"):
             make_up_heat(artifact, [factors[need] for need in job.needs.values()], rng)
 
 
@@ -106,7 +106,7 @@ def make_up_heat(artifact: Artifact[Any], factors: list[float], rng: random.Rand
         ]
         return WorkerSamples(warmup=turns[0], lead_in=1, turns=turns, peak_memory_bytes=500 << 20)
 
-    if artifact.job.stage == "time":
+    if artifact.job.stage == "heat":
         pairs = [dict(enumerate(map(samples, factors))) for _ in range(PAIRS)]
         write_whole(artifact.folder / SAMPLES, Samples(pairs=pairs).model_dump_json())
         return

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from benchmarks import rig
+from paceline.measure.traces.loading import LARGEST_BYTES, load_trace
+from paceline.render.trace_summary import summarize
 from paceline.support.errors import PacelineError
-from paceline.traces.loading import LARGEST_BYTES, load_trace
-from paceline.traces.summary import summarize
 
 EVENTS = 1_000_000
 

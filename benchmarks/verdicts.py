@@ -58,7 +58,7 @@ def main() -> None:
     )
     timing = {"threshold": options.threshold, "budget_s": options.budget}
     project = rig.versus(*graphs, options.threads, {}, **timing)
-    sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].time))
+    sides = sides_of(project.store.artifact(project.plan.cells[-1].heats[0].job))
     rows, usual = [], []
     with rig.cpu_hog(options.hog):
         for _ in range(options.trials):

@@ -1,21 +1,22 @@
 rule compare:
     """Derive every statistic from the raw samples, into tables."""
     input:
-        heats=graph.every("time", "extend"),
-        profiles=graph.every("profile"),
-        losses=graph.every("quality"),
-        baselines=graph.baselines_own,
+        samples=graph.every("heat", "extend"),
+        traces=graph.every("profile"),
+        answers=graph.every("verify", "reference", "inputs", "weights"),
+        losses=graph.every("quality", "corpus"),
+        recipes=graph.every("download", "environment", "export", "compile"),
         job=graph.step_file("compare"),
     output:
-        result=files.RESULT,
-        objections=report(files.OBJECTIONS, caption="captions/objections.rst", category="Tables"),
-        summary=report(files.SUMMARY, caption="captions/summary.rst", category="Tables"),
-        comparison=report(files.COMPARISON, caption="captions/comparison.rst", category="Tables"),
-        metrics=report(files.METRICS, caption="captions/metrics.rst", category="Tables"),
-        operators=report(files.OPERATORS, caption="captions/operators.rst", category="Tables"),
-        changes=report(files.CHANGES, caption="captions/changes.rst", category="Tables"),
-        quality=report(files.QUALITY, caption="captions/quality.rst", category="Tables"),
-        ranking=report(files.RANKING, caption="captions/ranking.rst", category="Tables"),
+        result=outputs.RESULT,
+        objections=report(outputs.OBJECTIONS, caption="captions/objections.rst", category="Tables"),
+        summary=report(outputs.SUMMARY, caption="captions/summary.rst", category="Tables"),
+        comparison=report(outputs.COMPARISON, caption="captions/comparison.rst", category="Tables"),
+        metrics=report(outputs.METRICS, caption="captions/metrics.rst", category="Tables"),
+        operators=report(outputs.OPERATORS, caption="captions/operators.rst", category="Tables"),
+        changes=report(outputs.CHANGES, caption="captions/changes.rst", category="Tables"),
+        quality=report(outputs.QUALITY, caption="captions/quality.rst", category="Tables"),
+        ranking=report(outputs.RANKING, caption="captions/ranking.rst", category="Tables"),
     log:
         "results/logs/compare.log",
     localrule: True
@@ -32,12 +33,14 @@ rule compare:
 rule report:
     """Write the result for people."""
     input:
-        result=files.RESULT,
+        result=outputs.RESULT,
+        samples=graph.every("heat", "extend"),
+        traces=graph.every("profile"),
         job=graph.step_file("report"),
     output:
-        html=report(files.HTML, caption="captions/html.rst", category="Reports"),
-        markdown=report(files.MARKDOWN, caption="captions/markdown.rst", category="Reports"),
-        terminal=files.TERMINAL,
+        html=report(outputs.HTML, caption="captions/html.rst", category="Reports"),
+        markdown=report(outputs.MARKDOWN, caption="captions/markdown.rst", category="Reports"),
+        terminal=outputs.TERMINAL,
     log:
         "results/logs/report.log",
     localrule: True

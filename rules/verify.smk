@@ -1,34 +1,12 @@
-rule inputs:
-    """Make a shape's seeded inputs and, for a PyTorch model, its outputs."""
-    input:
-        model=graph.made_by("download"),
-        library=graph.made_by("environment"),
-        ready_graph=graph.made_by("export"),
-        baseline_inputs=graph.made_by("inputs"),
-        baseline_reference=graph.made_by("reference"),
-        job=graph.job_file,
-    output:
-        outcome="results/jobs/inputs/{job}.json",
-    log:
-        "results/logs/inputs/{job}.log",
-    conda:
-        "../envs/host.yaml"
-    resources:
-        **graph.resources("inputs"),
-    params:
-        paceline=graph.command,
-    shell:
-        "{params.paceline} job {input.job} --logged"
-
-
 rule reference:
     """Run a ready graph with optimisation off, for the answers that are taken as right."""
     input:
-        ready_graph=graph.made_by("export"),
+        model=graph.made_by("export"),
         inputs=graph.made_by("inputs"),
         environment=graph.made_by("environment"),
         job=graph.job_file,
     output:
+        expected="results/jobs/reference/{job}/expected.npz",
         outcome="results/jobs/reference/{job}.json",
     log:
         "results/logs/reference/{job}.log",
@@ -45,13 +23,14 @@ rule reference:
 rule verify:
     """Compare a cell's outputs with the reference and, if they are wrong, find the node."""
     input:
-        compiled=graph.made_by("compile"),
+        artifact=graph.made_by("compile"),
+        environments=graph.made_by("environment"),
         inputs=graph.made_by("inputs"),
-        reference=graph.made_by("reference"),
-        packages=graph.made_by("environment"),
-        baseline_graph=graph.made_by("export"),
+        expected=graph.made_by("reference"),
+        models=graph.made_by("export"),
         job=graph.job_file,
     output:
+        answers=directory("results/jobs/verify/{job}/answers"),
         outcome="results/jobs/verify/{job}.json",
     log:
         "results/logs/verify/{job}.log",
@@ -68,11 +47,37 @@ rule verify:
         "{params.paceline} job {input.job} --threads {threads} --logged"
 
 
+rule quality:
+    """Find a compiled decoder's loss on the texts."""
+    input:
+        artifact=graph.made_by("compile"),
+        environment=graph.made_by("environment"),
+        texts=graph.made_by("corpus"),
+        job=graph.job_file,
+    output:
+        losses="results/jobs/quality/{job}/losses.npz",
+        outcome="results/jobs/quality/{job}.json",
+    log:
+        "results/logs/quality/{job}.log",
+    conda:
+        "../envs/host.yaml"
+    threads: graph.threads("quality")
+    resources:
+        **graph.resources("quality"),
+    params:
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"
+
+
 rule weights:
     """Find the weights in which a branch differs from the baseline, and that no check reaches."""
     input:
+        checkpoints=graph.made_by("download"),
+        models=graph.made_by("export"),
+        environments=graph.made_by("environment"),
         inputs=graph.made_by("inputs"),
-        references=graph.made_by("reference"),
+        expected=graph.made_by("reference"),
         job=graph.job_file,
     output:
         outcome="results/jobs/weights/{job}.json",

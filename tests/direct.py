@@ -1,19 +1,15 @@
 """A plan's jobs, run in this process. It spares each the start of Python and of torch."""
 
 import contextlib
-import sys
-from unittest import mock
 
-from paceline.measure.hardware import hardware_of
-from paceline.models import export
-from paceline.plan.validation import validate
-from paceline.report import files, steps
-from paceline.report.check import read_result
-from paceline.store.artifacts import write_whole
+from paceline.config.validation import validate
+from paceline.judge.result import read_result
+from paceline.prepare.hardware import hardware_of
+from paceline.prepare.lock import Lock
+from paceline.store import outputs
 from paceline.store.records import VerifyFacts
-from paceline.workflow import runner
+from paceline.workflow import runner, steps
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 from tests.projects import HASTY
 
 AFTER_INPUTS = (
@@ -23,34 +19,27 @@ AFTER_INPUTS = (
     "verify",
     "corpus",
     "quality",
-    "time",
+    "heat",
     "profile",
 )
-
-
-def export_here(_what, *command):
-    from paceline.models import torch_export
-
-    with mock.patch.object(sys, "argv", ["", command[-1]]):
-        torch_export.main()
 
 
 def build(folder, models, skip=(), **sections):
     models = [{"id": str(model)} if not isinstance(model, dict) else model for model in models]
     raw = {"models": models, "timing": HASTY, "cache": str(folder.cache), **sections}
-    with contextlib.chdir(folder.path), mock.patch.object(export, "run_logged", export_here):
+    with contextlib.chdir(folder.path):
         project = plan_project(validate(raw), Lock(), save=True)
         for job in (job for job in project.plan.jobs.values() if job.stage not in skip):
             artifact = project.store.artifact(job)
             hardware = hardware_of(job.device) if job.device else ""
             outcome = runner.attempt(artifact, job.threads, False, hardware)
-            write_whole(artifact.outcome_path, outcome.model_dump_json())
+            artifact.record(outcome)
     return project
 
 
 def verified(folder, models, **sections):
     """By model, shape and device: the verification's facts, or why there are none."""
-    project = build(folder, models, ("time", "profile", "quality", "corpus"), **sections)
+    project = build(folder, models, ("heat", "profile", "quality", "corpus"), **sections)
     found = {}
     with contextlib.chdir(folder.path):
         for cell in project.plan.cells:
@@ -64,5 +53,5 @@ def run(folder, models, skip=(), **sections):
     project = build(folder, models, skip, **sections)
     with contextlib.chdir(folder.path):
         steps.compare(project)
-        steps.report(project)
-        return read_result(files.RESULT)
+        steps.report()
+        return read_result(outputs.RESULT)

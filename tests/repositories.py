@@ -8,9 +8,9 @@ from pathlib import Path
 import uv
 import yaml
 
-from paceline.workflow import ci
+from paceline.commands.ci import run
+from paceline.prepare.lock import lock_of
 from paceline.workflow.loading import load_config, plan_project
-from paceline.workflow.lock import lock_of
 from tests import plants
 from tests.projects import Folder
 
@@ -48,8 +48,8 @@ class Repository(Folder):
     def sides(self, is_accepted=False, config=CONFIG):
         """Give the config that `paceline ci` would run, and the ways in which it is looser."""
         with contextlib.chdir(self.path):
-            looser = ci.write_config([config], "HEAD~1", is_accepted).policy.looser
-            return load_config([ci.CONFIG], {}), looser
+            looser = run.write_config([config], "HEAD~1", is_accepted).policy.looser
+            return load_config([run.CONFIG], {}), looser
 
     def plan(self, is_accepted=False, config=CONFIG):
         config, _ = self.sides(is_accepted, config)

@@ -1,17 +1,13 @@
 """Paceline: did this branch make my models slower or wrong, and which operator did it?"""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from paceline.support.paths import SNAKEFILE
 
-if TYPE_CHECKING:
-    from paceline.analysis.loss import aggregate_loss
-    from paceline.report.frames import load
-
 __version__ = "0.1.0"
 __all__ = ["SNAKEFILE", "__version__", "aggregate_loss", "load"]
-_LAZY = {"aggregate_loss": "paceline.analysis.loss", "load": "paceline.report.frames"}
+_LAZY = {"aggregate_loss": "paceline.analysis.loss", "load": "paceline.render.frames"}
 
 
 def __getattr__(name: str) -> Any:

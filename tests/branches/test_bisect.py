@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from paceline.analysis.statistics import Interval
-from paceline.branches.bisect import Unusable, bisect
+from paceline.commands.bisect.search import Unusable, bisect
 from paceline.support.errors import PacelineError
 
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from paceline.branches.git import Repository
-from paceline.branches.resolve import for_this_platform, resolve, stock_pins
+from paceline.prepare.branches.git import Repository
+from paceline.prepare.branches.resolve import for_this_platform, resolve, stock_pins
 from paceline.support.credentials import redact, restore
 from paceline.support.errors import PacelineError
 from tests import plants

@@ -10,13 +10,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import Specifier
 
 from paceline import SNAKEFILE
-from paceline.branches.resolve import stock_pins
-from paceline.measure import hardware
-from paceline.plan.devices import Device
+from paceline.config.devices import Device
 from paceline.plan.jobs import Job
+from paceline.prepare import hardware
+from paceline.prepare.branches.resolve import stock_pins
 from paceline.workflow import runner
+from paceline.workflow.pending import Pending
 from paceline.workflow.resources import resource
-from paceline.workflow.retries import needs_another_try
 from tests import direct, graphs, plants
 from tests.projects import HASTY, ROOT
 
@@ -59,15 +59,16 @@ def test_another_snakefile_imports_ours_as_a_module(folder):
 
 def test_what_was_compiled_on_other_hardware_is_never_timed_but_compiled_again(folder):
     models = [graphs.unary(folder.path / "g.onnx", "Sin")]
-    project = direct.build(folder, models, skip=("time", "profile"))
+    project = direct.build(folder, models, skip=("heat", "profile"))
     [cell] = project.plan.cells
     with contextlib.chdir(folder.path):
         compiled = project.store.artifact(cell.verify.needs["compile"])
         assert compiled.folder.name == hardware.hardware_of(cell.device)
-        assert not needs_another_try(compiled, (), runs_here=False)
-        heat = runner.attempt(project.store.artifact(cell.heats[0].time), 1, False, "another")
-        assert "compiled on other hardware" in heat.failure.reason
-        assert needs_another_try(compiled, (), runs_here=False)
+        assert compiled.job not in Pending(project, set(), runs_here=False).jobs
+        heat = project.store.artifact(cell.heats[0].job)
+        heat.record(runner.attempt(heat, 1, False, "another"))
+        assert "compiled on other hardware" in heat.outcome.failure.reason
+        assert compiled.job in Pending(project, set(), runs_here=False).jobs
         assert not runner.attempt(compiled, 1, False, "another").failure
         assert {path.name for path in compiled.home.iterdir()} == {"another", compiled.folder.name}
 

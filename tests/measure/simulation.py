@@ -6,19 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from paceline.analysis.verdicts import Evidence
+from paceline.config.keys import Timing
+from paceline.gate.objections import decide
+from paceline.judge.comparisons import Compared
+from paceline.judge.result import CellResult, Provenance, RunResult, SummaryRow
+from paceline.measure.pairs import ProcessPairs
 from paceline.measure.process import WorkerError
 from paceline.measure.sides import Side
 from paceline.measure.soak import Soaked, soak
-from paceline.measure.stopping import analysis_of, run_heat
+from paceline.measure.stopping import analysis_of
 from paceline.measure.turns import PairRunner
-from paceline.plan.config import Timing
 from paceline.plan.jobs import Heat
 from paceline.plugins.loading import built_in
 from paceline.plugins.metric import ALWAYS_GATED
-from paceline.report.comparisons import compare
-from paceline.report.gate import judge, objections
-from paceline.report.result import CellResult, Provenance, RunResult, SummaryRow
 from paceline.store.records import HeatFacts, Machine, Samples, SlicedCall
+from tests.gate import objections
 
 LABELS = {"model": "m", "shape": "s", "device": "d", "baseline": "a", "branch": "b"}
 MACHINE = Machine(cpu="c", hardware="h", system="s", affinity=[0], governor=None, load=0)
@@ -195,7 +197,7 @@ def run(
     spec = Heat(threshold, budget_s, 0.95, 60, comparisons, soak_s=soak_s, **settings)
     further = [metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
     of_pairs = [m for m in further if not (m.from_cold_starts or m.from_soak)]
-    timed, soaked = run_heat(pair_runner, spec, stored, of_pairs), Soaked()
+    timed, soaked = ProcessPairs(pair_runner, spec, stored, of_pairs).run(), Soaked()
     if soak_s:
         soaked = soak(pair_runner, spec, of_soak, Evidence(timed.pairs, analysis_of(spec, True)))
     facts = HeatFacts(
@@ -205,18 +207,18 @@ def run(
         ended=timed.ended,
         schedule="turns",
         machine=MACHINE,
-        seats=[0, 1],
+        sides=[0, 1],
         why_whole=pair_runner.why_whole,
         is_settled=timed.is_settled,
         continued=timed.continued,
     )
     timing = Timing(threshold=threshold, budget_s=budget_s)
     samples = Samples(pairs=timed.pairs, soak=soaked.pairs)
-    row, metrics = compare(LABELS, samples, facts, timing, spec)
     summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
-    cell = CellResult(summary=summary, provenance=Provenance(), comparison=row, metrics=metrics)
+    cell = CellResult(summary=summary, provenance=Provenance())
+    Compared(LABELS, samples, facts, timing, spec).add_to(cell, metrics.values())
     fields = {"plan": "", "paceline_version": "", "config": {}, "warnings": []}
-    return judge(RunResult(**fields, threshold=threshold, cells=[cell])).result, timed
+    return decide(RunResult(**fields, threshold=threshold, cells=[cell])).result, timed
 
 
 def blocks(world, **options):

@@ -8,21 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from paceline.analysis.chances import Analysis
 from paceline.analysis.soak import growth_per_call
 from paceline.analysis.tails import Tails
-from paceline.analysis.verdicts import Analysis, Evidence
+from paceline.analysis.verdicts import Evidence
+from paceline.gate import wording
 from paceline.measure.cold_starts import compare_starts
 from paceline.measure.sides import SideError
 from paceline.measure.stopping import analysis_of
 from paceline.plan.jobs import Heat
 from paceline.plugins.loading import built_in
-from paceline.report import history, wording
-from paceline.report.check import metric_lines
-from paceline.report.gate import objections
-from paceline.report.junit import junit_xml
-from paceline.report.markdown import markdown_report
-from paceline.report.terminal import terminal_report
+from paceline.render.junit import junit_xml
+from paceline.render.markdown import markdown_report
+from paceline.render.terminal import terminal_report
 from paceline.store.records import WorkerSamples
+from paceline.workflow.check import metric_lines
+from tests.gate import objections
+from tests.history import listed
 from tests.measure.simulation import MACHINE, World, run
 
 METRICS = built_in().metrics
@@ -214,12 +216,17 @@ def test_people_see_the_metrics_that_gate_or_got_worse_and_the_rest_on_request()
     [cell] = result.cells
     cell.provenance.machine, cell.summary.p50_ms = MACHINE, 2
     junit = junit_xml(result)
-    for text in (terminal_report(result), markdown_report(result), junit, history.describe([cell])):
+    for text in (
+        terminal_report(result),
+        markdown_report(result),
+        junit,
+        listed(result),
+    ):
         assert "memory_growth" in text
         assert "throughput" in text
         assert "p99_latency" not in text
     assert not ElementTree.fromstring(junit).findall(".//failure")
     [remark] = metric_lines(result, every=False)
     assert "memory_growth worse, 0 to 60 kB/call" in remark
-    assert "p99_latency" in history.describe([cell], all_metrics=True)
+    assert "p99_latency" in listed(result, all_metrics=True)
     assert len(metric_lines(result, every=True)) == len(METRICS)

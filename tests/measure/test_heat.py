@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from paceline.analysis.chances import Analysis
 from paceline.analysis.statistics import Interval
-from paceline.analysis.verdicts import Analysis, Evidence
+from paceline.analysis.verdicts import Evidence
+from paceline.judge.comparisons import noise_warnings
 from paceline.measure import sides, warmup
-from paceline.measure.stopping import run_heat
+from paceline.measure.pairs import ProcessPairs
 from paceline.plan.jobs import Heat
-from paceline.report.comparisons import noise_warnings
 from paceline.store.records import HeatFacts, Samples, WorkerSamples
 from tests.measure.simulation import MACHINE, World, heat, runner
 
@@ -85,16 +86,15 @@ def test_sides_that_do_not_fit_together_alternate_as_whole_processes(monkeypatch
 def test_a_side_that_dies_midway_leaves_the_other_timed_alone():
     world = World(process_bias=0.1)
     pair_runner = runner(world, dies_at=2.5)
-    timed = run_heat(pair_runner, Heat(0.01, 20, 0.95))
+    timed = ProcessPairs(pair_runner, Heat(0.01, 20, 0.95)).run()
     assert pair_runner.failures == {1: "the worker was killed by SIGSEGV"}
     assert [list(pair) for pair in timed.pairs] == [[0]] * 5
     assert not world.alive
 
 
-def test_changes_in_the_tail_and_in_memory_are_reported_beside_the_median():
+def test_a_change_in_the_tail_is_reported_beside_the_median():
     row, _ = heat(World(run_s=0.0001), threshold=0.05, hiccups=0.05, memory=200)
-    assert (row.verdict, row.p99_verdict, row.memory_verdict) == ("same", "slower", "larger")
-    assert row.memory_ratio == pytest.approx(2)
+    assert (row.verdict, row.p99_verdict) == ("same", "slower")
 
 
 def test_too_few_samples_say_nothing_of_the_tail():
@@ -113,7 +113,7 @@ def test_too_few_samples_say_nothing_of_the_tail():
 )
 def test_a_noisy_machine_gets_a_warning_with_what_to_try(machine, jitter, advice):
     _, timed = heat(World(jitter=jitter))
-    facts = HeatFacts.model_construct(machine=MACHINE.model_copy(update=machine), seats=[0, 1])
+    facts = HeatFacts.model_construct(machine=MACHINE.model_copy(update=machine), sides=[0, 1])
     warnings = noise_warnings(Samples(pairs=timed.pairs), facts)
     assert [advice in warning for warning in warnings] == ([True] if advice else [])
 

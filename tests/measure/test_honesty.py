@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import binom
 
 from paceline.analysis import statistics
-from paceline.analysis.verdicts import LATENCY_SHARE, MEAN_SHARE, Analysis
-from paceline.report.gate import objections
+from paceline.analysis.chances import LATENCY_SHARE, MEAN_SHARE, Analysis
+from tests.gate import objections
 from tests.measure.simulation import World, blocks, heat, run
 
 TRIALS = 150

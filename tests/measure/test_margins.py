@@ -5,7 +5,7 @@ import pytest
 
 from paceline.analysis.margins import margin_for
 from paceline.plan.jobs import LEAST_OVERRUN_S
-from paceline.report.gate import objections
+from tests.gate import objections
 from tests.measure.simulation import World, blocks, run
 from tests.measure.test_gates import cold_starts, rows_of
 from tests.measure.test_honesty import MACHINES

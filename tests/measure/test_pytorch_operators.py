@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node as node
 
-from paceline.measure.faults.pytorch.graph import OPERATORS, computed
+from paceline.diagnose.faults.pytorch.graph import OPERATORS, computed
 from paceline.support.errors import PacelineError
 from tests import graphs
 
@@ -86,6 +86,6 @@ def test_what_pytorch_cannot_express_or_onnx_leaves_undefined_is_refused(refused
 
 
 def test_the_search_for_causes_and_ties_loads_no_torch_until_there_is_a_dispute():
-    modules = "paceline.measure.faults.diagnosis, paceline.measure.faults.ties"
+    modules = "paceline.diagnose.faults.diagnosis, paceline.diagnose.faults.ties"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,7 +3,7 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from paceline.measure.faults import search
+from paceline.diagnose.faults import search
 
 
 @given(st.sets(st.integers(0, 999), min_size=1, max_size=3))

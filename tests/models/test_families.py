@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from paceline.models.declared import declared
+from paceline.kinds.checkpoint.declared import declared
 from paceline.support.arrays import load_arrays
 from tests import direct, graphs, tiny_models
 from tests.marks import long_but_for

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from paceline.models import graphs
-from paceline.models.graph_inputs import concrete_shapes
-from paceline.models.sources import needed_files
-from paceline.plan.config import Model
+from paceline.config.keys import Model
+from paceline.kinds.checkpoint.files import needed_files
+from paceline.kinds.graph.sizes import concrete_shapes
+from paceline.prepare.models import graphs
 from paceline.store.records import TensorInfo
 from paceline.support.errors import PacelineError
 from tests.graphs import model, tensor
@@ -107,10 +107,10 @@ def test_the_precision_is_of_what_reaches_an_output(operator, attributes, is_use
 
 
 def test_inputs_are_seeded_real_text_with_padding(tiny_bert):
-    from paceline.models.tasks import load_task
-    from paceline.plan.jobs import Source
+    from paceline.kinds.checkpoint.tasks import load_task
+    from paceline.plugins.requests import Source
 
-    task = load_task("feature-extraction", tiny_bert, Source("folder", ""))
+    task = load_task("feature-extraction", tiny_bert, Source(""))
     first, second = (task.inputs({"batch": 3, "sequence": 16}) for _ in range(2))
     assert all(np.array_equal(first[name], second[name]) for name in first)
     assert first["attention_mask"].sum(axis=1).tolist() == [16, 14, 12]

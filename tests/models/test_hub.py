@@ -6,9 +6,9 @@ from unittest import mock
 import huggingface_hub
 import pytest
 
-from paceline.models import download, sources
-from paceline.plan.config import Model
-from paceline.plan.jobs import Source
+from paceline.config.keys import Model
+from paceline.plugins.requests import Source
+from paceline.prepare.models import download, sources
 from paceline.support.errors import PacelineError
 from tests import direct, graphs
 
@@ -32,7 +32,7 @@ def test_a_file_in_xet_storage_is_fetched_again_only_if_damaged(
 
     client = mock.create_autospec(huggingface_hub.hf_hub_download, side_effect=fetch)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", client)
-    fetched = download._fetch(Source("hub", COMMIT, location="org/m"), link.name)
+    fetched = download._fetch(Source(COMMIT, location="org/m"), link.name)
     assert (fetched, fetched.read_bytes()) == (stored, b"weights")
     assert client.call_args_list == [
         mock.call("org/m", "model.safetensors", revision=COMMIT, force_download=force)

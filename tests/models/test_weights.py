@@ -16,10 +16,9 @@ from onnx.numpy_helper import from_array
 from safetensors.torch import load_file, save_file
 
 from paceline.analysis.weights import Weight, unchecked
-from paceline.models.weights.reads import traced
-from paceline.report.collect import collect
+from paceline.judge.collect import collect
+from paceline.kinds._torch.reads import traced
 from paceline.support.arrays import load_arrays, save_arrays
-from paceline.support.commands import run_logged
 from paceline.workflow import runner
 from tests import direct, graphs, tiny_models
 from tests.graphs import tensor
@@ -36,7 +35,7 @@ IDS = np.arange(16).reshape(2, 8)
 def project_of(folder, model, overrides, skip=("export", "environment", "compile", "verify")):
     """Each override is a branch. By default only the jobs that the comparison needs are run."""
     branches = [{"name": name, "models": {"m": each}} for name, each in overrides.items()]
-    skip = (*skip, "time", "profile", "corpus", "quality")
+    skip = (*skip, "heat", "profile", "corpus", "quality")
     branches.insert(0, {"name": "main"})
     return direct.build(folder, [model | {"name": "m"}], skip, branches=branches)
 
@@ -54,7 +53,7 @@ def differences(folder, project, tolerance=1e-4):
 
 def reported(folder, project):
     with contextlib.chdir(folder.path):
-        return {c.summary.branch: c.unchecked for c in collect(project.plan, project.store).cells}
+        return {c.summary.branch: c.unchecked for c in collect(project).cells}
 
 
 def edited(folder, model, name, edit, file="model.safetensors"):
@@ -280,14 +279,13 @@ def build():
 
 @pytest.mark.long
 def test_a_factorys_unused_row_counts(folder, monkeypatch):
-    monkeypatch.setattr(direct, "export_here", run_logged)
     for name, factor in (("main", 1), ("pr", -1)):
         (folder.path / name).mkdir()
         (folder.path / name / "own.py").write_text(FACTORY.format(factor))
         (folder.path / name / "pyproject.toml").write_text('[project]\nname="own"\nversion="1"')
     branches = [{"name": name, "pip": [f"./{name}"]} for name in ("main", "pr")]
     project = direct.build(
-        folder, [{"factory": "own:build"}], ("time", "profile"), branches=branches
+        folder, [{"factory": "own:build"}], ("heat", "profile"), branches=branches
     )
     assert reported(folder, project) == {"main": [], "pr": ["row 40 of 0.weight"]}
 

@@ -7,17 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paceline.plan import config as keys
+from paceline.config import keys as keys
+from paceline.config.packages import requirements_for
 from paceline.plan.digests import digest
-from paceline.plan.jobs import Build, Environment, Source, UserFile
-from paceline.plan.packages import requirements_for
+from paceline.plan.jobs import Build, Environment
 from paceline.plan.planner import make_plan
 from paceline.plugins.loading import built_in
+from paceline.plugins.requests import Source, UserFile
+from paceline.prepare.lock import Lock
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 from tests import graphs, plants
 
-TIMED = {"time", "profile"}
+TIMED = {"heat", "profile"}
 FROM_COMPILE = {"compile", "verify", *TIMED}
 FROM_EXPORT = {"export", *FROM_COMPILE}
 FROM_DOWNLOAD = {"download", "inputs", *FROM_EXPORT}
@@ -76,16 +77,16 @@ FIELDS = {
     "devices.0.resources.exclusive": (st.just("gpu"), set()),
     "devices.0.optional": (st.just(True), set()),
     "devices.0.tolerance": (st.floats(1e-6, 1), set()),
-    "timing.threshold": (st.floats(0.1, 0.5), {"time"}),
+    "timing.threshold": (st.floats(0.1, 0.5), {"heat"}),
     "timing.budget_s": (seconds, set()),
     "timing.soak_s": (seconds, set()),
-    "timing.margin": (st.floats(0.2, 0.5), {"time"}),
-    "timing.confidence": (st.floats(0.96, 0.99), {"time"}),
+    "timing.margin": (st.floats(0.2, 0.5), {"heat"}),
+    "timing.confidence": (st.floats(0.96, 0.99), {"heat"}),
     "timing.timeout_s": (seconds, set()),
     "timing.compile_timeout_s": (seconds, set()),
-    "gates": (st.just({"peak_memory": 0.1}), {"time"}),
+    "gates": (st.just({"peak_memory": 0.1}), {"heat"}),
     "waivers": (st.just([WAIVER]), set()),
-    "models.0.threshold": (st.floats(0.1, 0.5), {"time"}),
+    "models.0.threshold": (st.floats(0.1, 0.5), {"heat"}),
     "models.0.tolerance": (st.floats(1e-6, 1), set()),
     "branches.1.device_settings": (st.just({"d": {"threads": 9}}), FROM_COMPILE),
     "cache": (words, set()),
@@ -102,7 +103,7 @@ OTHER_FIELDS = {
     "devices.0.options.mode": (TORCH, "inductor", FROM_COMPILE),
     "devices.0.options.inductor": (TORCH, {"a": 1}, FROM_COMPILE),
     "devices.0.options.onednn": ({"devices.0.runtime": "paddle"}, False, FROM_COMPILE),
-    "timing.slices": ({}, False, {"time"}),
+    "timing.slices": ({}, False, {"heat"}),
     "timing.total_budget_s": ({}, 100, {"extend"}),
     "quality.data": (DECODER, "d.csv", {"corpus", "quality"}),
     "quality.max_length": (DECODER, 9, {"corpus", "quality"}),
@@ -119,10 +120,8 @@ class FakePins:
     torch: str = "torch==1"
 
     def source(self, model):
-        choices = model.trust_remote_code, model.weights == "random"
-        return Source(
-            "hub", digest([model.id, model.revision]), (), "", 0, *choices, "feature-extraction"
-        )
+        version = digest([model.id, model.revision, model.trust_remote_code, model.weights])
+        return Source(version, task="feature-extraction")
 
     def environment(self, branch, purpose):
         packages = tuple(requirements_for(purpose, branch.pip))

@@ -1,10 +1,10 @@
 import pytest
 import yaml
 
-from paceline.plan.catalog import catalog
-from paceline.plan.config import Config
-from paceline.plan.schema import schema_text
-from paceline.plan.validation import ConfigError, validate
+from paceline.config.catalog import catalog
+from paceline.config.keys import Config
+from paceline.config.schema import schema_text
+from paceline.config.validation import ConfigError, validate
 from paceline.plugins.loading import built_in
 from tests.projects import ROOT
 

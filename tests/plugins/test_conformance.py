@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from paceline.commands.conformance import conform
 from paceline.plugins.loading import built_in
-from paceline.workflow.conformance import conform
 from tests.projects import ROOT
 
 EXAMPLE = (ROOT / "docs/examples/paceline-reference/paceline_reference.py").read_text()

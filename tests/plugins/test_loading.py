@@ -9,8 +9,8 @@ import textwrap
 import jsonschema
 import pytest
 
-from paceline.plan.schema import device_table, schema_text
-from paceline.plan.validation import validate
+from paceline.config.schema import device_table, schema_text
+from paceline.config.validation import validate
 from paceline.plugins.loading import Plugins, PluginSource, built_in, load_plugins
 from paceline.support.errors import PacelineError
 from paceline.support.paths import PACKAGE
@@ -47,7 +47,7 @@ def saved(folder, text, name="mine.py"):
         ),
         ("class Mine", "raise SystemExit('bye')\nclass Mine", "SystemExit: bye"),
         ("class Mine(", "class Mine((", "SyntaxError"),
-        ("(Runtime)", "", "defines no subclass of Runtime, Scenario or Metric"),
+        ("(Runtime)", "", "defines no subclass of ModelKind, Runtime, Scenario or Metric"),
         ("def load(", "def lode(", "abstract method.*load"),
         ("model, inputs, trace_folder", "model", r"`load` must be a method that takes \(device, m"),
         ('name = "mine"', "", "Mine breaks the protocol: it has no `name`"),
@@ -155,7 +155,7 @@ def test_only_its_own_plugin_and_the_released_names_mention_a_runtime():
     assert files_naming(r"(?i)\biree") == {"runtimes/iree.py"}
     elsewhere = {n for n in files_naming('"(openvino|paddle|onnxruntime)"') if "runtimes/" not in n}
     # It names the default runtime.
-    assert elsewhere == {"plan/devices.py"}
+    assert elsewhere == {"config/devices.py"}
 
 
 def test_planning_a_run_needs_no_numpy():

@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 from benchmarks.planted import chain
+from paceline.config.validation import validate
+from paceline.history.reading import read_series
 from paceline.plan.digests import plugin_digest
 from paceline.plan.planner import make_plan
-from paceline.plan.validation import validate
 from paceline.plugins.loading import PluginSource, built_in
-from paceline.report import history
 from tests import direct, graphs
 from tests.plan.test_digests import FakePins
 from tests.projects import ENOUGH, ROOT
@@ -100,7 +100,7 @@ def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
         r'"scenario": ?"(.*?)"', folder.read("results/report.html")
     )
     (folder.path / "paced.py").write_text(folder.read("paced.py") + "EDITED = True\n")
-    heat = next(folder.path.glob("results/plan/time/*paced*"))
+    heat = next(folder.path.glob("results/plan/heat/*paced*"))
     assert "has changed since" in folder.paceline("job", heat, "--afresh", status=2).err
 
 
@@ -114,7 +114,7 @@ def test_a_scenarios_options_keep_no_secret_and_split_the_history(folder):
         [cell] = direct.run(folder, models, ["profile"], **sections).cells
     assert (cell.summary.status, cell.summary.p50_ms > 0) == ("ok", True)
     assert any("`odd` failed" in warning for warning in cell.summary.warnings)
-    assert len(history.series(folder.path / "results/history", {})) == 2
+    assert len(read_series(folder.path / "results/history", {})) == 2
     for path in (path for path in (folder.path / "results").rglob("*") if path.is_file()):
         assert b"s3cret" not in bytes(path) + path.read_bytes(), path
 

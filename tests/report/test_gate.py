@@ -10,13 +10,11 @@ from xml.etree import ElementTree
 import pytest
 
 import paceline
-from paceline.report import files, history, steps, two_files, wording
-from paceline.report.check import check
-from paceline.report.counterparts import add_baselines_faults
-from paceline.report.gate import Terms, judge, objections
-from paceline.report.junit import junit_xml
-from paceline.report.markdown import markdown_report
-from paceline.report.result import (
+from paceline.commands.ci import run as ci
+from paceline.gate import wording
+from paceline.gate.objections import Terms, decide
+from paceline.judge.counterparts import add_baselines_faults
+from paceline.judge.result import (
     CellResult,
     ComparisonRow,
     MetricRow,
@@ -24,11 +22,18 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
-from paceline.report.tables import write_tables
-from paceline.report.terminal import terminal_report
+from paceline.render import two_files
+from paceline.render.junit import junit_xml
+from paceline.render.markdown import markdown_report
+from paceline.render.tables import write_tables
+from paceline.render.terminal import terminal_report
+from paceline.store import outputs
 from paceline.store.basis import set_unfinished
 from paceline.support.errors import PacelineError
-from paceline.workflow import ci
+from paceline.workflow import steps
+from paceline.workflow.check import check
+from tests.gate import objections
+from tests.history import listed
 from tests.measure.simulation import LABELS, MACHINE
 
 DEFAULT = {"by_default": True, "threshold": 0.25, "limit": 1.0, "margin": 2.0}
@@ -122,7 +127,7 @@ def store(tmp_path, monkeypatch):
 
     def store(result):
         write_tables(result)
-        files.RESULT.write_text(result.model_dump_json())
+        outputs.RESULT.write_text(result.model_dump_json())
         steps.report()
 
     return store
@@ -142,16 +147,16 @@ def test_every_output_shows_the_gates_list_with_and_without_strict(name, store, 
     result, usual, if_strict = CASES[name]
     before = result.model_dump_json()
     store(result)
-    assert [row["kind"] for row in table(files.OBJECTIONS)] == usual
+    assert [row["kind"] for row in table(outputs.OBJECTIONS)] == usual
     assert paceline.load().objections["kind"].tolist() == usual
     for strict, expected in ((True, if_strict), (False, usual)):
         assert kinds(result, strict) == expected
-        assert check(files.RESULT, strict, junit := Path("junit.xml")) == bool(expected)
-        assert [row["kind"] for row in table(files.OBJECTIONS)] == expected
+        assert check(outputs.RESULT, strict, junit := Path("junit.xml")) == bool(expected)
+        assert [row["kind"] for row in table(outputs.OBJECTIONS)] == expected
         assert junit_problems(junit) == expected
-        blocking = {row["metric"] for row in table(files.METRICS) if row["blocks"] == "true"}
+        blocking = {row["metric"] for row in table(outputs.METRICS) if row["blocks"] == "true"}
         assert blocking == {name for o in objections(result, strict) for name in o.metrics}
-        reports = (path.read_text() for path in (files.HTML, files.MARKDOWN, files.TERMINAL))
+        reports = (path.read_text() for path in (outputs.HTML, outputs.MARKDOWN, outputs.TERMINAL))
         for text in (capsys.readouterr().out, *reports):
             assert ("The merge is blocked" in text) == bool(expected)
             assert ("Nothing blocks the merge" in text) != bool(expected)
@@ -168,7 +173,7 @@ def test_what_was_not_shown_is_set_against_the_margin_with_a_way_out():
     )
 
 
-def test_the_marks_of_an_earlier_judgement_count_for_nothing():
+def test_the_marks_of_an_earlier_decision_count_for_nothing():
     assert kinds(compared(SLOWER.model_copy(update={"waived": True}))) == ["slower"]
     assert kinds(compared(metric(blocks=True))) == []
 
@@ -198,11 +203,11 @@ def test_a_named_gate_on_a_rate_is_not_taken_for_a_default_one():
 
 
 def test_default_gates_are_named_only_once_they_are_not_fine(store, capsys):
-    result = judge(compared(VAGUE, HEAVY)).result
+    result = decide(compared(VAGUE, HEAVY)).result
     result.cells[1].provenance.machine = MACHINE
     store(result)
-    check(files.RESULT)
-    out, past = capsys.readouterr().out, history.describe(result.cells[1:])
+    check(outputs.RESULT)
+    out, past = capsys.readouterr().out, listed(result)
     assert "within its limit: m s on d, b: peak_memory worse" in out
     for text in (out, past, terminal_report(result), markdown_report(result), junit_xml(result)):
         assert ("peak_memory" in text, "load_time" in text) == (True, False)
@@ -224,46 +229,48 @@ def test_the_soak_test_and_the_divergence_are_shown(store, capsys):
     row.soak_calls, row.soak_s = 12_000, 3.6
     summary.phase, summary.token_agreement, summary.kl_divergence = "decode", 0.9, 0.012
     store(result)
-    check(files.RESULT)
-    for text in (capsys.readouterr().out, files.TERMINAL.read_text()):
+    check(outputs.RESULT)
+    for text in (capsys.readouterr().out, outputs.TERMINAL.read_text()):
         assert "soak test: the longest-lived pair of workers covered 12,000 calls and 3.6 s" in text
-    assert "are PyTorch's; KL divergence 0.012" in files.MARKDOWN.read_text()
-    assert '["KL divergence",0.012]' in files.HTML.read_text()
+    assert "are PyTorch's; KL divergence 0.012" in outputs.MARKDOWN.read_text()
+    assert '["KL divergence",0.012]' in outputs.HTML.read_text()
 
 
 def test_a_waiver_that_expires_after_the_run_reaches_every_file(store):
     result = compared(SLOWER, waivers=[{"until": "2020-01-01"}])
-    with mock.patch("paceline.report.gate.Terms", lambda: Terms(today=date(2020, 1, 1))):
+    with mock.patch("paceline.gate.objections.Terms", lambda: Terms(today=date(2020, 1, 1))):
         store(result)
-    assert not table(files.OBJECTIONS)
-    assert check(files.RESULT) == 1
-    assert "expired on 2020-01-01" in table(files.OBJECTIONS)[0]["message"]
-    assert [table(files.METRICS)[0][key] for key in ("blocks", "waived")] == ["true", "false"]
-    assert "The merge is blocked" in files.HTML.read_text()
+    assert not table(outputs.OBJECTIONS)
+    assert check(outputs.RESULT) == 1
+    assert "expired on 2020-01-01" in table(outputs.OBJECTIONS)[0]["message"]
+    assert [table(outputs.METRICS)[0][key] for key in ("blocks", "waived")] == ["true", "false"]
+    assert "The merge is blocked" in outputs.HTML.read_text()
 
 
 def test_a_check_with_no_result_to_judge_leaves_nothing_green(store):
     store(compared())
     set_unfinished("the last run was refused")
     with pytest.raises(PacelineError):
-        check(files.RESULT, junit=(junit := Path("junit.xml")))
+        check(outputs.RESULT, junit=(junit := Path("junit.xml")))
     assert (
-        junit_problems(junit) == [row["kind"] for row in table(files.OBJECTIONS)] == ["no verdict"]
+        junit_problems(junit)
+        == [row["kind"] for row in table(outputs.OBJECTIONS)]
+        == ["no verdict"]
     )
     set_unfinished("")
-    assert (check(files.RESULT), table(files.OBJECTIONS)) == (0, [])
+    assert (check(outputs.RESULT), table(outputs.OBJECTIONS)) == (0, [])
 
 
 def test_a_folder_that_was_copied_away_keeps_its_page_and_the_check_says_so(store, capsys):
     store(compared(NARROW))
-    moved = files.RESULT.parent.rename("elsewhere")
-    assert check(moved / files.RESULT.name, strict=True) == 1
-    assert len(table(moved / files.OBJECTIONS.name)) == 1
+    moved = outputs.RESULT.parent.rename("elsewhere")
+    assert check(moved / outputs.RESULT.name, strict=True) == 1
+    assert len(table(moved / outputs.OBJECTIONS.name)) == 1
     assert "report.html could not be written anew" in capsys.readouterr().out
 
 
 def test_two_files_are_told_what_blocks():
-    text = two_files.describe(judge(compared(OPEN)), "old.onnx", "new.onnx", Path())
+    text = two_files.describe(decide(compared(OPEN)), "old.onnx", "new.onnx", Path())
     assert "The merge is blocked, by 1 objection.\n  not shown: it could hide" in text
 
 
@@ -284,8 +291,8 @@ def in_ci(store, monkeypatch):
 
 def test_a_branch_that_shares_no_device_fails_ci_in_every_output(in_ci, store):
     assert in_ci(lambda: store(CASES["devices chosen apart"][0])) == 1
-    assert junit_problems(ci.JUNIT) == [row["kind"] for row in table(files.OBJECTIONS)] != []
-    assert all("The merge is blocked" in path.read_text() for path in (ci.SUMMARY, files.HTML))
+    assert junit_problems(ci.JUNIT) == [row["kind"] for row in table(outputs.OBJECTIONS)] != []
+    assert all("The merge is blocked" in path.read_text() for path in (ci.SUMMARY, outputs.HTML))
 
 
 @pytest.mark.parametrize("ending", [PacelineError("it is refused"), KeyboardInterrupt()])
@@ -294,6 +301,6 @@ def test_ci_with_no_verdict_leaves_no_earlier_pass_behind(in_ci, store, ending):
     with pytest.raises(type(ending)):
         in_ci(mock.Mock(side_effect=ending))
     assert (
-        junit_problems(ci.JUNIT) == [r["kind"] for r in table(files.OBJECTIONS)] == ["no verdict"]
+        junit_problems(ci.JUNIT) == [r["kind"] for r in table(outputs.OBJECTIONS)] == ["no verdict"]
     )
     assert "there is no verdict" in ci.SUMMARY.read_text()

@@ -8,10 +8,10 @@ import pytest
 
 import paceline
 from benchmarks import histories
-from paceline.report import history
-from paceline.report.changes import FALSE_ALARMS, Search
-from paceline.report.past import read_series
+from paceline.history.changes import FALSE_ALARMS, Search
+from paceline.history.reading import read_series
 from paceline.support.errors import PacelineError
+from tests.history import records
 from tests.projects import ROOT
 
 STORED = ROOT / "tests/stored/format-1/history"
@@ -43,7 +43,7 @@ def test_a_slowdown_that_is_reverted_is_two_steps_and_one_odd_run_is_none():
 
 def write(folder, ratios, bases, edit=lambda run, cell: None):
     """Both sides are one stack, at other commits."""
-    [record] = history.read(STORED)
+    [record] = records(STORED)
     baseline, branch = record.result.cells
     branch.provenance.recipe = dict(baseline.provenance.recipe)
     branch.summary.runtime_version = baseline.summary.runtime_version

@@ -16,12 +16,13 @@ from playwright.sync_api import expect, sync_playwright
 
 import paceline
 from benchmarks import histories, planted
-from paceline.report import details, history
-from paceline.report.check import read_result
-from paceline.report.html import html_report
-from paceline.report.markdown import markdown_report
-from paceline.report.terminal import terminal_report
+from paceline.judge.result import read_result
+from paceline.render import details
+from paceline.render.html import html_report
+from paceline.render.markdown import markdown_report
+from paceline.render.terminal import terminal_report
 from tests import graphs
+from tests.history import records
 from tests.projects import ENOUGH, Folder
 
 MODEL = "-m 'a' \"b\" $(touch pwned) 模型"
@@ -193,10 +194,10 @@ def test_a_choice_in_the_grid_only_narrows_the_list(page):
 
 
 def test_the_history_is_drawn_with_its_intervals_and_its_step(page, ran, monkeypatch, tmp_path):
-    [record] = history.read(ran.path / "results/history")
+    [record] = records(ran.path / "results/history")
     for run in range(12):
         histories.write_run(tmp_path, record, run, [(0.1 * (run >= 7), 0.01)], base=-1)
-    monkeypatch.setattr(details.files, "HISTORY", tmp_path)
+    monkeypatch.setattr(details.outputs, "HISTORY", tmp_path)
     show(page, ran, read_result(ran.path / "results/result.json"))
     page.click(f"{ROWS} >> nth=0")
     assert [page.locator(f"svg .{kind}").count() for kind in ("interval", "change")] == [12, 1]

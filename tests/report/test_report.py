@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from paceline.plan.validation import validate
-from paceline.report import history, tables
-from paceline.report.check import check
-from paceline.report.gate import objections
-from paceline.report.markdown import escape
-from paceline.report.recipes import drift_warnings
-from paceline.report.records import percentile
-from paceline.report.result import (
+from paceline.config.validation import validate
+from paceline.history import recording
+from paceline.history.reading import read_series
+from paceline.judge.recipes import drift_warnings
+from paceline.judge.records import percentile
+from paceline.judge.result import (
     CellResult,
     ComparisonRow,
     MetricRow,
@@ -21,7 +19,12 @@ from paceline.report.result import (
     RunResult,
     SummaryRow,
 )
+from paceline.render import tables
+from paceline.render.markdown import escape
 from paceline.store.records import Samples
+from paceline.workflow.check import check
+from tests.gate import objections
+from tests.history import records
 from tests.measure.simulation import LABELS, MACHINE, World, run
 from tests.projects import ROOT
 
@@ -141,25 +144,22 @@ def test_history_records_each_heat_once_and_keeps_hardware_apart(tmp_path, capsy
         machine = MACHINE.model_copy(update={"hardware": hardware})
         one = result(heat_id=heat_id, measured=f"2020-01-0{day}T00:00:00+00:00", machine=machine)
         one.cells[0].summary.samples_path = str(samples)
-        return history.append(one, folder)
+        return recording.append(one, folder)
 
     assert all([append("c", 3, "epyc"), append("b", 2, "xeon"), append("a", 1, "epyc")])
     assert append("a", 1, "epyc") is None
     (folder / "cut-short.json").write_text("{")
-    found = history.series(folder, {"model": "m"})
-    assert sorted([cell.provenance.heat_id for cell in cells] for cells in found) == [
-        ["a", "c"],
-        ["b"],
-    ]
+    found = read_series(folder, {"model": "m"})
+    assert [[run.measured[9] for run in series] for series in found.values()] == [["1", "3"], ["2"]]
     assert "cut-short.json" in capsys.readouterr().err
-    assert not history.series(folder, {"model": "other"})
+    assert not read_series(folder, {"model": "other"})
 
 
 def test_stored_files_of_format_1_open_whole():
-    from paceline.workflow.lock import Lock
+    from paceline.prepare.lock import Lock
 
     stored = ROOT / "tests/stored/format-1"
-    [record] = history.read(stored / "history")
+    [record] = records(stored / "history")
     [path] = (stored / "history").iterdir()
     assert_holds(json.loads(record.model_dump_json()), json.loads(path.read_text()))
     lock = stored / "paceline.lock"

@@ -4,11 +4,12 @@ from datetime import date
 
 import pytest
 
-from paceline.report import wording
-from paceline.report.check import check
-from paceline.report.gate import Terms, judge, objections
-from paceline.report.markdown import markdown_report
-from paceline.report.waivers import idle_waivers
+from paceline.gate import wording
+from paceline.gate.objections import Terms, decide
+from paceline.gate.waivers import idle_waivers
+from paceline.render.markdown import markdown_report
+from paceline.workflow.check import check
+from tests.gate import objections
 from tests.measure.simulation import World, run
 
 WAIVER = {"model": "m", "up_to": 1.15, "until": "2999-03-01", "reason": "wider head"}
@@ -17,7 +18,7 @@ WAIVER = {"model": "m", "up_to": 1.15, "until": "2999-03-01", "reason": "wider h
 def waived(*waivers, gates=None, **branch):
     result, _ = run(World(run_s=0.002), 0.02, gates=gates, **branch)
     result.config, result.rates = {"waivers": [WAIVER | w for w in waivers]}, ["throughput"]
-    return judge(result).result
+    return decide(result).result
 
 
 def test_a_waived_slowdown_passes_and_is_still_shown():

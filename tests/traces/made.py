@@ -1,7 +1,7 @@
 """Traces in each profiler's own layout, made up."""
 
-from paceline.traces.attribution import attribute
-from paceline.traces.readers import read_document
+from paceline.measure.traces.attribution import attribute
+from paceline.measure.traces.readers import read_document
 
 
 def span(category, name, start, length, pid=1, tid=1, **arguments):

@@ -3,11 +3,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from paceline.diagnose.blame import NO_OPERATOR, OUTSIDE, blame, operator_times
 from paceline.measure.profile import kept_turns, summarize
+from paceline.measure.traces.attribution import inferences
 from paceline.store.records import Node, Profile, WorkerSamples
 from paceline.support.errors import PacelineError
-from paceline.traces.attribution import inferences
-from paceline.traces.blame import NO_OPERATOR, OUTSIDE, blame, operator_times
 from tests.traces.made import ort_run, read
 
 BERT = {"MatMul": 8000, "Attention": 1500, "Gelu": 500}

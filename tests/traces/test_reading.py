@@ -6,16 +6,16 @@ import subprocess
 import pytest
 from typer.testing import CliRunner
 
-from paceline.cli import app
+from paceline.commands.cli import app
+from paceline.judge.cells import add_placement
+from paceline.judge.result import SummaryRow
 from paceline.measure.profile import summarize as profile_of
-from paceline.report.cells import add_placement
-from paceline.report.result import SummaryRow
+from paceline.measure.traces import loading
+from paceline.measure.traces.attribution import inferences
+from paceline.measure.traces.loading import load_trace
+from paceline.measure.traces.timeline import timeline
+from paceline.render.trace_summary import describe, summarize
 from paceline.support.errors import PacelineError
-from paceline.traces import loading
-from paceline.traces.attribution import inferences
-from paceline.traces.loading import load_trace
-from paceline.traces.summary import describe, summarize
-from paceline.traces.timeline import timeline
 from tests.projects import PACELINE, SHARED
 from tests.traces.made import ort_run, read, span
 

@@ -11,15 +11,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from paceline.measure import energy
-from paceline.plan.devices import Device
+from paceline.config.devices import Device
 from paceline.plugins import Session, cards
 from paceline.plugins.records import Absent, Refusal
 from paceline.scenarios.decoding import DecodeSteps
 from paceline.support.arrays import save_arrays
 from paceline.worker import service
 from tests import direct, graphs
-from tests.measure.simulation import World, runner
 
 CARDS = {
     "nvidia": {"name": "an NVIDIA card", "id": "GPU-1", "driver": "1"},
@@ -254,19 +252,3 @@ def test_no_timing_is_written_under_an_absent_device(folder):
     assert [cell["status"] for cell in folder.table("summary")] == ["skipped", "ok"]
     folder.paceline("check")
     assert not folder.run().jobs
-
-
-def test_energy_is_of_every_package_and_not_of_the_zones_within(tmp_path, monkeypatch):
-    world = World()
-
-    class Counter(type(tmp_path)):
-        def read_text(self):
-            is_energy = self.name == "energy_uj"
-            return str(round(50e6 * world.now)) if is_energy else super().read_text()
-
-    for zone, name in (("0", "package-0"), ("0:0", "core"), ("1", "package-1")):
-        (tmp_path / f"intel-rapl:{zone}").mkdir()
-        (tmp_path / f"intel-rapl:{zone}/name").write_text(name)
-    monkeypatch.setattr(energy, "POWERCAP", Counter(tmp_path))
-    joules = energy.joules_by_side(runner(world, factor=2).sides, Device(name="cpu"))
-    assert joules == pytest.approx({0: 100 * world.run_s, 1: 200 * world.run_s}, rel=0.02)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from paceline.measure.machine import cpu_features
-from paceline.measure.process import LAUNCHER
-from paceline.traces.loading import load_trace
-from paceline.traces.summary import summarize
+from paceline.measure.traces.loading import load_trace
+from paceline.prepare.hardware import cpu_features
+from paceline.render.trace_summary import summarize
+from paceline.support.paths import LAUNCHER
 from tests import direct, graphs
 
 HAS_BF16 = bool({"avx512_bf16", "amx_bf16", "bf16"} & set(cpu_features()))
@@ -90,7 +90,7 @@ def test_a_decoder_keeps_its_cache_on_openvino_and_torch(folder, tiny):
 @pytest.mark.outside_ci
 def test_inductors_package_runs_where_there_is_no_compiler(folder, tiny, monkeypatch):
     models, chosen = [tiny("resnet")], devices("inductor")
-    direct.build(folder, models, skip=("verify", "time", "profile"), devices=chosen)
+    direct.build(folder, models, skip=("verify", "heat", "profile"), devices=chosen)
     monkeypatch.setenv("PATH", str(folder.path))
     [facts] = direct.verified(folder, models, devices=chosen).values()
     assert (facts.provider, facts.rel_error < 1e-5) == ("inductor cpu", True)
@@ -112,7 +112,9 @@ def test_paddle_runs_what_it_can_convert_and_names_the_operator_of_the_rest(fold
 
 def test_int8_is_refused_where_the_graph_would_stay_fp32(folder, tiny):
     cells = direct.verified(folder, [tiny("resnet")], devices=devices("ort-int8", "ov-int8"))
-    assert all("fp32" in reason for reason in cells.values())
+    ours, theirs = (cells["resnet", "b2", name] for name in ("ort-int8", "ov-int8"))
+    assert ours.startswith("the blockwise recipe leaves most of this graph in fp32, not int8")
+    assert theirs.startswith("most of this graph would stay fp32")
 
 
 def test_the_self_contained_check_runs_with_no_host(folder):

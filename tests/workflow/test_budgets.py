@@ -77,11 +77,11 @@ def test_a_larger_budget_adds_pairs_to_the_stored_ones(folder):
 
     configure(3).run()
     before, spent_s = pairs_of(folder, "g"), float(folder.table("comparison")[0]["heat_s"])
-    assert configure(spent_s + 6).run().jobs == {"time": 1, "compare": 1, "report": 1}
+    assert configure(spent_s + 6).run().jobs == {"heat": 1, "compare": 1, "report": 1}
     after = pairs_of(folder, "g")
     assert after[: len(before)] == before != after
     assert folder.paceline("history", "--branch", "b").out.count("inconclusive") == 1
-    assert "time" not in configure(2).run().jobs
+    assert "heat" not in configure(2).run().jobs
     assert pairs_of(folder, "g") == after
 
 
@@ -104,6 +104,14 @@ def test_what_decided_heats_leave_of_the_total_goes_to_the_undecided(folder):
     assert decided_s + undecided_s == pytest.approx(30, abs=3)
     assert not folder.run().jobs
 
+    before = pairs_of(folder, "g")
+    folder.configure(models, timing | {"total_budget_s": 40}, branches=branches).run()
+    after = pairs_of(folder, "g")
+    assert after[: len(before)] == before != after
+    assert (
+        folder.paceline("history", "--model", "g", "--branch", "b").out.count("inconclusive") == 1
+    )
+
 
 @pytest.mark.long
 def test_no_heat_ranks_a_device_when_all_the_others_are_gone(folder):
@@ -112,7 +120,7 @@ def test_no_heat_ranks_a_device_when_all_the_others_are_gone(folder):
     result = direct.run(folder, [graph], branches=TWINS, devices=[{"name": "cpu"}, broken])
     states = {(c.summary.device, c.summary.status) for c in result.cells}
     assert states == {("cpu", "ok"), ("broken", "failed")}
-    [ranking] = folder.path.glob("results/measured/time/*ranking*/*/samples.json")
+    [ranking] = folder.path.glob("results/measured/heat/*ranking*/*/samples.json")
     assert (json.loads(ranking.read_text())["pairs"], result.ranking) == ([], [])
 
     # With no comparison, that heat is the only one to give the device a latency.

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from paceline.config.validation import validate
 from paceline.plan.code import ENTRIES, files_of
 from paceline.plan.stages import STAGES
-from paceline.plan.validation import validate
+from paceline.prepare.lock import Lock
 from paceline.store.artifacts import MANIFEST, write_whole
 from paceline.store.fingerprints import Fingerprints
 from paceline.support.commands import variables_set_by
@@ -19,12 +20,11 @@ from paceline.support.errors import PacelineError
 from paceline.workflow import runner
 from paceline.workflow.claims import claimed_by_others
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 from paceline.workflow.retries import needs_another_try
 from tests import direct, graphs
 from tests.projects import ROOT, Folder
 
-UNTIMED = ("time", "profile")
+UNTIMED = ("heat", "profile")
 # It imports all that each stage's modules name, inside functions too, by Python's own parser.
 LIST_MODULES = """
 import ast, importlib.util, json, sys
@@ -64,9 +64,9 @@ def test_a_digest_covers_every_module_that_its_stage_can_import():
         assert names
         assert names <= set(files_of(stage))
     assert "analysis/loss.py" in files_of("corpus")
-    assert {"plugins/decoders.py", "models/torch_export.py"} <= set(files_of("export"))
-    assert {"analysis/margins.py", "worker/slicing.py"} <= set(files_of("time"))
-    assert not [name for stage in STAGES for name in files_of(stage) if "report/" in name]
+    assert {"worker/kinds.py", "worker/launch.py"} <= set(files_of("export"))
+    assert {"analysis/margins.py", "worker/slicing.py"} <= set(files_of("heat"))
+    assert not [name for stage in STAGES for name in files_of(stage) if "render/" in name]
 
 
 def test_a_forced_job_outdates_all_that_follows_and_a_damaged_manifest_is_mended(folder):
@@ -77,7 +77,7 @@ def test_a_forced_job_outdates_all_that_follows_and_a_damaged_manifest_is_mended
     def again(stage, afresh=False):
         artifact = project.store.artifact(jobs[stage])
         outcome = runner.attempt(artifact, 1, afresh, artifact.outcome.hardware)
-        write_whole(artifact.outcome_path, outcome.model_dump_json())
+        artifact.record(outcome)
 
     def stale():
         artifacts = {stage: project.store.artifact(job) for stage, job in jobs.items()}
@@ -128,7 +128,7 @@ def test_a_library_on_the_path_counts(tmp_path, monkeypatch, by_setup):
     for text in ("one", "another"):
         Path("libkernels.so.1").write_text(text)
         plans.append(set(plan_project(config, Lock(), save=True).plan.jobs))
-    assert {"compile", "verify", "time"} <= {stage for stage, _ in plans[0] ^ plans[1]}
+    assert {"compile", "verify", "heat"} <= {stage for stage, _ in plans[0] ^ plans[1]}
 
 
 def test_what_setup_sets_reaches_a_worker_even_if_the_shell_has_it_already(monkeypatch):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import json
 import sys
 from collections import namedtuple
 from types import SimpleNamespace
@@ -11,10 +10,11 @@ import numpy as np
 import pytest
 
 from paceline.analysis.accuracy import accuracy
-from paceline.runtimes.python import export, values
+from paceline.runtimes.python import values
 from paceline.runtimes.python.adapter import answers
-from paceline.support.arrays import load_arrays, save_arrays
+from paceline.support.arrays import load_arrays
 from paceline.support.errors import PacelineError
+from tests import kinds
 from tests.projects import ENOUGH, ROOT
 
 MANUAL = (ROOT / "docs/own-models.md").read_text()
@@ -84,16 +84,9 @@ def test_generators_and_coroutines_are_run_and_what_cannot_be_compared_is_refuse
 def exported(tmp_path, monkeypatch):
     def run(returned, baseline=None, may_differ=False):
         monkeypatch.setitem(sys.modules, "ours", SimpleNamespace(build=lambda: returned))
-        if baseline:
-            save_arrays(tmp_path / "theirs.npz", {values.EXAMPLES: values.packed(baseline)})
-        request = {key: str(tmp_path / key) for key in ("graph", "reply")}
-        request |= {"spec": {"factory": "ours:build", "may_take_own_examples": may_differ}}
-        request |= {"baseline_inputs": baseline and str(tmp_path / "theirs.npz")}
-        monkeypatch.setattr(
-            sys, "argv", ["", json.dumps(request | {"example": str(tmp_path), "venv": None})]
-        )
-        export.main()
-        return json.loads((tmp_path / "reply").read_text())
+        theirs = baseline and {values.EXAMPLES: values.packed(baseline)}
+        spec = {"opset": None, "factory": "ours:build", "may_take_own_examples": may_differ}
+        return kinds.export("callable", tmp_path, theirs, **spec)
 
     return run
 

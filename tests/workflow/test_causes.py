@@ -10,7 +10,7 @@ from onnx import TensorProto as Type
 from onnx.helper import make_node as node
 
 from benchmarks import gate
-from paceline.report.counterparts import add_baselines_faults
+from paceline.judge.counterparts import add_baselines_faults
 from tests import direct, faulty_graphs, plants, tiny_models
 from tests.faulty_graphs import releases
 from tests.graphs import tensor

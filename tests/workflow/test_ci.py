@@ -12,13 +12,13 @@ import pytest
 import yaml
 
 from benchmarks import planted
-from paceline.branches.git import git
+from paceline.commands.ci import comments
+from paceline.commands.ci.fetching import fetch
+from paceline.commands.ci.forge import base_commit, token_access
+from paceline.commands.ci.run import SUMMARY
+from paceline.prepare.branches.git import git
 from paceline.store.artifacts import write_whole
 from paceline.support.errors import PacelineError
-from paceline.workflow import comments
-from paceline.workflow.ci import SUMMARY
-from paceline.workflow.pull_request.fetching import fetch
-from paceline.workflow.pull_request.forge import base_commit, token_access
 from tests import plants
 from tests.forge import Forge
 from tests.projects import ENOUGH, ROOT, Folder

@@ -1,8 +1,8 @@
 import pytest
 
+from paceline.config.files import read_config
+from paceline.prepare.lock import Lock
 from paceline.support.errors import PacelineError
-from paceline.workflow.config_files import read_config
-from paceline.workflow.lock import Lock
 
 CLEAN = "models:\n  - id: a/b\n    name: é\n"
 NESTED_ALIASES = "k0: &k0 x\n" + "".join(

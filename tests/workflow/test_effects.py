@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from benchmarks import planted
-from paceline.branches.environment import packages_in
-from paceline.plan.validation import validate
-from paceline.store.artifacts import RESULTS
+from paceline.config.validation import validate
+from paceline.prepare.branches.environment import packages_in
+from paceline.prepare.lock import Lock
 from paceline.store.basis import require_unchanged
 from paceline.store.effects import note_outputs
 from paceline.support.errors import PacelineError
+from paceline.support.paths import RESULTS
 from paceline.workflow import runner
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 from paceline.workflow.retries import needs_another_try
 from tests import direct, graphs, plants
 from tests.projects import ENOUGH
@@ -75,7 +75,7 @@ def stages_moved(plan, edited, text, **keys):
 def test_an_edit_to_what_a_worker_finds_is_noticed(plan, monkeypatch, keys, edited):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("inherited").absolute()))
     write(edited, "true")
-    assert {"compile", "time"} <= stages_moved(plan, edited, "true again", **keys)
+    assert {"compile", "heat"} <= stages_moved(plan, edited, "true again", **keys)
 
 
 def test_so_is_one_to_a_script_that_a_builds_script_calls(plan, tmp_path):
@@ -99,7 +99,7 @@ def test_so_is_one_to_anything_that_an_own_interpreter_runs(plan, tmp_path):
     wrapper = f'#!/bin/sh\nexec {tmp_path}/own/bin/python "$@"\n'
     write("python", wrapper)
     for edited in (packages / "other.py", "helpers/kernels.py", "python"):
-        assert "time" in stages_moved(plan, edited, f"{wrapper}#", python="./python")
+        assert "heat" in stages_moved(plan, edited, f"{wrapper}#", python="./python")
 
 
 def test_what_varies_by_itself_or_changes_nothing_reruns_nothing(plan, monkeypatch):
@@ -122,7 +122,7 @@ def test_what_varies_by_itself_or_changes_nothing_reruns_nothing(plan, monkeypat
 def test_a_setup_that_works_only_on_the_node_is_looked_at_there(folder, monkeypatch):
     setup = ['test -n "$ON_NODE"', "export SIZE=$ON_NODE"]
     models, devices = [graphs.unary(folder.path / "g.onnx")], [{"name": "d", "setup": setup}]
-    project = direct.build(folder, models, ("verify", "time", "profile"), devices=devices)
+    project = direct.build(folder, models, ("verify", "heat", "profile"), devices=devices)
     monkeypatch.chdir(folder.path)
     job, versions = project.plan.cells[0].verify.needs["compile"], []
     for size in "112":

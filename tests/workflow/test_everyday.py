@@ -8,10 +8,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 from benchmarks.planted import chain
+from paceline.commands.two_files import TwoFiles, sizes_from
+from paceline.config.validation import validate
 from paceline.plan.planner import make_plan
-from paceline.plan.validation import validate
 from paceline.support.errors import PacelineError
-from paceline.workflow.two_files import TwoFiles, sizes_from
 from tests import direct, graphs
 from tests.plan.test_digests import FakePins
 
@@ -65,7 +65,7 @@ def test_a_partial_plan_has_the_very_jobs_of_the_whole_one():
     whole, part = (make_plan(validate(raw), FakePins(), only=only) for only in ([], ["b"]))
     assert {cell.model.name for cell in part.cells} == {"b"}
     assert part.jobs.keys() < whole.jobs.keys()
-    assert part.cells[-1].heats[0].time.spec.comparisons == 2
+    assert part.cells[-1].heats[0].job.spec.comparisons == 2
     assert make_plan(validate(raw), FakePins(), only=["a", "b"]).digest == whole.digest
     with pytest.raises(PacelineError, match="did you mean `b`"):
         make_plan(validate(raw), FakePins(), only=["bb"])
@@ -77,7 +77,7 @@ def test_a_partial_run_says_so_and_leaves_the_rest_as_it_was(folder):
     folder.configure(models).run()
     [claim] = (p for p in folder.cache.glob("projects/*") if str(folder.path) in p.read_text())
     claimed = json.loads(claim.read_text())
-    assert folder.run("--only", "Neg", "--remeasure").jobs["time"] == 1
+    assert folder.run("--only", "Neg", "--remeasure").jobs["heat"] == 1
     assert list(folder.table("summary", "model")) == ["Neg"]
     assert "the run was partial: it left out Abs" in folder.paceline("check").out
     folder.paceline("check", "--strict", status=1)

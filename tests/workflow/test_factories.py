@@ -3,17 +3,16 @@
 import re
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from paceline.models import factory
-from paceline.models.export import Exported, ExportRequest
-from paceline.plan.jobs import Export, Source
-from paceline.store.artifacts import EXPECTED, INPUTS
+from paceline.kinds.factory import export
+from paceline.plugins.records import EXPECTED, INPUTS
 from paceline.store.working_tree import code_in
-from paceline.support.arrays import load_arrays, save_arrays
-from tests import direct, plants
+from paceline.support.arrays import load_arrays
+from tests import direct, kinds, plants
 from tests.projects import ROOT
 
 EXAMPLE = ROOT / "docs/examples/ranker"
@@ -63,15 +62,13 @@ def test_the_manual_leads_from_a_fresh_repository_to_a_block_a_waiver_and_a_pass
 @pytest.mark.long
 @pytest.mark.outside_ci
 def test_unseeded_weights_are_named_as_the_cause_on_every_runtime(folder, monkeypatch):
-    from paceline.support.commands import run_logged
 
-    monkeypatch.setattr(direct, "export_here", run_logged)
     code = committed(folder)
     code.write_text(code.read_text().replace("torch.manual_seed(0)", "pass"))
     result = direct.run(
         folder,
         [{"factory": "ranker.bench:build"}],
-        ["time", "profile"],
+        ["heat", "profile"],
         branches=[{"name": "a", "git": {"url": ".", "ref": "main"}}, {"name": "b", "pip": ["."]}],
         devices=[{"name": "ort"}, {"name": "torch", "runtime": "torch"}],
     )
@@ -89,20 +86,8 @@ def exported(tmp_path, monkeypatch):
         (tmp_path / "ours.py").write_text(f"import torch\n\ndef build():\n    {body}\n")
         monkeypatch.syspath_prepend(tmp_path)
         sys.modules.pop("ours", None)
-        if baseline:
-            save_arrays(tmp_path / "baseline.npz", baseline)
-        request = ExportRequest(
-            spec=Export(18, exporter="torchscript", factory=name),
-            source=Source("factory", ""),
-            baseline_inputs=baseline and tmp_path / "baseline.npz",
-            **{key: tmp_path / key for key in ("graph", "reply")},
-            folder=tmp_path,
-            example=tmp_path,
-            venv=venv,
-        )
-        monkeypatch.setattr(sys, "argv", ["", request.model_dump_json()])
-        factory.main()
-        return Exported.model_validate_json(request.reply.read_bytes())
+        spec = {"opset": 18, "exporter": "torchscript", "factory": name}
+        return SimpleNamespace(**kinds.export("factory", tmp_path, baseline, venv, **spec))
 
     return run
 
@@ -152,7 +137,7 @@ def test_inputs_go_by_name_and_nested_outputs_get_names():
         def forward(self, a, b):
             return {"a": a - b, "rest": (b, None, [a])}
 
-    outputs = factory.Flat(Both(), ["b", "a"]).named(torch.tensor(1), torch.tensor(5))
+    outputs = export.Flat(Both(), ["b", "a"]).named(torch.tensor(1), torch.tensor(5))
     assert {n: int(t) for n, t in outputs.items()} == {"output_a": 4, "rest.0": 1, "rest.2.0": 5}
 
 

@@ -37,7 +37,7 @@ def test_a_branch_follows_a_remote_ref_only_on_update_and_the_lock_travels(tmp_p
     assert elsewhere.read("paceline.lock") == folder.read("paceline.lock")
 
     done = folder.run("--update")
-    stages = ["build", "environment", "compile", "verify", "time", "profile", "compare", "report"]
+    stages = ["build", "environment", "compile", "verify", "heat", "profile", "compare", "report"]
     assert done.jobs == dict.fromkeys(stages, 1)
     assert f"updated {url}@main: {first[:10]} -> {second[:10]}" in done.err
     assert folder.provenance()["dev"]["recipe"]["commit"] == second

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from paceline.report import history
+from paceline.commands import history_branch
+from paceline.commands.history_branch import exchange
 from paceline.support.errors import PacelineError
-from paceline.workflow import history_branch
-from paceline.workflow.history_branch import exchange
 from tests import plants
+from tests.history import records
 from tests.projects import ROOT
 
 [STORED] = (ROOT / "tests/stored/format-1/history").glob("*.json")
@@ -41,7 +41,7 @@ def test_a_run_that_another_overtakes_loses_no_record(origin, monkeypatch):
     monkeypatch.setattr(history_branch, "_push", overtaken)
     exchange(with_record("a"), "kept", pushes=True)
     assert "3; added to it: 0" in exchange(Path("fresh"), "kept", pushes=False)
-    assert list(history.read(Path("fresh"))) == list(history.read(STORED.parent)) * 3
+    assert records(Path("fresh")) == records(STORED.parent) * 3
     assert plants.git(Path(), "branch", "--all", "--list", "*kept") == ""
 
 
@@ -51,7 +51,7 @@ def test_a_branch_of_code_is_refused(origin):
 
 
 def test_an_old_records_shell_text_is_not_published(origin):
-    [record] = history.read(STORED.parent)
+    [record] = records(STORED.parent)
     record.result.config["branches"][0]["setup"] = ["export KEY=s3cret"]
     record.result.cells[0].provenance.recipe["setup"] = "export KEY=s3cret"
     record.result.cells[1].differences = ["setup: export KEY=s3cret → none"]
@@ -59,4 +59,4 @@ def test_an_old_records_shell_text_is_not_published(origin):
     exchange(Path("a"), "kept", pushes=True)
     assert "s3cret" not in plants.git(origin, "show", "kept:a.json")
     exchange(Path("fresh"), "kept", pushes=False)
-    assert next(history.read(Path("fresh"))).samples == record.samples
+    assert records(Path("fresh"))[0].samples == record.samples

@@ -7,9 +7,9 @@ import pytest
 import uv
 
 from benchmarks import planted
-from paceline.branches.environment import _require_allowed
-from paceline.branches.project import index_variables
 from paceline.plan.jobs import Environment
+from paceline.prepare.branches.environment import _require_allowed
+from paceline.prepare.branches.project import index_variables
 from paceline.support.errors import PacelineError
 from paceline.support.files import files_under
 from paceline.support.paths import ENVS

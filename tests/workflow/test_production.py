@@ -10,11 +10,11 @@ import pytest
 from onnx import helper, numpy_helper
 
 from benchmarks.planted import chain
+from paceline.config.validation import validate
 from paceline.plan.planner import make_plan
-from paceline.plan.validation import validate
-from paceline.report.gate import objections
 from paceline.store.records import Samples
 from tests import direct, graphs, plants
+from tests.gate import objections
 from tests.plan.test_digests import FakePins
 from tests.projects import ENOUGH
 
@@ -129,7 +129,7 @@ def test_a_branch_that_alone_cannot_load_the_users_file_fails_and_is_tried_again
     [sound, broken] = direct.run(folder, [model], ("profile",), branches=branches).cells
     assert (sound.summary.status, broken.summary.status) == ("ok", "failed")
     assert "this file does not load" in broken.summary.reason
-    [outcome] = folder.path.glob("results/jobs/time/*.json")
+    [outcome] = folder.path.glob("results/jobs/heat/*.json")
     assert not json.loads(outcome.read_text())["complete"]
 
 
@@ -172,7 +172,7 @@ def test_a_cost_at_each_change_of_shape_shows_only_when_shapes_are_mixed(folder)
 @pytest.mark.long
 def test_every_shape_is_verified_and_again_when_it_comes_back(folder):
     model = batched(folder, shapes=SHAPES, scenarios=["single", "mixed_shapes"])
-    result = direct.run(folder, [model], ("time", "profile"), branches=planted(folder, "stale"))
+    result = direct.run(folder, [model], ("heat", "profile"), branches=planted(folder, "stale"))
     wrong = [c.summary for c in result.cells if c.summary.rel_error > 0.5]
     assert [(row.branch, row.scenario) for row in wrong] == [("stale", "mixed_shapes")]
 
@@ -190,7 +190,7 @@ def test_a_lock_around_the_call_slows_concurrent_clients(folder):
 @pytest.mark.long
 def test_clients_that_get_each_others_answers_are_inaccurate(folder):
     model = batched(folder, shapes={"batch": 1}, scenarios=["single", "concurrent"])
-    result = direct.run(folder, [model], ("time", "profile"), branches=planted(folder, "swap"))
+    result = direct.run(folder, [model], ("heat", "profile"), branches=planted(folder, "swap"))
     wrong = [c.summary for c in result.cells if c.summary.rel_error > 0]
     assert [(row.branch, row.scenario) for row in wrong] == [("swap", "concurrent")]
 

@@ -8,8 +8,8 @@ from onnx import TensorProto
 from onnx.helper import make_node as node
 
 from benchmarks.planted import chain
-from paceline.report.gate import objections
 from tests import direct, plants
+from tests.gate import objections
 from tests.graphs import tensor
 from tests.workflow.test_wrong_answers import rows, save
 
@@ -179,7 +179,7 @@ def test_outputs_that_made_up_inputs_leave_empty_were_not_compared(folder):
 
     branches = [{"name": "main"}, {"name": "pr", "models": {"m": {"id": filtering("new", "Neg")}}}]
     model = {"id": filtering("old", "Abs"), "name": "m"}
-    result = direct.run(folder, [model], ("time", "profile"), branches=branches)
+    result = direct.run(folder, [model], ("heat", "profile"), branches=branches)
     assert any(
         "output `y`, which made-up" in objection.evidence for objection in objections(result)
     )

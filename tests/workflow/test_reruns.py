@@ -11,7 +11,7 @@ from tests import graphs
 from tests.projects import PACELINE, ROOT, Folder
 
 REPORTING = {"compare": 1, "report": 1}
-MEASURING = {"time": 1, "profile": 1, **REPORTING}
+MEASURING = {"heat": 1, "profile": 1, **REPORTING}
 
 
 @pytest.mark.long
@@ -30,7 +30,7 @@ def test_only_what_changed_runs_again(tmp_path):
 
     first, second = (graphs.unary(checkout.path / f"{op}.onnx", op) for op in ("Relu", "Abs"))
     checkout.configure([first])
-    assert snakemake().jobs["time"] == 1
+    assert snakemake().jobs["heat"] == 1
     shutil.rmtree(checkout.path / ".snakemake")
     unchanged = snakemake()
     assert not unchanged.jobs
@@ -44,7 +44,7 @@ def test_only_what_changed_runs_again(tmp_path):
     assert snakemake().jobs == REPORTING
     assert len(checkout.table("summary")) == 1
 
-    edit("report/markdown.py")
+    edit("render/markdown.py")
     assert snakemake().jobs == REPORTING
     edit("runtimes/openvino/adapter.py")
     assert not snakemake().jobs

@@ -1,23 +1,30 @@
 """The rules show the graph, run job files, and use only Snakemake's public side."""
 
 import ast
+import contextlib
 import json
 import re
 import shlex
 import sys
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from snakemake import cli
 
+from benchmarks import planted
 from paceline import SNAKEFILE
+from paceline.commands.flags import SNAKEMAKES, THEIRS
 from paceline.plan.stages import STAGES, Place
+from paceline.store.artifacts import looks_whole
+from paceline.store.rule_outputs import outputs_of
 from paceline.support.credentials import stand_in
 from paceline.support.paths import PACKAGE
-from paceline.workflow.flags import SNAKEMAKES, THEIRS
-from tests import graphs, plants
+from paceline.workflow import runner
+from tests import direct, graphs, tiny_models
 from tests.projects import HASTY, PACELINE, ROOT, Folder
 
-RULES = "".join(path.read_text() for path in sorted((ROOT / "rules").glob("*.smk")))
+RULES = "\n\n".join(path.read_text() for path in sorted((ROOT / "rules").glob("*.smk")))
 # All that we read of Snakemake's `workflow`. None of it is private, and none is changed.
 PUBLIC = {
     *("basedir", "current_basedir", "cores", "is_main_process", "local_exec"),
@@ -35,12 +42,61 @@ use rule * from bench as bench_*
 """
 
 
+def rule_of(stage):
+    return RULES.partition(f"rule {stage}:")[2].partition("\n\n\n")[0]
+
+
 @pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
-def test_a_stages_rule_names_the_inputs_and_the_place_that_its_record_gives(stage):
-    rule = RULES.partition(f"rule {stage.name}:")[2].partition("\nrule ")[0]
-    assert sorted(re.findall(r'=graph.made_by\("(\w+)"\)', rule)) == sorted(stage.needs)
+def test_a_stages_rule_names_the_file_and_the_place_that_its_record_gives(stage):
+    rule = rule_of(stage.name)
+    named = re.findall(rf'(directory\()?"results/jobs/{stage.name}/{{job}}/([\w.]+)"', rule)
+    assert named == [("directory(" * ("." not in stage.output), stage.output)] * bool(stage.output)
     assert ("localrule: True" in rule) == (stage.place is Place.ORIGIN)
     assert ("threads: graph.threads" in rule) == stage.is_on_device
+    assert f"| `{stage.name}` |" in (ROOT / "docs/architecture.md").read_text()
+
+
+@pytest.mark.long
+def test_a_job_needs_only_what_its_rule_declares_and_changes_none_of_it(tmp_path):
+    folder = Folder(tmp_path / "project", tmp_path / "cache")
+    old, new = (planted.chain(folder.path / f"g{n}.onnx", n) for n in (1, 2))
+    tiny_models.save("gpt2", folder.path / "gpt2")
+    models = [{"id": str(old), "name": "g"}, {"id": "gpt2", "scenarios": ["decode"]}]
+    models[1]["shapes"] = {"sequence": 8}
+    branches = [{"name": "a"}, {"name": "b", "models": {"g": {"id": str(new)}}}]
+    timing = {"total_budget_s": 6, "threshold": 1e-9, "margin": 0.9, "soak_s": 0.1}
+    project = direct.build(folder, models, STAGES, branches=branches, timing=timing)
+    assert {stage for stage, _ in project.plan.jobs} == STAGES.keys() - {"build"}
+    made = []
+    with contextlib.chdir(folder.path):
+        for job in project.plan.jobs.values():
+            declared = re.findall(r'made_by\("(\w+)"\)', rule_of(job.stage))
+            shown = [a for a in made if a.job in job.earlier and a.job.stage in declared]
+            hidden = [p for a in made if a not in shown for p in (a.home, a.outcome_path)]
+            outcomes = [a.outcome_path.read_bytes() for a in shown]
+            for path in hidden:
+                path.rename(f"{path}.hidden")
+            outcome = runner.run_here(project.store.artifact(job), 1, afresh=False)
+            for path in hidden:
+                Path(f"{path}.hidden").rename(path)
+            assert (outcome.failure, outcome.complete) == (None, True), job.name
+            assert outcomes == [a.outcome_path.read_bytes() for a in shown]
+            assert all(looks_whole(a.folder) for a in shown)
+            made.append(project.store.artifact(job))
+            assert all(Path(path).is_symlink() for path in outputs_of(job).files[1:])
+
+
+@pytest.mark.long
+def test_snakemake_removes_its_outputs_and_leaves_the_cache_whole(folder):
+    folder.configure([graphs.unary(folder.path / "g.onnx", "Cos")]).run()
+    [cell], [link] = folder.table("summary"), folder.path.glob("results/jobs/export/*/model.onnx")
+    assert link.samefile(cell["onnx_path"])
+    folder.run("--delete-all-output")
+    assert not list(folder.path.glob("results/jobs/*/*/*"))
+    assert Path(cell["compiled_path"]).is_file()
+    folder.run()
+    logs = folder.path.glob("results/logs/*/*.log")
+    assert {log.read_text().splitlines()[-1].split()[0] for log in logs} == {"reused"}
 
 
 def test_only_public_parts_of_snakemake_are_read():
@@ -66,20 +122,12 @@ def test_our_list_of_snakemakes_short_flags_is_right():
     assert {flag: match[1] for flag, match in found.items() if match} == SNAKEMAKES
 
 
-def test_the_docs_picture_is_the_rule_graph(folder, tiny):
-    plants.commit(folder.path / "runtime")
-    branches = [{"name": "a"}, {"name": "b", "git": {"url": "runtime", "ref": "main"}}]
-    branches[1]["models"] = {"gpt2": {"id": f"./{tiny('llama')['id']}"}}
-    models = [graphs.unary(folder.path / "g.onnx"), tiny("gpt2")]
-    folder.configure(models, {"total_budget_s": 60}, branches=branches)
-
-    def edges(mermaid):
-        names = dict(re.findall(r"(id\d+)\[(\w+)\]", mermaid))
-        return {(names[a], names[b]) for a, b in re.findall(r"(id\d+) --> (id\d+)", mermaid)}
-
-    printed = edges(folder.run("--rulegraph", "mermaid-js").out)
-    assert ("export", "compile") in printed
-    assert printed == edges((ROOT / "docs/architecture.md").read_text())
+def test_the_rule_graph_is_drawn_with_no_job_file_written(folder):
+    folder.configure([graphs.unary(folder.path / "g.onnx")])
+    drawn = folder.run("--rulegraph", "mermaid-js").out
+    names = dict(re.findall(r"(id\d+)\[(\w+)\]", drawn))
+    edges = {(names[a], names[b]) for a, b in re.findall(r"(id\d+) --> (id\d+)", drawn)}
+    assert set(pairwise(["download", "export", "compile", "verify", "heat", "compare"])) <= edges
     assert not (folder.path / "results/plan").exists()
 
 
@@ -101,7 +149,7 @@ def test_a_failed_jobs_log_starts_with_the_line_that_runs_it_again(folder):
     assert folder.run("-n").jobs.keys() == {
         "compile",
         "verify",
-        "time",
+        "heat",
         "profile",
         "compare",
         "report",
@@ -127,7 +175,7 @@ def test_a_failed_jobs_log_starts_with_the_line_that_runs_it_again(folder):
     [
         (None, "there is no job file"),
         ("models: []", "not a job file"),
-        ('{"format": 1, "stage": "time"}', "is damaged"),
+        ('{"format": 1, "stage": "heat"}', "is damaged"),
     ],
 )
 def test_a_file_that_is_no_job_is_named(folder, content, message):

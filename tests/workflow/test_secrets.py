@@ -9,14 +9,14 @@ import threading
 
 import pytest
 
-from paceline.plan.validation import ConfigError, validate
-from paceline.report import past
+from paceline.config.validation import ConfigError, validate
+from paceline.history import reading
+from paceline.prepare.lock import Lock
 from paceline.store import job_files, private_texts
 from paceline.support import masking
 from paceline.support.commands import run_setup
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
-from paceline.workflow.lock import Lock
 from tests import graphs, plants
 
 TOKEN = "made-up-7351"
@@ -110,7 +110,7 @@ def test_a_job_on_another_node_finds_its_commands_in_the_config(tmp_path, monkey
     (tmp_path / "own.yaml").write_text(json.dumps(spec))
     private_texts.remember(spec, ["own.yaml"])
     private_texts.save_sources()
-    job_files.write("job.json", {"format": 1, "stage": "build", "spec": spec})
+    job_files.write("job.json", job_files.concealed({"format": 1, "stage": "build", "spec": spec}))
     private_texts._texts.clear()
     assert TOKEN not in (tmp_path / "job.json").read_text()
     assert job_files.read("job.json")["spec"] == spec
@@ -156,4 +156,4 @@ def test_what_earlier_releases_stored_is_used_and_not_repeated(tmp_path):
     pins = {f"r: {redact(url)}, six": [f"p @ {redact(url)}"]}
     assert json.loads((tmp_path / "lock").read_text())["packages"] == pins
     recipe = json.dumps({"setup": f"export A={TOKEN}", "build": f"make {TOKEN}", "p source": url})
-    assert TOKEN not in repr(past._version(recipe.encode(), b"{}", "1"))
+    assert TOKEN not in repr(reading._version(recipe.encode(), b"{}", "1"))

@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import planted
-from paceline.plan.validation import validate
+from paceline.config.validation import validate
+from paceline.prepare.lock import Lock
 from paceline.store.basis import require_unchanged
 from paceline.support.commands import run_setup
 from paceline.support.errors import PacelineError
 from paceline.workflow.loading import plan_project
-from paceline.workflow.lock import Lock
 from tests import graphs, plants
 from tests.projects import ENOUGH, HASTY
 from tests.repositories import Repository

@@ -7,11 +7,11 @@ import pytest
 from onnx import TensorProto as Type
 from onnx.helper import make_node as node
 
-from paceline.measure.faults.deciders import scores_in
-from paceline.measure.faults.nudging import in_chosen_order, reach_of
-from paceline.measure.faults.runners import OnWorker
-from paceline.measure.faults.ties import Answers
-from paceline.models.pieces import Outline
+from paceline.diagnose.faults.deciders import scores_in
+from paceline.diagnose.faults.nudging import in_chosen_order, reach_of
+from paceline.diagnose.faults.runners import OnWorker
+from paceline.diagnose.faults.ties import Answers
+from paceline.diagnose.pieces import Outline
 from tests import plants
 from tests.graphs import tensor
 from tests.marks import long_but_for
@@ -69,7 +69,7 @@ def test_one_clear_choice_among_near_ties_still_fails(folder, choice):
 
 
 def test_a_near_tie_is_found_without_the_cells_own_scores(folder):
-    with mock.patch("paceline.measure.faults.ties._cells_scores", return_value={}):
+    with mock.patch("paceline.diagnose.faults.ties._cells_scores", return_value={}):
         assert status(folder, "row", *(LEVELS + each for each in ROUNDING)) == "ok"
 
 
@@ -103,7 +103,7 @@ def test_another_rule_for_exact_ties_fails_with_no_second_run(folder):
         return save(folder, f"g{last}", nodes, None, [tensor("y", None, Type.INT64)])
 
     with mock.patch.object(OnWorker, "run", side_effect=RuntimeError) as run:
-        with mock.patch("paceline.measure.faults.diagnosis.diagnose", return_value=None):
+        with mock.patch("paceline.diagnose.faults.diagnosis.diagnose", return_value=None):
             assert rows(folder, graph(0), graph(1))[1].status == "inaccurate"
         assert not run.called
 

@@ -9,12 +9,13 @@ import psutil
 import pytest
 from snakemake import cli
 
-from paceline.report import check, files
-from paceline.report.gate import objections
-from paceline.report.junit import junit_xml
+from paceline.commands.flags import review
+from paceline.render.junit import junit_xml
+from paceline.store import outputs
 from paceline.support.errors import PacelineError
-from paceline.workflow.flags import review
+from paceline.workflow import check
 from tests import direct, graphs, plants
+from tests.gate import objections
 from tests.projects import PACELINE
 from tests.worker.test_process import is_gone
 
@@ -22,7 +23,7 @@ from tests.worker.test_process import is_gone
 def status(folder, strict=False):
     with contextlib.chdir(folder.path):
         try:
-            return check.check(files.RESULT, strict)
+            return check.check(outputs.RESULT, strict)
         except PacelineError as error:
             return str(error)
 
@@ -73,7 +74,7 @@ def test_a_result_is_stale_once_its_files_change_or_a_run_is_refused(folder):
 
     moved = shutil.copytree(folder.path, folder.path.with_name("moved"))
     graphs.unary(graph)
-    assert check.check(moved / files.RESULT) == 0
+    assert check.check(moved / outputs.RESULT) == 0
     assert "g.onnx has changed" in folder.paceline("check", status=2).err
     shutil.copy(moved / "g.onnx", graph)
 
@@ -90,7 +91,7 @@ def test_sigterm_ends_a_heat_with_its_workers_and_leaves_nothing_to_pass(folder)
     graph, timing = graphs.unary(folder.path / "g.onnx"), {"budget_s": 400, "threshold": 1e-6}
     folder.configure([graph], timing, branches=[{"name": "a"}, {"name": "b"}])
     run = folder.start(*PACELINE, "run")
-    while not list(folder.path.glob("results/logs/time/*")) and run.poll() is None:
+    while not list(folder.path.glob("results/logs/heat/*")) and run.poll() is None:
         time.sleep(0.1)
     time.sleep(2)
     descendants = psutil.Process(run.pid).children(recursive=True)

@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from paceline.plan.config import LossMode
+from paceline.config.keys import LossMode
 from paceline.store.records import LossTotals
 
 MODES: tuple[str, ...] = get_args(LossMode)

@@ -1,22 +1,17 @@
 """One metric's verdict, and what it means for the merge and for the heat."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
-from typing import TYPE_CHECKING
 
 from paceline.analysis import statistics
+from paceline.analysis.chances import Analysis
 from paceline.analysis.margins import could_hide, margin_for
 from paceline.analysis.statistics import Finding, Interval
 from paceline.plugins import Metric
-
-if TYPE_CHECKING:
-    from paceline.analysis.verdicts import Analysis
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,14 @@ from statistics import median
 
 import numpy as np
 
-from paceline.analysis.averages import trimmed_mean
-from paceline.analysis.statistics import INTERIM_PAIRS, Interval, Pair, interval, round_log_ratios
+from paceline.analysis.statistics import (
+    INTERIM_PAIRS,
+    Interval,
+    Pair,
+    interval,
+    round_log_ratios,
+    trimmed_mean,
+)
 
 # A change beyond this ratio is obvious in whole calls, so it is read from those.
 LARGEST_CHANGE = 1.2

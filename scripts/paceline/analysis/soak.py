@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paceline.analysis.chances import Analysis
 from paceline.analysis.readings import Reading, read, threshold_for
 from paceline.analysis.statistics import Interval, Pair
-from paceline.analysis.verdicts import Analysis
 from paceline.plugins import Metric
 
 PAIRS_TO_CONFIRM = 3

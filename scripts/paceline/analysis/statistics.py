@@ -24,6 +24,7 @@ FEWEST_PAIRS_TO_TRIM = 8
 FEWEST_PAIRS_FOR_MISHAP, MISHAP_SHARE = 8, 0.75
 FEWEST_PAIRS_TO_ADVISE = 5
 MOST_PAIRS_TO_ADVISE = 5000
+ROUND_TRIM = 0.3
 
 
 @dataclass(frozen=True)
@@ -123,10 +124,6 @@ def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float)
     return None
 
 
-def memory_log_ratios(pairs: Sequence[Pair]) -> list[float]:
-    return [math.log(pair[1].peak_memory_bytes / pair[0].peak_memory_bytes) for pair in pairs]
-
-
 def round_scatter(pairs: Sequence[Pair]) -> float:
     """Return a robust standard deviation of the rounds' log ratios."""
     return scatter(np.concatenate([round_log_ratios(pair) for pair in pairs]))
@@ -159,3 +156,9 @@ def _center_and_spread(values: Sequence[float]) -> tuple[float, float]:
 def _half_width(spread: float, count: int, alpha: float) -> float:
     freedom = max(1, count - 2 * _trimmed_count(count) - 1)
     return float(stdtrit(freedom, 1 - alpha / 2)) * spread / math.sqrt(count)
+
+
+def trimmed_mean(values: np.ndarray) -> np.ndarray:
+    """Average along the first axis without the extremes. Three values give the middle one."""
+    cut = int(ROUND_TRIM * (len(values) + 1)) if len(values) > 2 else 0
+    return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)

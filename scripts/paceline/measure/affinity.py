@@ -6,7 +6,8 @@ import random
 import sys
 from pathlib import Path
 
-from paceline.measure.machine import CPUS, allowed_cpus, read_setting
+from paceline.measure.machine import CPUS, allowed_cpus
+from paceline.prepare.hardware import read_setting
 
 
 def choose_cpus(count: int, rng: random.Random) -> list[int]:

@@ -8,17 +8,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from paceline.analysis.chances import Analysis
 from paceline.analysis.readings import Reading, are_decided
 from paceline.analysis.statistics import INTERIM_PAIRS, Pair
-from paceline.analysis.verdicts import Analysis, Evidence
+from paceline.analysis.verdicts import Evidence
 from paceline.measure.affinity import choose_cpus
 from paceline.measure.process import Worker
 from paceline.measure.sides import Side, SideError
 from paceline.measure.stopping import (
-    analysis_of,
+    Sampling,
+    TimedPairs,
     gate_reading,
     interim_analysis,
-    pairs_at_next_look,
 )
 from paceline.plan.jobs import GATED_STARTS_SHARE, Heat
 from paceline.plugins import Metric
@@ -104,54 +105,56 @@ def compare_starts(
 ) -> Starts:
     """Add pairs of cold starts, until the gates among the metrics are decided or time is up."""
     pairs, before = stored or ([], ColdStartFacts(is_settled=False))
-    named = [metric for metric in metrics if metric.name in spec.gates]
-    has_gates = named or any(metric.name in spec.default_gates for metric in metrics)
-    limit_s, most_pairs = GATED_STARTS_SHARE * spec.budget_s, math.inf
-    if not named:
-        limit_s, most_pairs = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S), INTERIM_PAIRS[0]
-    began, longest_s = clock() - before.seconds, limit_s + spec.overrun_s
+    if pairs and before.is_settled:
+        return pairs, before
+    earlier = TimedPairs(pairs, before.seconds, before.ended, before.continued, False)
+    sampling = _ColdStarts(next_pair, spec, metrics, earlier, clock)
+    try:
+        timed = sampling.run()
+    except SideError as error:
+        return [], ColdStartFacts(seconds=sampling.seconds, failures={error.index: str(error)})
+    return timed.pairs, ColdStartFacts.model_validate(timed, from_attributes=True)
 
-    def has_room(limit_s: float) -> bool:
-        return (clock() - began) * (1 + 1 / len(pairs)) < limit_s
 
-    def readings(of: Sequence[Metric], analysis: Analysis) -> list[Reading]:
-        return [gate_reading(metric, Evidence(pairs, analysis)) for metric in of]
+class _ColdStarts(Sampling):
+    def __init__(
+        self,
+        start: Callable[[], Pair],
+        spec: Heat,
+        metrics: Sequence[Metric],
+        stored: TimedPairs,
+        clock: Callable[[], float],
+    ) -> None:
+        self.start, self.metrics = start, metrics
+        self.named = [metric for metric in metrics if metric.name in spec.gates]
+        brief_s = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S)
+        budget_s = GATED_STARTS_SHARE * spec.budget_s if self.named else brief_s
+        super().__init__(spec, budget_s, stored, clock)
+        self.most_pairs = math.inf if self.named else INTERIM_PAIRS[0]
 
-    def is_unshown(analysis: Analysis) -> bool:
-        return any(reading.is_unshown for reading in readings(metrics, analysis))
+    def next_pair(self) -> Pair:
+        return self.start()
 
-    def is_decided(analysis: Analysis) -> bool:
-        has_verdicts = are_decided(readings(named, analysis), False, analysis.is_final)
-        return has_verdicts and not is_unshown(analysis)
+    def next_pair_s(self) -> float:
+        return self.seconds / len(self.pairs)
 
-    def is_in_doubt(analysis: Analysis) -> bool:
-        looks_worse = any(reading.looks_worse for reading in readings(metrics, analysis))
-        return is_unshown(analysis) or (looks_worse and len(pairs) < PAIRS_IN_DOUBT)
+    def goes_on(self) -> bool:
+        """A gate gets the fewest pairs that give a verdict, however long they take."""
+        has_gates = self.named or any(m.name in self.spec.default_gates for m in self.metrics)
+        return bool(has_gates and len(self.pairs) < INTERIM_PAIRS[0]) or super().goes_on()
 
-    if pairs:
-        was_unshown = is_unshown(analysis_of(spec, before.ended == "budget", before.continued))
-        if before.is_settled or not has_room(longest_s if was_unshown else limit_s):
-            return pairs, before
-    # Each end of a budget was an analysis, unless its one pair gave no interval.
-    facts = ColdStartFacts(continued=before.continued + (len(pairs) > 1))
-    while True:
-        try:
-            pairs = [*pairs, next_pair()]
-        except SideError as error:
-            return [], ColdStartFacts(seconds=clock() - began, failures={error.index: str(error)})
-        if named and len(pairs) in INTERIM_PAIRS and is_decided(interim_analysis(spec)):
-            facts.ended = "decided"
-            break
-        # A gate gets the fewest pairs that give a verdict, however long they take.
-        if (has_gates and len(pairs) < INTERIM_PAIRS[0]) or (
-            len(pairs) < most_pairs and has_room(limit_s)
-        ):
-            continue
-        final = analysis_of(spec, True, facts.continued)
-        if not (has_room(longest_s) and is_in_doubt(final)):
-            facts.is_settled = is_decided(final)
-            break
-        facts.continued += len(pairs) > 1
-        limit_s, most_pairs = longest_s, pairs_at_next_look(len(pairs))
-    facts.seconds = clock() - began
-    return pairs, facts
+    def is_clear(self) -> bool:
+        is_a_look = bool(self.named) and len(self.pairs) in INTERIM_PAIRS
+        return is_a_look and self.is_settled(interim_analysis(self.spec))
+
+    def is_in_doubt(self, final: Analysis) -> bool:
+        is_few = len(self.pairs) < PAIRS_IN_DOUBT
+        readings = self._readings(self.metrics, final)
+        return any(each.is_unshown or (is_few and each.looks_worse) for each in readings)
+
+    def is_settled(self, final: Analysis) -> bool:
+        has_verdicts = are_decided(self._readings(self.named, final), False, final.is_final)
+        return has_verdicts and not any(r.is_unshown for r in self._readings(self.metrics, final))
+
+    def _readings(self, metrics: Sequence[Metric], analysis: Analysis) -> list[Reading]:
+        return [gate_reading(metric, Evidence(self.pairs, analysis)) for metric in metrics]

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from paceline.measure.stack import stack_of
-from paceline.models.download import FILES, GRAPH
-from paceline.plan.jobs import Run, Source
-from paceline.plugins.records import GraphInfo, TransformerHints
-from paceline.store.artifacts import INPUTS, Artifact
+from paceline.plan.jobs import Run
+from paceline.plugins.records import INPUTS, GraphInfo, TransformerHints
+from paceline.plugins.requests import Export, Source
+from paceline.prepare.models.download import model_path
+from paceline.store.artifacts import Artifact
 from paceline.store.records import CompileFacts, ExportFacts
 
 # Fused operators have these in their names.
@@ -34,7 +35,7 @@ def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
 
 
 def graph_info(artifact: Artifact[Run]) -> GraphInfo:
-    export = artifact.need("export")
+    export = artifact.need("export", Export)
     exported = export.facts(ExportFacts)
     graph = GraphInfo(
         path=str(export.folder.absolute() / exported.file),
@@ -43,11 +44,11 @@ def graph_info(artifact: Artifact[Run]) -> GraphInfo:
         precision=exported.precision,
         transformer=None,
         inputs=None,
-        is_ready=export.need("download", Source).spec.kind == "graph",
+        is_ready=export.spec.is_ready,
         is_fragile=_is_fragile(exported),
     )
     if exported.saved_ir_version:
-        graph["saved"] = str(export.need("download").folder.absolute() / FILES / GRAPH)
+        graph["saved"] = str(model_path(export.need("download", Source)))
         graph["saved_ir_version"] = exported.saved_ir_version
     if exported.encoder:
         heads, hidden_size = exported.encoder
@@ -58,7 +59,7 @@ def graph_info(artifact: Artifact[Run]) -> GraphInfo:
 
 
 def _fusions(graph: Path) -> dict[str, int]:
-    from paceline.models.graphs import operator_counts, read_graph
+    from paceline.prepare.models.graphs import operator_counts, read_graph
 
     operators = operator_counts(read_graph(graph)) if graph.exists() else {}
     return {name: n for name, n in operators.items() if any(m in name for m in FUSION_MARKS)}

@@ -9,13 +9,14 @@ from typing import Any
 from paceline.analysis.accuracy import tensors_in
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.stack import stack_of
-from paceline.models import further_inputs as further
-from paceline.models.further_inputs import Arrays
-from paceline.models.made_up import Style, made_up
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run
 from paceline.plugins.interference import distance, shifted
-from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
+from paceline.plugins.records import EXPECTED, INPUTS, MODEL
+from paceline.prepare.models import further_inputs as further
+from paceline.prepare.models.further_inputs import Arrays
+from paceline.prepare.models.made_up import Style, made_up
+from paceline.store.artifacts import Artifact
 from paceline.store.records import RANDOM_OPERATORS, ExportFacts, InputFacts
 from paceline.support.arrays import load_arrays, save_arrays
 

@@ -1,4 +1,4 @@
-"""The time stage: fresh pairs of processes, until the verdict is clear or the budget is spent."""
+"""The heat stage: fresh pairs of processes, until the verdict is clear or the budget is spent."""
 
 import dataclasses
 import functools
@@ -9,18 +9,18 @@ from pathlib import Path
 
 from paceline.analysis.verdicts import Evidence
 from paceline.measure.cold_starts import Starts, compare_starts, start_each, start_once
-from paceline.measure.energy import joules_by_side
-from paceline.measure.hardware import hardware_of
 from paceline.measure.late_answers import LateCheck
 from paceline.measure.machine import CpuUse, describe_machine
+from paceline.measure.pairs import PAIR_SHARE, ProcessPairs
 from paceline.measure.sides import Side, fit_together, sides_of
 from paceline.measure.soak import Soaked, soak
-from paceline.measure.stopping import PAIR_SHARE, TimedPairs, analysis_of, run_heat
+from paceline.measure.stopping import TimedPairs, analysis_of
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.plugins.metric import ALWAYS_GATED
+from paceline.prepare.hardware import hardware_of
 from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, Artifact
 from paceline.store.records import HeatFacts, Samples
 
@@ -31,7 +31,7 @@ LEAST_WARMUP_LIMIT_S = 0.2
 LEAST_TURN_LIMIT_S = 0.25
 
 
-def time_sides(
+def heat(
     artifact: Artifact[Heat], folder: Path, earlier: tuple[HeatFacts, Path] | None = None
 ) -> HeatFacts:
     """Run a heat. `earlier` holds the facts and folder of a stored heat to add pairs to."""
@@ -59,7 +59,11 @@ def time_sides(
     started, machine, use = datetime.now(UTC), describe_machine(), CpuUse()
     of_pairs = [metric for metric in gates if not (metric.from_cold_starts or metric.from_soak)]
     runner.checks_first_pair = not (spec.soak_s and len(sides) == 2)
-    timed = stored if stored and stored.is_settled else run_heat(runner, spec, stored, of_pairs)
+    timed = (
+        stored
+        if stored and stored.is_settled
+        else ProcessPairs(runner, spec, stored, of_pairs).run()
+    )
     print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, ended by: {timed.ended}")
     if before and before.is_soak_settled and before.soak_limit_s >= spec.soak_s:
         soaked = Soaked(samples.soak, before.soak_seconds)
@@ -81,10 +85,6 @@ def time_sides(
     machine = machine.model_copy(update=use.shares() | {"hardware": hardware_of(device)})
     for index, reason in (start_facts.failures | runner.failures).items():
         print(f"side {index} failed: {reason}")
-    joules = before.joules if before else {}
-    # The meters are read over lone calls, which say nothing of a scenario that issues its own.
-    if timed.pairs and not before and not sides[0].issuer:
-        joules = joules_by_side(runner.sides, device)
     return HeatFacts(
         id=uuid.uuid4().hex,
         started=started.isoformat(timespec="seconds"),
@@ -92,9 +92,8 @@ def time_sides(
         ended=timed.ended,
         schedule="turns" if runner.together else "processes",
         machine=machine,
-        joules=joules,
         card_ids=(before.card_ids if before else {}) | runner.card_ids,
-        seats=runner.indices,
+        sides=runner.indices,
         failures=runner.failures,
         warnings=list(dict.fromkeys([*(before.warnings if before else []), *_warnings(runner)])),
         why_whole=runner.why_whole,

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paceline.measure.references import at_each_shape, fed_inputs
-from paceline.models.further_inputs import IN_RANGE, allowance_of, folders_of_sets
 from paceline.plan.jobs import BASELINE_EXPORT, Run
-from paceline.store.artifacts import EXPECTED, INPUTS, Artifact
+from paceline.plugins.records import EXPECTED, INPUTS
+from paceline.prepare.models.further_inputs import IN_RANGE, allowance_of, folders_of_sets
+from paceline.store.artifacts import Artifact
 from paceline.store.records import ExportFacts
 
 

@@ -1,64 +1,14 @@
 """What machine a heat runs on, and how busy it is."""
 
-import functools
 import os
 import platform
-import subprocess
 import sys
 from pathlib import Path
 
-from paceline.plan.digests import digest
+from paceline.prepare.hardware import cpu_name, hardware_id, read_setting
 from paceline.store.records import Machine
 
 CPUS = Path("/sys/devices/system/cpu")
-CPU_KEYS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
-FEATURE_KEYS = ("flags", "Features")
-# Runtimes pick kernels by these instruction sets. Other flags vary with microcode and hosts.
-KERNEL_FEATURES = (
-    "sse",
-    "ssse",
-    "avx",
-    "amx",
-    "fma",
-    "f16c",
-    "asimd",
-    "sve",
-    "sme",
-    "bf16",
-    "i8mm",
-)
-
-
-def read_setting(path: Path) -> str | None:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return None
-
-
-@functools.cache
-def _cpu_info() -> dict[str, str]:
-    if sys.platform == "darwin":
-        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
-        return {"model name": subprocess.check_output(command, text=True).strip()}
-    first_cpu = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
-    fields = (line.partition(":") for line in first_cpu.splitlines())
-    return {key.strip(): value.strip() for key, _, value in fields}
-
-
-def cpu_name() -> str:
-    return _cpu_info().get("model name", platform.machine())
-
-
-def cpu_features() -> list[str]:
-    flags = " ".join(_cpu_info().get(key, "") for key in FEATURE_KEYS).split()
-    return sorted(flag for flag in flags if flag.startswith(KERNEL_FEATURES))
-
-
-@functools.cache
-def hardware_id() -> str:
-    """Return an id shared by machines on which a runtime picks the same CPU kernels."""
-    return digest([platform.machine(), [_cpu_info().get(key) for key in CPU_KEYS], cpu_features()])
 
 
 def allowed_cpus() -> list[int]:

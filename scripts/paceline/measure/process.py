@@ -9,27 +9,26 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Generator, Mapping
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from paceline import worker
 from paceline.measure.spinning import ClockWatch
-from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Turn
-from paceline.plugins.scenario import SINGLE
 from paceline.store.records import SlicedCall
 from paceline.support.commands import worker_variables
 from paceline.support.errors import PacelineError
 from paceline.support.masking import scrub
-from paceline.worker.protocol import Calls, ThreadUse
+from paceline.support.paths import LAUNCHER
+from paceline.worker.protocol import ThreadUse
+from paceline.worker.service import Service
 
-LAUNCHER = Path(worker.__file__).with_name("launch.py")
 # A call counts as having waited if the process's other threads took more than this share of its
 # CPU time. Even an idle thread takes some, because it wakes at each stop.
 LARGEST_SHARED_CPU = 0.03
 WATCH_INTERVAL_S = 1.0
 # A busy-wait must last a few milliseconds for a slice to cut it, which is dozens of these.
 PROBE_INTERVAL_S = 0.0001
+Given = ParamSpec("Given")
+Reply = TypeVar("Reply")
 
 
 class WorkerError(PacelineError):
@@ -54,13 +53,39 @@ def describe_exit(returncode: int) -> str:
     return f"was killed by {signal.Signals(-returncode).name}{hint}"
 
 
-def _whole(paths: Any) -> Any:
-    """Make paths absolute, since a callable runs in a folder of its own."""
-    return list(map(_whole, paths)) if isinstance(paths, list) else paths and os.path.abspath(paths)
+def _remote(
+    method: Callable[Concatenate[Service, Given], Reply],
+) -> Callable[Concatenate["Worker", Given], Reply]:
+    """Give a method that has the worker's process run this one of its service."""
+
+    def call(worker: "Worker", /, *arguments: Given.args, **named: Given.kwargs) -> Reply:
+        worker._send(method.__name__, *arguments, **named)
+        return worker._receive(method.__name__)
+
+    return call
 
 
-class Worker(Calls):
+class Worker:
     """A proxy for a worker process. Calls block, so the host uses no CPU while the worker runs."""
+
+    compile = _remote(Service.compile)
+    seed = _remote(Service.seed)
+    load = _remote(Service.load)
+    preload = _remote(Service.preload)
+    load_shipped = _remote(Service.load_shipped)
+    save_outputs = _remote(Service.save_outputs)
+    feed = _remote(Service.feed)
+    overwritten = _remote(Service.overwritten)
+    save_least_steady = _remote(Service.save_least_steady)
+    time_new_inputs = _remote(Service.time_new_inputs)
+    save_losses = _remote(Service.save_losses)
+    run = _remote(Service.run)
+    take_turn = _remote(Service.take_turn)
+    held_memory = _remote(Service.held_memory)
+    end_trace = _remote(Service.end_trace)
+    peak_memory = _remote(Service.peak_memory)
+    device_memory = _remote(Service.device_memory)
+    _prepare_slices = _remote(Service.prepare_slices)
 
     def __init__(
         self, python: str, timeout_s: float, variables: Mapping[str, str] | None = None
@@ -102,65 +127,6 @@ class Worker(Calls):
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
 
-    def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
-        return self._call("compile", device, graph, folder)
-
-    def seed(self, device: DeviceSettings) -> None:
-        self._call("seed", device)
-
-    def load(
-        self,
-        device: DeviceSettings,
-        model: str,
-        inputs: str | list[str],
-        trace_folder: str | None,
-        scenario: str = SINGLE,
-        options: dict[str, Any] | None = None,
-    ) -> Identity:
-        return self._call("load", device, *_whole([model, inputs, trace_folder]), scenario, options)
-
-    def preload(self, device: DeviceSettings) -> None:
-        self._call("preload", device)
-
-    def load_shipped(
-        self,
-        device: DeviceSettings,
-        model: str,
-        inputs: list[str],
-        is_fixed: bool,
-        scenario: str,
-        options: dict[str, Any],
-    ) -> int:
-        files = _whole([model, inputs])
-        return self._call("load_shipped", device, *files, is_fixed, scenario, options)
-
-    def save_outputs(self, path: str) -> None:
-        self._call("save_outputs", _whole(path))
-
-    def feed(self, inputs: list[str]) -> None:
-        self._call("feed", _whole(inputs))
-
-    def overwritten(self) -> list[str]:
-        return self._call("overwritten")
-
-    def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
-        self._call("save_least_steady", _whole(paths), _whole(verified), seconds)
-
-    def time_new_inputs(self) -> list[int]:
-        return self._call("time_new_inputs")
-
-    def save_losses(self, texts: str, path: str) -> None:
-        self._call("save_losses", texts, path)
-
-    def run(self, count: int) -> list[int]:
-        return self._call("run", count)
-
-    def take_turn(self, count: int, seed: int, logs: str) -> Turn:
-        return self._call("take_turn", count, seed, _whole(logs))
-
-    def held_memory(self) -> list[int]:
-        return self._call("held_memory")
-
     def prepare_slices(self) -> str:
         """Set up slicing. Return why this worker's calls cannot be sliced, or "" if they can."""
         import psutil
@@ -168,7 +134,7 @@ class Worker(Calls):
         if sys.platform != "linux":
             return "slices need Linux"
         try:
-            is_launched = self._call("prepare_slices") != self.pid
+            is_launched = self._prepare_slices() != self.pid
         except WorkerError as error:
             if self._process.poll() is not None:
                 raise
@@ -231,15 +197,6 @@ class Worker(Calls):
         cpu_ns = use["cpu_ns"] + (0 if waited else max(0, use["beside_ns"]))
         yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited, on_clock=on_clock)
 
-    def end_trace(self) -> str:
-        return self._call("end_trace")
-
-    def peak_memory(self) -> int:
-        return self._call("peak_memory")
-
-    def device_memory(self) -> int | None:
-        return self._call("device_memory")
-
     def _signal(self, number: int) -> None:
         # Signal the whole group: a branch's `python` may be a script that starts the real one.
         with contextlib.suppress(ProcessLookupError):
@@ -254,15 +211,11 @@ class Worker(Calls):
     def _hung(self, name: str) -> WorkerError:
         return WorkerHung(f"the worker hung: no answer to `{name}` in {self.timeout_s:g} s")
 
-    def _call(self, name: str, *arguments: object) -> Any:
-        self._send(name, *arguments)
-        return self._receive(name)
-
-    def _send(self, name: str, *arguments: object) -> None:
+    def _send(self, name: str, *arguments: object, **named: object) -> None:
         assert self._process.stdin
         # If the worker is dead, `_receive` reports it when the replies end.
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps([name, arguments]).encode() + b"\n")
+            self._process.stdin.write(json.dumps([name, arguments, named]).encode() + b"\n")
 
     def _receive(self, name: str) -> Any:
         line = b""

@@ -7,15 +7,15 @@ from collections import Counter
 from pathlib import Path
 
 from paceline.measure.sides import fit_together, sides_of
+from paceline.measure.traces.attribution import DEVICE_KINDS, busy_us, inferences
+from paceline.measure.traces.events import Event
+from paceline.measure.traces.loading import load_trace
+from paceline.measure.traces.timeline import timeline
 from paceline.measure.turns import PairRunner
-from paceline.plan.jobs import AnySpec, Heat, Job, Run
+from paceline.plan.jobs import AnySpec, Job, Run
 from paceline.store.artifacts import Artifact, profile_file, trace_file
 from paceline.store.records import Node, Profile, SidesFacts, WorkerSamples
 from paceline.support.errors import PacelineError
-from paceline.traces.attribution import DEVICE_KINDS, busy_us, inferences
-from paceline.traces.events import Event
-from paceline.traces.loading import load_trace
-from paceline.traces.timeline import timeline
 
 PAIRS = 3
 MOST_ROUNDS = 20
@@ -35,8 +35,7 @@ def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
         runner = PairRunner(sides, fit_together(sides), WARMUP_LIMIT_S, trace_folder=scratch)
         # Only a comparison gets blame, which needs several pairs to see how processes scatter.
         heat = artifact.job.after
-        is_ranking = heat and isinstance(heat.spec, Heat) and heat.spec.is_ranking
-        is_comparison = len(sides) == 2 and not is_ranking
+        is_comparison = len(sides) == 2 and not (heat and heat.spec.is_ranking)
         captured = capture(runner, PAIRS if is_comparison else 1)
     for index, pairs in captured.items():
         (folder / profile_file(index)).write_text(summarize(pairs).model_dump_json())
@@ -44,7 +43,7 @@ def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
         (folder / trace_file(index)).write_text(text := timeline([e for es in shown for e in es]))
         # A browser shows a link to JSON as text, but downloads this, which Perfetto opens too.
         (folder / f"{trace_file(index)}.gz").write_bytes(gzip.compress(text.encode(), 6))
-    return SidesFacts(seats=runner.indices, failures=runner.failures)
+    return SidesFacts(sides=runner.indices, failures=runner.failures)
 
 
 def _has_profiler(verify: Job[AnySpec]) -> bool:

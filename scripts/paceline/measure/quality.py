@@ -5,7 +5,8 @@ from pathlib import Path
 from paceline.analysis.loss import totals_of_rows
 from paceline.measure.stack import compiled_file, stack_of
 from paceline.plan.jobs import Run
-from paceline.store.artifacts import INPUTS, MASKS, TEXTS, Artifact
+from paceline.plugins.records import INPUTS
+from paceline.store.artifacts import MASKS, TEXTS, Artifact
 from paceline.store.records import LossFacts
 from paceline.support.arrays import load_arrays
 

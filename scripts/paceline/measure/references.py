@@ -13,11 +13,11 @@ from paceline.analysis.accuracy import tensors_in
 from paceline.measure.further_references import FEW_VALUES, write_further_sets
 from paceline.measure.process import WorkerError, WorkerHung
 from paceline.measure.stack import scenario_of, stack_of
-from paceline.models.made_up import Style, made_up, narrowed, styles_for
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import Run, role_at
-from paceline.plugins.records import DECODER_IDS
-from paceline.store.artifacts import EXPECTED, INPUTS, MODEL, Artifact
+from paceline.plugins.records import DECODER_IDS, EXPECTED, INPUTS, MODEL
+from paceline.prepare.models.made_up import Style, made_up, narrowed, styles_for
+from paceline.store.artifacts import Artifact
 from paceline.store.records import InputFacts, ReferenceFacts
 from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError

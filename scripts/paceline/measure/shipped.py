@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from paceline.models.download import FILES, GRAPH
-from paceline.plan.jobs import Run, Source
-from paceline.store.artifacts import EXAMPLE, MANIFEST, Artifact
+from paceline.plan.jobs import Run
+from paceline.plugins.records import EXAMPLE
+from paceline.plugins.requests import Export, Source
+from paceline.prepare.models.download import model_path
+from paceline.store.artifacts import MANIFEST, Artifact
 from paceline.store.records import CompileFacts, ExportFacts
 from paceline.support.files import files_under
 
@@ -24,12 +26,11 @@ class Shipped(NamedTuple):
 
 
 def shipped_by(compiled: Artifact[Run]) -> Shipped:
-    facts, export = compiled.facts(CompileFacts), compiled.need("export")
-    download = export.need("download", Source)
+    facts, export = compiled.facts(CompileFacts), compiled.need("export", Export)
     path = compiled.folder / (facts.shipped or facts.file)
-    if facts.ships_source and download.spec.kind == "graph":
+    if facts.ships_source and export.spec.is_ready:
         # Our export has its weights in a file of their own, which a runtime maps and never reads.
-        path = download.folder / FILES / GRAPH
+        path = model_path(export.need("download", Source))
     elif facts.ships_source:
         path = export.folder / export.facts(ExportFacts).file
     return Shipped(path, "inputs" in compiled.job.needs)

@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from paceline.branches.environment import VENV, interpreter, packages_in
 from paceline.measure.process import Worker
 from paceline.plan.jobs import Environment, Run
 from paceline.plugins import Scenario
+from paceline.prepare.branches.environment import VENV, interpreter, packages_in
 from paceline.store.artifacts import Artifact
 from paceline.store.records import CompileFacts
 from paceline.support.commands import variables_set_by

@@ -1,1 +1,1 @@
-"""Turn a config into cells, jobs, digests and paths, with no work run and no heavy imports."""
+"""Turn a config into cells, jobs and digests. It runs nothing."""

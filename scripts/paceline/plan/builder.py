@@ -5,9 +5,27 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar, cast
 
+from paceline.config.devices import Device
+from paceline.config.keys import Branch, Config, Model, short_name
+from paceline.config.options import options_section
+from paceline.config.packages import (
+    EXPORTER,
+    OWN_CODE,
+    builds_of,
+    package_name,
+    requirements_for,
+    runtime_of,
+)
+from paceline.config.shapes import shape_label
+from paceline.config.tasks import (
+    DEFAULT_TASK,
+    ENCODER_DECODER_TASKS,
+    FROM_TEXT,
+    GENERATION,
+    ONE_PASS,
+    generates,
+)
 from paceline.plan.cells import Cell
-from paceline.plan.config import Branch, Config, Model, short_name
-from paceline.plan.devices import Device
 from paceline.plan.digests import code_digest, digest, plugin_digest, slug
 from paceline.plan.jobs import (
     ADVISORY_ROLES,
@@ -17,42 +35,18 @@ from paceline.plan.jobs import (
     Build,
     Corpus,
     Environment,
-    Export,
-    Inputs,
     Job,
     Run,
-    Source,
     Unresolved,
-    UserFile,
     role_at,
 )
-from paceline.plan.options import options_section
-from paceline.plan.packages import (
-    EXPORTER,
-    OWN_CODE,
-    builds_of,
-    package_name,
-    requirements_for,
-    runtime_of,
-)
-from paceline.plan.shapes import shape_label
-from paceline.plan.tasks import (
-    DEFAULT_DYNAMIC_AXES,
-    DEFAULT_TASK,
-    ENCODER_DECODER_TASKS,
-    FROM_TEXT,
-    GENERATION,
-    ONE_PASS,
-    axes_of,
-    generates,
-)
-from paceline.plugins import Runtime, Scenario
+from paceline.plugins import ModelKind, Runtime, Scenario
 from paceline.plugins.loading import Plugin, Plugins
-from paceline.plugins.records import CALLABLE
+from paceline.plugins.records import ONNX
+from paceline.plugins.requests import Export, Inputs, KindCode, Source, Use, UserFile
 from paceline.support.credentials import redact
 from paceline.support.errors import PacelineError
 
-NEWEST_TORCHSCRIPT_OPSET = 20
 REFERENCE_DEVICE = Device(name="reference")
 # This takes `setup` commands and options, and returns a Run's `surroundings` and `unseen_setup`.
 Surroundings = Callable[[tuple[str, ...], Mapping[str, Any]], tuple[str, str | None]]
@@ -69,8 +63,6 @@ class Pins(Protocol):
     def packages_apart(self, plugin: Scenario | Runtime) -> Environment: ...
 
     def gives_callable(self, export: Job[Export]) -> bool | None: ...
-
-    def hardware(self) -> str: ...
 
     def library(self, name: str) -> Environment: ...
 
@@ -102,10 +94,8 @@ class JobBuilder:
             for index, shape in enumerate(cell.shapes)
             for role, job in self._fed(cell, shape, baseline_model, is_on_baseline).items()
         }
-        if baseline_model.is_graph:
-            cell.baseline_export = self._export(baseline_model, {}, first, REFERENCE_DEVICE)
-        elif baseline_model.factory and is_on_baseline:
-            cell.baseline_export = self._built(baseline_model, first, device, None)
+        if baseline_model.kind.is_ready or (baseline_model.kind.is_code and is_on_baseline):
+            cell.baseline_export = self._export(baseline_model, {}, first, device)
         compiled = self._compile(cell, cast("Job[Inputs]", fed["inputs"]))
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
         scenario = device.loaded.scenarios[cell.scenario]
@@ -142,7 +132,7 @@ class JobBuilder:
 
     def bound(self, model: Model, branch: Branch) -> Model:
         """A factory is another model wherever its code differs, so that is made its revision."""
-        if not model.factory:
+        if not model.kind.is_code:
             return model
         return model.model_copy(update={"revision": self.environment(branch, OWN_CODE).digest})
 
@@ -155,8 +145,8 @@ class JobBuilder:
         return self.pins.gives_callable(cast("Job[Export]", fed["inputs"].needs["export"]))
 
     def task(self, model: Model) -> str:
-        """Return the model's task, or an empty string for a ready graph or a factory."""
-        if model.is_graph or model.factory:
+        """Return the model's task, or an empty string if its kind has none."""
+        if "task" not in model.kind.keys:
             return ""
         download = self._download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
@@ -172,12 +162,10 @@ class JobBuilder:
 
     def is_known(self, model: Model) -> bool:
         """Say whether the task is certain. It is a guess if the model's files were not found."""
-        return bool(model.is_graph or model.task or not self._download(model).problem)
+        return bool(model.task or not self.task(model) or not self._download(model).problem)
 
     def has_one_export(self, model: Model, shapes: list[dict[str, int]], device: Device) -> bool:
         """Say whether the same exported model serves all these shapes."""
-        if model.is_graph:
-            return True
         first, *others = (self._export_spec(model, shape, device, True) for shape in shapes)
         return all(other == first for other in others)
 
@@ -221,9 +209,10 @@ class JobBuilder:
         if is_on_baseline and not cell.has_baselines_model:
             theirs = self._inputs(baseline_model, shape, first, cell)
             truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
-        inputs = self._inputs(model, shape, cell.branch, cell, like=truths.get("baseline"))
-        # Only the branch's runtime is sure to open a graph that the branch brings.
+        # Only the branch's own packages are sure to open a model that the branch brings.
         runner = first if self._is_same(model, baseline_model) else cell.branch
+        maker = cell.branch if model.kind.is_code else runner
+        inputs = self._inputs(model, shape, maker, cell, like=truths.get("baseline"))
         truths["reference"] = self._reference(model, shape, inputs, runner)
         return {"inputs": inputs, **truths}
 
@@ -234,7 +223,7 @@ class JobBuilder:
         if not cell.has_baselines_model and cell.baseline and cell.baseline.verify:
             found[BASELINE_EXPORT] = cell.baseline.verify.needs["compile"].needs["export"]
         has_runtime = any(device.runtime == runtime for device in self.config.devices_of(first))
-        if has_runtime and not (cell.model.is_graph or cell.device.takes_callables):
+        if has_runtime and not (cell.kind.is_ready or cell.device.takes_callables):
             found[BASELINE_ENVIRONMENT] = self.environment(first, runtime)
         own = compiled.needs.values()
         return {role: job for role, job in found.items() if job and job not in own}
@@ -246,12 +235,6 @@ class JobBuilder:
             return self.add("environment", [plugin.name], self.pins.packages_apart(plugin), {})
 
         return self._add_pinned("environment", repr([plugin.name, plugin.packages]), make)
-
-    def _library(self, model: Model) -> dict[str, Job[AnySpec]]:
-        download = self._download(model)
-        if download.problem or not (name := download.spec.library):
-            return {}
-        return {"library": self.add("environment", [name], self.pins.library(name), {})}
 
     def _graph(self, model: Model, cell: Cell) -> str:
         has_two = self.task(model) in ENCODER_DECODER_TASKS
@@ -273,14 +256,13 @@ class JobBuilder:
         """Say whether two models must give the same answers, however they are exported."""
         if self._download(model) is not self._download(other):
             return False
-        if model.is_graph:
-            return model.input_file == other.input_file
-        return self.task(model) == self.task(other)
+        has_same_inputs = self.task(model) or model.input_file == other.input_file
+        return self.task(model) == self.task(other) and bool(has_same_inputs)
 
     def _download(self, model: Model) -> Job[Source]:
         def make() -> Job[Source]:
-            own = Source("factory", digest([model.factory, model.revision]))
-            source = own if model.factory else self.pins.source(model)
+            own = Source(digest([model.factory, model.revision]))
+            source = own if model.kind.is_code else self.pins.source(model)
             words = [short_name(model.id)]
             return self.add("download", words, source, {}, weights_bytes=source.size_bytes)
 
@@ -319,73 +301,50 @@ class JobBuilder:
         device: Device,
         is_mixed: bool = False,
         graph: str = "",
+        like: Job[AnySpec] | None = None,
     ) -> Job[Export]:
-        needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
-        if model.is_graph:
-            return self.add("export", [short_name(model.id)], Export(model.opset), needs)
-        spec = dataclasses.replace(self._export_spec(model, shape, device, is_mixed), graph=graph)
-        needs |= self._library(model)
-        if set(requirements_for(EXPORTER, branch.pip, self._builds)) - set(spec.packages):
-            needs["exporter"] = self.environment(branch, EXPORTER)
-        kind = f"opset{spec.opset}" if spec.opset else "program"
-        return self.add("export", [short_name(model.id), *filter(None, [graph]), kind], spec, needs)
-
-    def _built(
-        self, model: Model, branch: Branch, device: Device, like: Job[AnySpec] | None
-    ) -> Job[Export]:
-        """One job builds, runs and exports a factory's module, so all see the same weights."""
-        needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
-        needs |= {
-            "exporter": self.environment(branch, OWN_CODE),
-            **({"like": like} if like else {}),
-        }
-        if device.takes_callables:
-            kind, spec = (
-                str(CALLABLE),
-                Export(
-                    None,
-                    exporter=CALLABLE,
-                    hardware=self.pins.hardware(),
-                    may_take_own_examples=bool(like) and model.may_differ,
-                ),
-            )
-        else:
-            usual = self._export_spec(model, {}, device, False)
-            spec = dataclasses.replace(usual, dynamic_axes=(), attention=None)
-            kind = f"opset{spec.opset}" if spec.opset else "program"
-        spec, words = dataclasses.replace(spec, factory=str(model.factory)), [model.id, kind]
+        spec = self._export_spec(model, shape, device, is_mixed, bool(like))
+        kind, needs = model.kind_for(spec.format), self._opening(model, branch)
+        pins_others = set(requirements_for(EXPORTER, branch.pip, self._builds)) - set(spec.packages)
+        if kind.is_code or (kind.uses_torch and pins_others):
+            needs["exporter"] = self.environment(branch, OWN_CODE if kind.is_code else EXPORTER)
+        needs |= {"like": like} if like else {}
+        written = f"opset{spec.opset}" if spec.opset else spec.format * (spec.format != ONNX)
+        words = [short_name(model.id), *filter(None, [graph, written])]
+        spec = dataclasses.replace(spec, graph=graph)
         return self.add("export", words, spec, needs, tolerates=frozenset(["like"]))
 
     def _export_spec(
-        self, model: Model, shape: dict[str, int], device: Device, is_mixed: bool
+        self,
+        model: Model,
+        shape: dict[str, int],
+        device: Device,
+        is_mixed: bool,
+        has_baseline: bool = False,
     ) -> Export:
-        task, is_program = self.task(model), device.plugin.model_format == "pt2"
-        dynamic = model.dynamic_axes
-        if generates(task) or (dynamic is None and (is_mixed or not is_program)):
-            dynamic = list(DEFAULT_DYNAMIC_AXES)
-        axes = [axis for axis in axes_of(task) if axis != "new_tokens"]
-        spec = Export(
-            opset=None,
-            task=task,
-            inputs=tuple(model.inputs) if model.inputs else None,
-            packages=self.pins.host_packages(),
-            dynamic_axes=tuple(axis for axis in axes if axis in (dynamic or [])),
-            fixed_sizes={a: n for a, n in shape.items() if a in axes and a not in (dynamic or [])},
-        )
-        if is_program:
-            precision = "fp32" if device.precision == "tf32" else device.precision
-            return dataclasses.replace(
-                spec, exporter="torch", attention=model.attention, precision=precision
-            )
-        opset = model.opset or device.plugin.default_opset
-        # The dynamo exporter cannot go below 18, and its graphs fuse less.
-        usual = "torchscript" if opset <= NEWEST_TORCHSCRIPT_OPSET else "dynamo"
+        runtime, precision = device.plugin, device.precision.replace("tf32", "fp32")
+        kind, opset = model.kind_for(runtime.model_format), model.opset or runtime.default_opset
+        task = self.task(model)
+        use = Use(runtime.model_format, opset, precision, task, shape, is_mixed, has_baseline)
         return dataclasses.replace(
-            spec,
-            opset=opset,
-            exporter=model.exporter or usual,
-            attention=model.attention or "eager",
+            kind.export_spec(model, use),
+            kind=self._code_of_kind(kind, model),
+            is_ready=kind.is_ready,
+            packages=self.pins.host_packages() if kind.uses_torch else (),
         )
+
+    def _opening(self, model: Model, branch: Branch) -> dict[str, Job[AnySpec]]:
+        """Return the jobs that give a model's files, and the packages that can open them."""
+        download = self._download(model)
+        needs: dict[str, Job[AnySpec]] = {"download": download}
+        if not download.problem and (name := download.spec.library):
+            needs["library"] = self.add("environment", [name], self.pins.library(name), {})
+        if model.kind.packages:
+            needs["exporter"] = self.environment(branch, f"kind {model.kind.name}")
+        return needs
+
+    def _code_of_kind(self, kind: ModelKind, model: Model) -> KindCode:
+        return KindCode(kind.name, self.code_of(kind, model.loaded), model.loaded.source_of[kind])
 
     def _inputs(
         self,
@@ -395,23 +354,28 @@ class JobBuilder:
         cell: Cell,
         like: Job[AnySpec] | None = None,
     ) -> Job[Inputs]:
-        words = [short_name(model.id), shape_label(shape)]
-        if model.factory:
-            built = self._built(model, branch, cell.device, like)
-            return self.add("inputs", words, Inputs(shape), {"export": built})
-        file = self.pins.user_file(model.input_file) if model.input_file else None
-        if not model.is_graph:
-            names = tuple(model.inputs) if model.inputs else None
-            packages, graph = self.pins.host_packages(), self._graph(model, cell)
-            spec = Inputs(shape, self.task(model), names, packages, file, graph)
-            words += filter(None, [graph])
-            needs: dict[str, Job[AnySpec]] = {"download": self._download(model)}
-            needs |= self._library(model)
+        kind, task = model.kind_for(cell.device.plugin.model_format), self.task(model)
+        spec = Inputs(
+            shape,
+            self._code_of_kind(kind, model),
+            task or None,
+            tuple(model.inputs) if model.inputs and task else None,
+            self.pins.host_packages() if kind.uses_torch else (),
+            self.pins.user_file(model.input_file) if model.input_file else None,
+            self._graph(model, cell),
+        )
+        needs: dict[str, Job[AnySpec]]
+        if kind.is_code:
+            # One job builds, runs and exports it, so that all see the same weights.
+            needs = {"export": self._export(model, {}, branch, cell.device, like=like)}
         else:
-            spec = Inputs(shape, file=file)
-            needs = {"export": self._export(model, {}, branch, REFERENCE_DEVICE)}
-        if like and (generates(spec.task or "") or (model.is_graph and not file)):
-            needs["like"] = like
+            needs = self._opening(model, branch)
+            needs = (
+                {"export": self._export(model, {}, branch, cell.device)} if kind.is_ready else needs
+            )
+            if like and (generates(task) or not (task or spec.file)):
+                needs["like"] = like
+        words = [short_name(model.id), shape_label(shape), *filter(None, [spec.graph])]
         return self.add("inputs", words, spec, needs, tolerates=frozenset(["like"]))
 
     def _corpus(self, model: Model) -> Job[Corpus]:
@@ -424,7 +388,7 @@ class JobBuilder:
         self, model: Model, shape: dict[str, int], inputs: Job[Inputs], runner: Branch
     ) -> Job[Inputs | Run]:
         """Return the job whose outputs count as the model's correct answers."""
-        if not model.is_graph:
+        if not model.kind.is_ready:
             return inputs
         runtime = REFERENCE_DEVICE.runtime
         if all(device.runtime != runtime for device in self.config.devices_of(runner)):
@@ -446,17 +410,17 @@ class JobBuilder:
     def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
         device, timeout_s = cell.device, self.config.timing.compile_timeout_s
         export: Job[AnySpec]
-        if cell.model.factory:
+        if cell.kind.is_code:
             export = inputs.needs["export"]
         else:
-            kind = bool(cell.mixed), self._graph(cell.model, cell)
-            export = self._export(cell.model, cell.shapes[0], cell.branch, device, *kind)
+            how = bool(cell.mixed), self._graph(cell.model, cell)
+            export = self._export(cell.model, cell.shapes[0], cell.branch, device, *how)
         branch = cell.branch
         environment = self.environment(
             branch, OWN_CODE if device.takes_callables else device.runtime
         )
         needs: dict[str, Job[AnySpec]] = {"export": export, "environment": environment}
-        settings, commands = device.settings(cell.model.is_graph), (*branch.setup, *device.setup)
+        settings, commands = device.settings(cell.kind.is_ready), (*branch.setup, *device.setup)
         setup = branch.commands(commands)[len(branch.commands(branch.setup)) :]
         choices = [
             settings["options"][name]

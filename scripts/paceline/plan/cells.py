@@ -4,11 +4,13 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from paceline.plan.config import Branch, Config, Model
-from paceline.plan.devices import Device
+from paceline.config.devices import Device
+from paceline.config.keys import Branch, Config, Model
+from paceline.config.shapes import mixed_label, shape_label
 from paceline.plan.digests import code_digest, digest, plugin_digest
-from paceline.plan.jobs import AnySpec, Corpus, Export, Heat, Job, Run, Weights
-from paceline.plan.shapes import mixed_label, shape_label
+from paceline.plan.jobs import AnySpec, Corpus, Heat, Job, Run, Weights
+from paceline.plugins import ModelKind
+from paceline.plugins.requests import Export
 from paceline.plugins.scenario import SINGLE
 from paceline.support.credentials import redact
 
@@ -43,6 +45,10 @@ class Cell:
     scenario_options: dict[str, Any] = field(default_factory=dict)
     # If the scenario mixes shapes, they are here, and `shape` is empty.
     mixed: list[dict[str, int]] = field(default_factory=list)
+
+    @property
+    def kind(self) -> ModelKind:
+        return self.model.kind_for(self.device.plugin.model_format)
 
     @property
     def shapes(self) -> list[dict[str, int]]:
@@ -85,7 +91,7 @@ class Cell:
 @dataclass(frozen=True, eq=False)
 class PlannedHeat:
     cells: list[Cell]  # The baseline is the first.
-    time: Job[Heat]
+    job: Job[Heat]
     profile: Job[Run] | None
 
 
@@ -98,6 +104,12 @@ class Plan:
     jobs: dict[tuple[str, str], Job[AnySpec]]  # The key is (stage, name). Needs come first.
     # If the run is partial, these are its models.
     only: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def extensions(self) -> dict[Job[AnySpec], Job[AnySpec]]:
+        """Map each heat to the job that may give it more pairs."""
+        every = (job for job in self.jobs.values() if job.stage == "extend")
+        return {heat: job for job in every for heat in job.needs.values()}
 
     @functools.cached_property
     def digest(self) -> str:

@@ -10,15 +10,16 @@ from paceline.support.files import files_under
 from paceline.support.paths import PACKAGE
 
 ENTRIES = {name: stage.function for name, stage in STAGES.items()}
-ENTRIES["report"] = "report.steps:compare"
+ENTRIES["report"] = "workflow.steps:compare"
 # This also matches imports inside a function, or in a command that starts another Python.
 IMPORT = re.compile(r"\bfrom (paceline(?:\.[\w.]+)?) import (\([^)]*\)|[\w, ]+)")
 # These modules start or read other files by path, which no import shows.
 BY_PATH = {
     "measure/process.py": "worker/*.py",
-    "branches/installed.py": "branches/probe.py",
-    "models/tasks/text.py": "models/sample_text.txt",
-    "report/steps.py": "report/templates/*",
+    "prepare/branches/installed.py": "prepare/branches/probe.py",
+    "kinds/checkpoint/tasks/text.py": "kinds/checkpoint/sample_text.txt",
+    "prepare/models/calling.py": "worker/launch.py",
+    "workflow/steps.py": "render/templates/*",
 }
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from paceline.config.keys import Model, ScenarioChoice
+from paceline.config.tasks import ENCODER_DECODER_TASKS
 from paceline.plan.builder import JobBuilder
-from paceline.plan.config import Model, ScenarioChoice
-from paceline.plan.tasks import ENCODER_DECODER_TASKS
 from paceline.plugins.scenario import SINGLE
 
 

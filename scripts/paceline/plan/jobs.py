@@ -1,15 +1,15 @@
-"""What each stage is told to make.
+"""What each stage is told to make. plugins/requests.py has the specs that a kind of model sees."""
 
-Every field enters the job's digest, except those made with `incidental`: they say where things
-are or how long to wait, and do not change the product.
-"""
-
+import functools
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from paceline.plan.devices import Device
+from pydantic import GetPydanticSchema
+
+from paceline.config.devices import Device
 from paceline.plugins.loading import Plugins, built_in
 from paceline.plugins.records import DeviceSettings
+from paceline.plugins.requests import Export, Inputs, Source, UserFile, incidental
 from paceline.plugins.scenario import SINGLE
 
 Spec = TypeVar("Spec", covariant=True)
@@ -28,39 +28,6 @@ WEIGHED_SIDES = ("baseline", "branch")
 def role_at(role: str, shape: int) -> str:
     """Name a need of a cell that mixes shapes. The first shape's needs have the plain names."""
     return f"{role} {shape}" if shape else role
-
-
-def incidental(default: Any) -> Any:
-    return field(default=default, compare=False)
-
-
-@dataclass(frozen=True)
-class Source:
-    """The files of a model, pinned to one version."""
-
-    kind: Literal["hub", "folder", "graph", "factory"]
-    version: str  # a Hub commit, or a digest of the local files or of a factory's environment
-    files: tuple[str, ...] = incidental(())
-    location: str = incidental("")
-    size_bytes: int = incidental(0)
-    trust_remote_code: bool = False
-    has_random_weights: bool = False
-    task: str = incidental("")  # This is inferred from the model's config.json.
-    # A graph on the Hub is this file of its commit, and runs at this shape unless it is given one.
-    hub_file: str = ""
-    usual_shape: dict[str, int] = field(default_factory=dict, compare=False)
-    # An encoder-decoder can also generate, in this task.
-    generation: str = incidental("")
-    # The model is built from the layers of this package, which gets an environment of its own.
-    library: str = incidental("")
-    # Of a Hub commit's files, these hold the weights of further layers, which older locks lack.
-    modules: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class UserFile:
-    digest: str
-    path: str = incidental("")
 
 
 @dataclass(frozen=True)
@@ -106,38 +73,6 @@ class Environment:
 
 
 @dataclass(frozen=True)
-class Export:
-    opset: int | None
-    task: str | None = None
-    inputs: tuple[str, ...] | None = None
-    # `torchscript` and `dynamo` write ONNX; `torch` writes a program, in the given precision;
-    # `callable` writes only examples and answers.
-    exporter: str | None = None
-    attention: str | None = None
-    packages: tuple[str, ...] = ()
-    dynamic_axes: tuple[str, ...] = ()
-    fixed_sizes: dict[str, int] = field(default_factory=dict)
-    precision: str = "fp32"
-    factory: str = ""
-    # An encoder-decoder has one graph for its prefill, and another for its steps.
-    graph: str = ""
-    # A callable is its own reference, and may round in another way on another kind of CPU.
-    hardware: str = ""
-    # If a callable fails on the baseline's examples, it is given its own.
-    may_take_own_examples: bool = False
-
-
-@dataclass(frozen=True)
-class Inputs:
-    shape: dict[str, int]
-    task: str | None = None
-    names: tuple[str, ...] | None = None
-    packages: tuple[str, ...] = ()
-    file: UserFile | None = None
-    graph: str = ""
-
-
-@dataclass(frozen=True)
 class Corpus:
     """Texts to tokenise, and to find the PyTorch model's loss on."""
 
@@ -155,7 +90,8 @@ class Weights:
 class Run:
     """Work for a worker. Its hardware is known only once it runs, and names the output folder."""
 
-    device: DeviceSettings
+    # pydantic cannot check a TypedDict of Python 3.11.
+    device: Annotated[DeviceSettings, GetPydanticSchema(lambda _, handler: handler(dict))]
     site: tuple[str | None, ...] = ()
     setup: tuple[str, ...] = ()
     scenario: str = SINGLE
@@ -239,7 +175,7 @@ class Job(Generic[Spec]):
     device: Device | None = None
     # On a cluster, the jobs of a group wait in the queue once, and a job may wait for another.
     group: str = ""
-    after: "Job[AnySpec] | None" = None
+    after: "Job[Heat] | None" = None
     # Its scenario's clients keep this many cores busy, which may be more than the device's threads.
     cores: int = 1
 
@@ -251,6 +187,13 @@ class Job(Generic[Spec]):
     def plugins(self) -> Plugins:
         """A job with no device uses only built-in plug-ins."""
         return self.device.loaded if self.device else built_in()
+
+    @functools.cached_property
+    def earlier(self) -> "tuple[Job[AnySpec], ...]":
+        """List all the jobs that lead up to it, each after its own needs."""
+        return tuple(
+            dict.fromkeys(j for need in self.needs.values() for j in (*need.earlier, need))
+        )
 
     @property
     def stem(self) -> str:

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from paceline.config.devices import Device
+from paceline.config.keys import Branch, Config, Model, Shape
+from paceline.config.options import options_section
+from paceline.config.shapes import shape_label
+from paceline.config.tasks import ENCODER_DECODER_TASKS, generates, shape_for
 from paceline.plan.builder import JobBuilder, Pins, Surroundings
 from paceline.plan.cells import Cell, Plan, PlannedHeat
-from paceline.plan.config import Branch, Config, Model, Shape
-from paceline.plan.devices import Device
 from paceline.plan.digests import digest
 from paceline.plan.generation import by_task
 from paceline.plan.jobs import USUAL_SOAK_S, AnySpec, Extension, Heat, Job
-from paceline.plan.options import options_section
-from paceline.plan.shapes import shape_label
-from paceline.plan.tasks import ENCODER_DECODER_TASKS, generates, shape_for
 from paceline.plan.unused import unused_settings
 from paceline.plan.weights import plan_weights
 from paceline.plugins import Scenario
@@ -66,16 +66,11 @@ def _heats_of(builder: JobBuilder) -> list[Job[AnySpec]]:
 
 
 def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
-    waiting: list[Job[AnySpec] | None] = []
+    ends: list[Job[AnySpec] | None] = []
     for cell in cells:
-        waiting += [cell.quality, cell.quality_reference, cell.baseline_export, cell.weights]
-        waiting += [job for heat in cell.heats for job in (heat.time, heat.profile)]
-    needed: set[Job[AnySpec]] = set()
-    while waiting:
-        if (job := waiting.pop()) and job not in needed:
-            needed.add(job)
-            waiting += [*job.needs.values(), job.after]
-    return needed
+        ends += [cell.quality, cell.quality_reference, cell.baseline_export, cell.weights]
+        ends += [job for heat in cell.heats for job in (heat.job, heat.profile)]
+    return {job for end in ends if end for job in (end, *end.earlier)}
 
 
 def _cells(config: Config, builder: JobBuilder) -> Iterator[Cell]:
@@ -115,7 +110,7 @@ def _are_callables(sides: list[Side], builder: JobBuilder) -> list[bool]:
     found: list[bool] = []
     for branch, model in sides:
         devices = builder.config.devices_of(branch)
-        fitting = [device for device in devices if model.factory and device.takes_callables]
+        fitting = [device for device in devices if device.takes_callables and model.kind.is_code]
         if len(fitting) in (0, len(devices)):
             found.append(bool(fitting))
             continue
@@ -142,6 +137,8 @@ def _cells_of(
     unused = list(unused_settings(model, *tasks)) if builder.is_known(model) else []
     if task and builder.is_known(model):
         shapes = list({shape_label(s): s for s in (shape_for(task, s) for s in shapes)}.values())
+    elif not task and model.takes_shapes:
+        shapes = [{a: n for a, n in model.kind.sizes.items() if n} | shape for shape in shapes]
     scenarios = _scenarios_of(model, task, config)
     each = [(shape, s, o) for shape in shapes for s, o in scenarios if not s.mixes_shapes]
     for shape, scenario, options in [*each, *(({}, s, o) for s, o in scenarios if s.mixes_shapes)]:
@@ -179,8 +176,8 @@ def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenari
 def _mismatch(model: Model, task: str, scenario: Scenario, device: Device) -> str:
     """Say why such a cell cannot exist, or nothing if it can."""
     runtime = device.plugin
-    if model.is_graph and runtime.model_format != "onnx":
-        return f"{runtime.name} cannot run a ready .onnx graph"
+    if runtime.model_format not in model.kind_for(runtime.model_format).formats:
+        return f"{runtime.name} cannot run {model.kind.title}"
     if scenario.decodes != generates(task):
         kind = "only for" if scenario.decodes else "not for"
         return f"the scenario `{scenario.name}` is {kind} text-generation models"
@@ -259,7 +256,7 @@ def _plan_heat(
         "cores": max(verify.threads for verify in needs.values()),
     }
     words = [last.needs["inputs"].stem, "ranking"] if is_ranking else [last.stem]
-    time, profile = builder.add("time", words, heat, needs, **details), None
+    time, profile = builder.add("heat", words, heat, needs, **details), None
     if not all(cell.heats for cell in cells):
         profile = builder.add("profile", words, last.spec, needs, after=time, **details)
     planned = PlannedHeat(cells, time, profile)

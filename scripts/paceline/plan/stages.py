@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from paceline.plan import jobs
+from paceline.plugins.requests import Export, Inputs, Source
 
 
 class Place(Enum):
@@ -33,10 +34,11 @@ class Stage:
     spec: type
     # This is "module:function". It is imported on use, so no job loads another stage's libraries.
     function: str
-    # A job may need jobs of these stages. The stage's rule has an input for each.
-    needs: tuple[str, ...]
     place: Place
     cost: Cost
+    # Its rule's output has this name, and links to that part of the job's folder, or else to all.
+    output: str
+    part: str = ""
     # Measurements describe one machine at one time, so they are never shared through the cache.
     is_measured: bool = False
 
@@ -45,66 +47,35 @@ class Stage:
         return self.place in (Place.DEVICE, Place.DEVICE_ALONE)
 
 
+ORIGIN, ANY_NODE, DEVICE, ALONE = Place
 _ALL = [
-    Stage(
-        "download", jobs.Source, "models.download:download",
-        needs=(), place=Place.ORIGIN, cost=Cost(500, 0, 10, 5),
-    ),
-    Stage(
-        "build", jobs.Build, "branches.build:build",
-        needs=(), place=Place.ORIGIN, cost=Cost(8000, 0, 240, 0),
-    ),
-    Stage(
-        "environment", jobs.Environment, "branches.environment:environment",
-        needs=("build",), place=Place.ORIGIN, cost=Cost(1000, 0, 20, 0),
-    ),
-    Stage(
-        "export", jobs.Export, "models.export:export",
-        needs=("download", "environment", "inputs", "reference"),
-        place=Place.ANY_NODE, cost=Cost(2000, 6, 10, 10),
-    ),
-    Stage(
-        "inputs", jobs.Inputs, "models.inputs:inputs",
-        needs=("download", "environment", "export", "inputs", "reference"),
-        place=Place.ANY_NODE, cost=Cost(2000, 2, 10, 5),
-    ),
-    Stage(
-        "corpus", jobs.Corpus, "models.corpus:corpus",
-        needs=("download",), place=Place.ANY_NODE, cost=Cost(3000, 2, 30, 30),
-    ),
-    Stage(
-        "reference", jobs.Run, "measure.references:reference",
-        needs=("export", "inputs", "environment"), place=Place.ANY_NODE, cost=Cost(1000, 3, 5, 5),
-    ),
-    Stage(
-        "weights", jobs.Weights, "measure.weights.stage:compare_weights",
-        needs=("inputs", "reference"), place=Place.ANY_NODE, cost=Cost(2500, 4, 10, 10),
-    ),
-    Stage(
-        "compile", jobs.Run, "measure.compile:compile_model",
-        needs=("export", "environment", "inputs"), place=Place.DEVICE, cost=Cost(2000, 5, 30, 15),
-    ),
-    Stage(
-        "verify", jobs.Run, "measure.verify:verify",
-        needs=("compile", "inputs", "reference", "environment", "export"),
-        place=Place.DEVICE, cost=Cost(1500, 3, 12, 5), is_measured=True,
-    ),
-    Stage(
-        "quality", jobs.Run, "measure.quality:quality",
-        needs=("compile", "corpus"),
-        place=Place.DEVICE, cost=Cost(2000, 3, 30, 30), is_measured=True,
-    ),
-    Stage(
-        "time", jobs.Heat, "measure.heat:time_sides",
-        needs=("verify",), place=Place.DEVICE_ALONE, cost=Cost(1000, 3, 3, 3), is_measured=True,
-    ),
-    Stage(
-        "extend", jobs.Extension, "workflow.extension:extend",
-        needs=("time",), place=Place.DEVICE_ALONE, cost=Cost(1000, 3, 3, 3), is_measured=True,
-    ),
-    Stage(
-        "profile", jobs.Run, "measure.profile:profile_sides",
-        needs=("verify",), place=Place.DEVICE_ALONE, cost=Cost(1500, 3, 5, 5), is_measured=True,
-    ),
+    Stage("download", Source, "prepare.models.download:download",
+          ORIGIN, Cost(500, 0, 10, 5), "checkpoint", "files"),
+    Stage("build", jobs.Build, "prepare.branches.build:build",
+          ORIGIN, Cost(8000, 0, 240, 0), "dist"),
+    Stage("environment", jobs.Environment, "prepare.branches.environment:environment",
+          ORIGIN, Cost(1000, 0, 20, 0), "venv", "venv"),
+    Stage("export", Export, "prepare.models.export:export",
+          ANY_NODE, Cost(2000, 6, 10, 10), "model.onnx", "model.onnx"),
+    Stage("inputs", Inputs, "prepare.models.inputs:inputs",
+          ANY_NODE, Cost(2000, 2, 10, 5), "inputs.npz", "inputs.npz"),
+    Stage("corpus", jobs.Corpus, "kinds.checkpoint.corpus:corpus",
+          ANY_NODE, Cost(3000, 2, 30, 30), "texts.npz", "texts.npz"),
+    Stage("reference", jobs.Run, "measure.references:reference",
+          ANY_NODE, Cost(1000, 3, 5, 5), "expected.npz", "expected.npz"),
+    Stage("weights", jobs.Weights, "diagnose.weights.stage:compare_weights",
+          ANY_NODE, Cost(2500, 4, 10, 10), ""),
+    Stage("compile", jobs.Run, "measure.compile:compile_model",
+          DEVICE, Cost(2000, 5, 30, 15), "artifact"),
+    Stage("verify", jobs.Run, "diagnose.verify:verify",
+          DEVICE, Cost(1500, 3, 12, 5), "answers", is_measured=True),
+    Stage("quality", jobs.Run, "measure.quality:quality",
+          DEVICE, Cost(2000, 3, 30, 30), "losses.npz", "losses.npz", is_measured=True),
+    Stage("heat", jobs.Heat, "measure.heat:heat",
+          ALONE, Cost(1000, 3, 3, 3), "samples.json", "samples.json", is_measured=True),
+    Stage("extend", jobs.Extension, "measure.extension:extend",
+          ALONE, Cost(1000, 3, 3, 3), "samples", is_measured=True),
+    Stage("profile", jobs.Run, "measure.profile:profile_sides",
+          ALONE, Cost(1500, 3, 5, 5), "traces", is_measured=True),
 ]  # fmt: skip
 STAGES = {stage.name: stage for stage in _ALL}

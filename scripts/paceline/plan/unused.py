@@ -2,24 +2,21 @@
 
 from collections.abc import Iterator
 
+from paceline.config.devices import Device
+from paceline.config.keys import Model
+from paceline.config.tasks import FROM_TEXT, GENERATION, ONE_PASS, axes_of
 from paceline.plan.cells import Plan
-from paceline.plan.config import Model
-from paceline.plan.devices import Device
-from paceline.plan.tasks import FROM_TEXT, GENERATION, ONE_PASS, axes_of
 
-# The first also applies to a ready graph on the Hub.
-EXPORT_KEYS = ("revision", "task", "inputs", "dynamic_axes", "exporter", "attention")
 LIKE_A_PERCENTAGE, WAIVER_LIKE_A_PERCENTAGE = 2, 5
 HOST_MEMORY = ("peak_memory", "memory_growth")
 
 
 def unused_settings(model: Model, task: str, generation: str = "") -> Iterator[str]:
     """An encoder-decoder's cells share its settings, so it also has the task `generation`."""
-    if model.is_graph:
-        # A branch's override can give these to a ready graph.
-        given = [key for key in EXPORT_KEYS[bool(model.file) :] if getattr(model, key)]
-        for key in [*given, "weights"] if model.weights == "random" else given:
-            yield f"`{key}` is not used: a ready graph runs as it was saved"
+    # A branch's override can give a model the keys of another kind.
+    unfit = [] if model.kind.is_code else model.unfit_keys
+    yield from (f"`{key}` is not used: it does not apply to {model.kind.title}" for key in unfit)
+    if not task:
         return
     sizes = [axis for shape in model.shapes or [] for axis in shape] + (model.dynamic_axes or [])
     known = axes_of(task) | (axes_of(generation) if generation else {})

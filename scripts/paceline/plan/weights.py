@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from paceline.plan.builder import JobBuilder
 from paceline.plan.cells import Cell
-from paceline.plan.jobs import WEIGHED_SIDES, AnySpec, Job, Source, Weights
+from paceline.plan.jobs import WEIGHED_SIDES, AnySpec, Job, Weights
+from paceline.plugins.requests import Source
 
 # A verify job has each side's inputs and answers in these roles, once for each of its shapes.
 ROLES = dict(zip(WEIGHED_SIDES, ("baseline", "reference"), strict=True))

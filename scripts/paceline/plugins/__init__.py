@@ -3,6 +3,7 @@
 Workers import this package too, so it keeps to Python 3.9 and imports no other library at the top.
 """
 
+from paceline.plugins.kind import ModelKind
 from paceline.plugins.metric import Metric
 from paceline.plugins.options import Option
 from paceline.plugins.records import (
@@ -15,6 +16,7 @@ from paceline.plugins.records import (
     Refusal,
     Turn,
 )
+from paceline.plugins.requests import Exported, Pin, Request
 from paceline.plugins.runtime import Runtime, Session, Target
 from paceline.plugins.scenario import Pace, Scenario, Workload
 
@@ -23,12 +25,16 @@ __all__ = [
     "Card",
     "Compiled",
     "DeviceSettings",
+    "Exported",
     "GraphInfo",
     "Identity",
     "Metric",
+    "ModelKind",
     "Option",
     "Pace",
+    "Pin",
     "Refusal",
+    "Request",
     "Runtime",
     "Scenario",
     "Session",

@@ -102,15 +102,6 @@ def amd_memory() -> int | None:
     return sum(int(path.read_text()) for path in counters) or None
 
 
-def nvidia_joules(card: Card) -> float | None:
-    """Since the driver was loaded."""
-    nvml, handle = _nvml_handle(card)
-    millijoules = ctypes.c_ulonglong()
-    if not nvml or nvml.nvmlDeviceGetTotalEnergyConsumption(handle, ctypes.byref(millijoules)):
-        return None
-    return millijoules.value / 1000
-
-
 def _library(name: str, vendor: str, fix: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(name)

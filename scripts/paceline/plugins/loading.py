@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Union
 
+from paceline.plugins.kind import ModelKind
 from paceline.plugins.metric import Metric
 from paceline.plugins.options import Option
 from paceline.plugins.precisions import TOLERANCES
@@ -24,11 +25,18 @@ from paceline.support.errors import PacelineError
 from paceline.support.paths import PACKAGE
 
 ENTRY_POINT_GROUP = "paceline.plugins"
-# Each kind, by the folder that holds its built-in plug-ins.
-KINDS: dict[str, type] = {"runtimes": Runtime, "scenarios": Scenario, "metrics": Metric}
+# Each protocol, by the folder that holds its built-in plug-ins.
+PROTOCOLS: dict[str, type] = {
+    "kinds": ModelKind,
+    "runtimes": Runtime,
+    "scenarios": Scenario,
+    "metrics": Metric,
+}
+# A model that no kind recognises is taken for one of these.
+DEFAULT_KIND = "checkpoint"
 # A scenario's mapping has the first, and the config's sections have the others.
 RESERVED_OPTIONS = ("name", "model_config", "model_dump", "model_extra", "model_fields_set")
-Plugin = Union[Runtime, Scenario, Metric]
+Plugin = Union[ModelKind, Runtime, Scenario, Metric]
 
 
 class PluginSource(NamedTuple):
@@ -39,17 +47,18 @@ class PluginSource(NamedTuple):
 
 
 class Plugins:
-    """The plug-ins that some sources define, by kind and name."""
+    """The plug-ins that some sources define, by protocol and name."""
 
     def __init__(self, sources: tuple[PluginSource, ...]) -> None:
         self.sources = sources
+        self.kinds: dict[str, ModelKind] = {}
         self.runtimes: dict[str, Runtime] = {}
         self.scenarios: dict[str, Scenario] = {}
         self.metrics: dict[str, Metric] = {}
         self.source_of: dict[Plugin, PluginSource] = {}
         for source in sources:
-            for kind, plugin in _defined_in(source):
-                known = getattr(self, kind)
+            for group, plugin in _defined_in(source):
+                known = getattr(self, group)
                 if type(known.get(plugin.name)) is type(plugin):
                     continue
                 if plugin.name in known:
@@ -62,6 +71,11 @@ class Plugins:
         """List the sources that are not built in."""
         return [source for source in self.sources if source not in built_in().sources]
 
+    @property
+    def with_packages(self) -> dict[str, Runtime | ModelKind]:
+        """Give those that have an environment, by its purpose."""
+        return {**self.runtimes, **{f"kind {name}": kind for name, kind in self.kinds.items()}}
+
     def __deepcopy__(self, _: object) -> Plugins:
         return self
 
@@ -72,8 +86,8 @@ def plugins_of(sources: tuple[PluginSource, ...]) -> Plugins:
 
 
 @functools.cache
-def built_in(kinds: tuple[str, ...] = tuple(KINDS)) -> Plugins:
-    paths = (path for kind in kinds for path in sorted((PACKAGE / kind).glob("[!_.]*")))
+def built_in(groups: tuple[str, ...] = tuple(PROTOCOLS)) -> Plugins:
+    paths = (path for group in groups for path in sorted((PACKAGE / group).glob("[!_.]*")))
     modules = (path for path in paths if path.suffix == ".py" or (path / "__init__.py").exists())
     sources = (PluginSource(f"paceline.{p.parent.name}.{p.stem}", str(p)) for p in modules)
     return plugins_of(tuple(sources))
@@ -135,7 +149,7 @@ def _defined_in(source: PluginSource) -> list[tuple[str, Plugin]]:
         # A class that others extend, and that has no name, only holds their common code.
         classes = [c for c in own if "name" in vars(c) or not set(c.__subclasses__()) & set(own)]
         found: list[tuple[str, Any]] = [
-            (k, c()) for c in classes for k, base in KINDS.items() if issubclass(c, base)
+            (k, c()) for c in classes for k, base in PROTOCOLS.items() if issubclass(c, base)
         ]
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
@@ -143,9 +157,9 @@ def _defined_in(source: PluginSource) -> list[tuple[str, Plugin]]:
         where = f" (line {lines[-1]})" if lines else ""
         raise _broken(source, f"{type(error).__name__}: {error}{where}") from None
     if not found:
-        raise _broken(source, "it defines no subclass of Runtime, Scenario or Metric")
-    for kind, plugin in found:
-        for problem in _problems(plugin, KINDS[kind], source):
+        raise _broken(source, "it defines no subclass of ModelKind, Runtime, Scenario or Metric")
+    for group, plugin in found:
+        for problem in _problems(plugin, PROTOCOLS[group], source):
             raise _broken(source, f"{type(plugin).__name__} breaks the protocol: {problem}")
     return found
 
@@ -176,6 +190,10 @@ def _problems(plugin: Plugin, base: type, source: PluginSource) -> Iterator[str]
     packages = plugin.packages if isinstance(plugin, Scenario) else ()
     if packages and (isinstance(packages, str) or not getattr(plugin, "module", "")):
         yield "`packages` must be a list, and needs a `module` that they provide"
+    if isinstance(plugin, ModelKind) and any(
+        isinstance(names, str) for names in (plugin.suffixes, plugin.formats, plugin.packages)
+    ):
+        yield "`suffixes`, `formats` and `packages` must be lists"
     if isinstance(plugin, Runtime):
         if plugin.module.partition(".")[0] == source.module.partition(".")[0]:
             yield "it lies inside its own runtime, so workers would time the host's copy of that"

@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from paceline.analysis.readings import Reading
-    from paceline.analysis.verdicts import Evidence
-    from paceline.store.records import WorkerSamples
+from typing import Any, NamedTuple
 
 ALWAYS_GATED = ("latency", "mean_latency")
 
@@ -44,9 +39,9 @@ class Metric(ABC):
     needs_whole_calls: bool = False
 
     @abstractmethod
-    def value(self, samples: WorkerSamples) -> float:
-        """Reduce the samples of one side of one process pair to a positive number."""
+    def value(self, samples: Any) -> float:
+        """Reduce the WorkerSamples of one side of one process pair to a positive number."""
 
-    def compare(self, evidence: Evidence) -> Reading:
-        """Judge the branch against the baseline, from the ratio of their values in each pair."""
+    def compare(self, evidence: Any) -> Any:
+        """Turn an Evidence into a Reading, from the ratio of the sides' values in each pair."""
         return evidence.read(self)

@@ -18,8 +18,22 @@ PREFILL_GRAPH, STEP_GRAPH, DECODER_IDS = "prefill", "step", "decoder_input_ids"
 STEP_LOGITS = "logits of step "
 # Beside a torch program, whose own inputs and outputs have no names.
 SIGNATURE = "signature.json"
-# The format of a model that is any Python callable, and is exported as no graph.
+# The formats that the built-in plug-ins know. A callable is exported as no graph.
+ONNX, PROGRAM = "onnx", "pt2"
 CALLABLE: Final = "callable"
+MODEL = "model.onnx"
+INPUTS = "inputs.npz"
+EXPECTED = "expected.npz"
+# Beside a factory's export, this folder has its inputs and the module's answers to them.
+EXAMPLE = "example"
+# Each further set of inputs has a folder of its name in this one.
+SETS = "sets"
+RESEEDED, RESEEDED_AGAIN, SHIFTED, ANY_TOKENS = (
+    "reseeded",
+    "reseeded-again",
+    "shifted",
+    "any-tokens",
+)
 
 
 class Refusal(Exception):

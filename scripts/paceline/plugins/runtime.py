@@ -8,13 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from paceline.plugins.options import Option
 from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Refusal
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 class Target(NamedTuple):
@@ -55,7 +52,7 @@ class Session(ABC):
     def identity(self) -> Identity:
         """Say what the runtime really took. A cell fails if that is not what was asked for."""
 
-    def put(self, array: np.ndarray) -> Any:
+    def put(self, array: Any) -> Any:
         """Copy an input to the device."""
         return array
 
@@ -112,9 +109,9 @@ class Runtime(ABC):
     builds: Sequence[str] = ()
     # Modules that are blocked before it is imported, such as those that send telemetry.
     blocked_modules: Sequence[str] = ()
-    # It reads an ONNX graph, or a torch.export program, which also lends it the host's torch.
-    # A callable runs in the environment of its own code, beside which `packages` are installed.
-    model_format: Literal["onnx", "pt2", "callable"] = "onnx"
+    # It reads this one of a kind's `formats`. `pt2`, a torch.export program, lends it the host's
+    # torch. A `callable` runs in the environment of its own code, with `packages` beside that.
+    model_format: str = "onnx"
     default_opset: int = 18
     # The defaults of options that differ for a ready graph, which must run as it was saved.
     ready_graph_options: Mapping[str, Any] = {}
@@ -137,13 +134,13 @@ class Runtime(ABC):
         self,
         device: DeviceSettings,
         model: str,
-        inputs: dict[str, np.ndarray],
+        inputs: dict[str, Any],
         trace_folder: str | None,
     ) -> Session:
         """Open the compiled file without changing it. A trace folder turns the profiler on."""
 
     def load_shipped(
-        self, device: DeviceSettings, model: str, inputs: dict[str, np.ndarray], is_fixed: bool
+        self, device: DeviceSettings, model: str, inputs: dict[str, Any], is_fixed: bool
     ) -> Session:
         """Open the file that a user would ship, as they would. `load_time` is this call's time.
 

@@ -1,8 +1,4 @@
-"""Where jobs keep their products, and how a product is known to be whole.
-
-Snakemake deletes a job's outputs before it runs the job. So a rule's output is only a small
-outcome in this project, and the product is a folder that other projects may be reading.
-"""
+"""Where jobs keep their products, and how a product is known to be whole."""
 
 import hashlib
 import json
@@ -19,19 +15,14 @@ from paceline.plan.digests import digest
 from paceline.plan.jobs import ADVISORY_ROLES, AnySpec, Job, Spec, Unresolved
 from paceline.plan.stages import STAGES
 from paceline.store.records import Basis, Facts, Failure, Outcome
+from paceline.store.rule_outputs import outputs_of
 from paceline.support.files import files_under
+from paceline.support.paths import RESULTS
 
-RESULTS = Path("results")
-LOCK = Path("paceline.lock")
-BISECT = RESULTS / "bisect"
+MEASURED = RESULTS / "measured"
 MANIFEST = "manifest.json"
-MODEL = "model.onnx"
-INPUTS = "inputs.npz"
-EXPECTED = "expected.npz"
 TEXTS = "texts.npz"
 MASKS = "masks.npz"
-# Beside a factory's export, this folder has its inputs and the module's answers to them.
-EXAMPLE = "example"
 SAMPLES = "samples.json"
 SCENARIO_LOGS = "scenario-logs"
 
@@ -40,10 +31,6 @@ DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 SomeFacts = TypeVar("SomeFacts", bound=Facts)
 SomeSpec = TypeVar("SomeSpec", bound=AnySpec)
-
-
-def outcome_file(job: Job[object]) -> str:
-    return f"{RESULTS}/jobs/{job.stage}/{job.name}.json"
 
 
 def profile_file(side: int) -> str:
@@ -151,17 +138,12 @@ class Artifact(Generic[Spec]):
     @property
     def home(self) -> Path:
         """Return the job's folder. A hardware-dependent product has a subfolder per kind."""
-        root = RESULTS / "measured" if STAGES[self.job.stage].is_measured else self.store.cache
+        root = MEASURED if STAGES[self.job.stage].is_measured else self.store.cache
         return root / self.job.stage / self.job.name
 
     @property
     def outcome_path(self) -> Path:
-        return Path(outcome_file(self.job))
-
-    @property
-    def outdated_mark(self) -> Path:
-        """A later job that lands on other hardware creates this file, to rerun this job."""
-        return self.outcome_path.with_suffix(".outdated")
+        return Path(outputs_of(self.job).outcome)
 
     @property
     def log(self) -> Path:
@@ -191,8 +173,13 @@ class Artifact(Generic[Spec]):
     def ok(self) -> bool:
         return self.outcome.failure is None
 
-    def failure(self, reason: str, absent: bool = False) -> Failure:
-        return Failure(stage=self.job.stage, reason=reason, log=str(self.log), absent=absent)
+    def failure(self, reason: str, **marks: bool) -> Failure:
+        return Failure(stage=self.job.stage, reason=reason, log=str(self.log), **marks)
+
+    def record(self, outcome: Outcome) -> None:
+        """Write its rule's outputs. The outcome comes last, as it says that the job has ended."""
+        outputs_of(self.job).link_to(None if outcome.failure else self.home / outcome.hardware)
+        write_whole(self.outcome_path, outcome.model_dump_json())
 
     def facts(self, kind: type[SomeFacts]) -> SomeFacts:
         return kind.model_validate(self.outcome.facts)
@@ -206,17 +193,16 @@ class Artifact(Generic[Spec]):
         """Say whether it or one of its needs was remade since this project last saw it."""
         try:
             manifest = json.loads((self.folder / MANIFEST).read_bytes())
-            # An extend job remakes its own heats, so their new versions do not outdate it.
-            is_behind = self.job.stage != "extend" and manifest["made_from"] != self.made_from()
+            is_behind = manifest["made_from"] != self.made_from()
             return bool(is_behind or manifest["outcome"]["version"] != self.outcome.version)
         except DAMAGED:
             return True
 
-    def looks_whole(self) -> bool:
-        """Check quickly that the files are intact, by their stamps and not their content."""
-        try:
-            files = json.loads((self.folder / MANIFEST).read_bytes())["files"]
-            folder = str(self.folder)
-            return all(file_stamp(f"{folder}/{name}") == known[1:] for name, known in files.items())
-        except DAMAGED:
-            return False
+
+def looks_whole(folder: Path) -> bool:
+    """Check quickly that a product's files are intact, by their stamps and not their content."""
+    try:
+        files = json.loads((folder / MANIFEST).read_bytes())["files"]
+        return all(file_stamp(f"{folder}/{name}") == known[1:] for name, known in files.items())
+    except DAMAGED:
+        return False

@@ -6,12 +6,12 @@ import json
 from pathlib import Path
 
 from paceline.store import effects
-from paceline.store.artifacts import LOCK as LOCK
-from paceline.store.artifacts import RESULTS, write_whole
+from paceline.store.artifacts import write_whole
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import Basis
 from paceline.support.commands import output_of
 from paceline.support.errors import PacelineError
+from paceline.support.paths import LOCK, RESULTS
 
 # This file exists from the start of a run until its result is whole. It holds what went wrong.
 UNFINISHED = RESULTS / "unfinished.txt"

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from paceline.plan.digests import digest
-from paceline.store.artifacts import RESULTS, write_whole
+from paceline.store.artifacts import write_whole
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.private_texts import TextNotFound, text_of
 from paceline.store.records import Effect
 from paceline.support.commands import run_setup, tool_variables
 from paceline.support.credentials import digest_of, without_users
 from paceline.support.errors import PacelineError
+from paceline.support.paths import RESULTS
 from paceline.support.scripts import files_named_in
 
 # This counts, for each part of an effect, the runs in a row during which its files changed.

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from paceline.plan.digests import digest
-from paceline.store.artifacts import RESULTS, file_digest, file_stamp, write_whole
+from paceline.store.artifacts import file_digest, file_stamp, write_whole
 from paceline.store.working_tree import BUILD_LEFTOVER, code_in
 from paceline.support.files import files_under, modules_under
+from paceline.support.paths import RESULTS
 
 MEMO = RESULTS / "jobs" / "fingerprints.json"
 LIBRARY = re.compile(r"\.so($|\.)")
@@ -30,8 +31,11 @@ class Fingerprints:
         with contextlib.suppress(OSError, ValueError, TypeError):
             self._known = dict(json.loads(MEMO.read_bytes()))
 
-    def remembered(self, question: str, path: Path, answer: Callable[[Path], Any]) -> Any:
-        key, stamp = f"{question} {path.absolute()}", file_stamp(path)
+    def remembered(
+        self, question: str, path: Path, answer: Callable[[Path], Any], state: str = ""
+    ) -> Any:
+        """Ask again only if the file has changed, or else the `state` that is given."""
+        key, stamp = f"{question} {path.absolute()}", state or file_stamp(path)
         if key not in self._known or self._known[key][0] != stamp:
             self._known[key] = [stamp, answer(path)]
             self._changed = True

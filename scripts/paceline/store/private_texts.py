@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from paceline.store.artifacts import LOCK, RESULTS, write_whole
+from paceline.store.artifacts import write_whole
 from paceline.support.commands import output_of
 from paceline.support.credentials import digest_of, private_texts, reveal
 from paceline.support.errors import PacelineError
 from paceline.support.masking import mask_texts_of
-from paceline.support.paths import DEFAULT_CONFIG
+from paceline.support.paths import DEFAULT_CONFIG, LOCK, RESULTS
 
 # This lists the config files that runs have read, each as a path or as git's `COMMIT:PATH`.
 SOURCES = RESULTS / "plan" / "sources.json"

@@ -32,6 +32,8 @@ class Failure(Record):
     log: str
     # This is true if the device is missing, which is no fault if the device is optional.
     absent: bool = False
+    # This is true if the job landed on other hardware than its cell was compiled on.
+    is_misplaced: bool = False
 
 
 class Outcome(Record):
@@ -93,8 +95,8 @@ class ExportFacts(Facts):
     opset: int | None = None
     ir_version: int | None = None
     precision: str
-    operators: dict[str, int]
-    inputs: list[TensorInfo]
+    operators: dict[str, int] = {}
+    inputs: list[TensorInfo] = []
     # An encoder that fusion applies to has its number of attention heads and hidden size here.
     encoder: tuple[int, int] | None = None
     recipe: dict[str, str] = {}
@@ -264,9 +266,9 @@ class Machine(Record):
 
 
 class SidesFacts(Facts):
-    """The facts common to heats and profiles. `seats` numbers the sides; 0 is the baseline."""
+    """The facts common to heats and profiles. `sides` numbers the sides; 0 is the baseline."""
 
-    seats: list[int]
+    sides: list[int]
     failures: dict[int, str] = {}
 
     @property
@@ -293,8 +295,6 @@ class HeatFacts(SidesFacts):
     ended: Literal["decided", "budget"]
     schedule: Literal["turns", "processes"]
     machine: Machine
-    # This maps each side to the energy of one call, if a meter could be read.
-    joules: dict[int, float] = {}
     card_ids: dict[int, str] = {}
     # This says why the latest process pairs ran whole calls only. It is empty if they were sliced.
     why_whole: str = ""
@@ -322,6 +322,15 @@ class HeatFacts(SidesFacts):
         """Say whether more time could decide anything that gates."""
         are_starts_settled = not self.cold_starts or self.cold_starts.is_settled
         return not (self.is_settled and self.is_soak_settled and are_starts_settled)
+
+
+class ExtensionFacts(Facts):
+    # These heats got more pairs. Each has a folder of its job's name, with all of its samples.
+    heats: dict[str, HeatFacts] = {}
+
+    @property
+    def complete(self) -> bool:
+        return all(heat.complete for heat in self.heats.values())
 
 
 class SlicedCall(Record):

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from paceline.store.artifacts import RESULTS
 from paceline.support.commands import output_of
 from paceline.support.files import files_under
+from paceline.support.paths import RESULTS
 
 # Any run writes these, even one that was started in another folder of the tree.
 WRITTEN_BY_RUNS = {".snakemake", "paceline.lock"}

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 NAMES_AND_NUMBERS = re.compile(r"\S*/\S*|'[^']*'|`[^`]*`|\{[^}]*\}|\d+")
 ALIKE, COMPARED_CHARACTERS = 0.8, 400
+# A list of choices is longer than one of examples.
+SHOWN_NAMES, MOST_LISTED = 5, 20
 
 
 class PacelineError(Exception):
@@ -32,3 +34,7 @@ def are_alike(message: str, other: str) -> bool:
 def describe_os_error(error: OSError) -> str:
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     return f"the disk is full: free some space, and run again ({error})" if is_full else str(error)
+
+
+def shortened(names: list[str], between: str = ", ", most: int = SHOWN_NAMES) -> str:
+    return between.join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -1,6 +1,7 @@
 """Start the worker from its path.
 
 `python -I launch.py PARENT_PID REPLY_FD` serves the host.
+`python launch.py kind ...` runs a method of a kind of model.
 `python launch.py check RUNTIME TARGET [PRECISION]` checks a device, with no host at all.
 """
 
@@ -19,6 +20,8 @@ def main() -> None:
     spec.loader.exec_module(package)
     if sys.argv[1:2] == ["check"]:
         sys.exit(importlib.import_module("paceline.worker.conformance").main(sys.argv[2:]))
+    if sys.argv[1] == "kind":
+        sys.exit(importlib.import_module("paceline.worker.kinds").main(*sys.argv[2:]))
     parent_pid, reply_fd = map(int, sys.argv[1:])
     importlib.import_module("paceline.support.lifetime").die_with(parent_pid)
     importlib.import_module("paceline.worker.service").serve(reply_fd)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import os
@@ -18,7 +19,7 @@ from paceline.plugins.runtime import Runtime, Session
 from paceline.plugins.scenario import SINGLE, Arrays, Workload
 from paceline.support.errors import PacelineError
 from paceline.worker import memory
-from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE, Calls, ThreadUse
+from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE, ThreadUse
 
 if TYPE_CHECKING:
     from paceline.worker.slicing import Slicer
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 LONGEST_ERROR = 5000
 
 
-class Service(Calls):
-    """The worker's end of `Calls`. It imports NumPy late, so it can report that it is missing."""
+class Service:
+    """What a worker offers. It imports NumPy late, so it can report that it is missing."""
 
     session: Session
     inputs: Arrays
@@ -36,7 +37,12 @@ class Service(Calls):
     workload: Workload
     slicer: Slicer
 
+    def __init__(self) -> None:
+        # The host's paths start here, and a callable moves to a folder of its own.
+        self._whole = functools.partial(os.path.join, os.getcwd())
+
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: str) -> Compiled:
+        """Optimise the graph for the device, into the folder."""
         runtime, start = self._runtime(device), perf_counter_ns()
         compiled = runtime.compile(device, graph, Path(folder))
         file = compiled.get("file") if isinstance(compiled, dict) else None
@@ -45,6 +51,7 @@ class Service(Calls):
         return {"seconds": (perf_counter_ns() - start) / 1e9, "warnings": [], **compiled}
 
     def seed(self, device: DeviceSettings) -> None:
+        """Seed the runtime, so that random operators in models loaded later are repeatable."""
         self._runtime(device).seed()
 
     def load(
@@ -56,8 +63,14 @@ class Service(Calls):
         scenario: str = SINGLE,
         options: dict[str, Any] | None = None,
     ) -> Identity:
+        """Load a model as it is, with its inputs. A trace folder turns the profiler on.
+
+        The scenario, with its options, decides what each later call does. If it mixes shapes,
+        `inputs` has a file for each.
+        """
         runtime, every = self._runtime(device), self._read_inputs(inputs)
-        self.session = runtime.load(device, model, self.inputs, trace_folder)
+        traces = trace_folder and self._whole(trace_folder)
+        self.session = runtime.load(device, self._whole(model), self.inputs, traces)
         if not isinstance(self.session, Session):
             raise _breach(runtime, "`load` must return a Session")
         self._start(scenario or SINGLE, every, options or {})
@@ -67,6 +80,7 @@ class Service(Calls):
         return identity
 
     def preload(self, device: DeviceSettings) -> None:
+        """Import the runtime."""
         self._runtime(device).preload()
 
     def load_shipped(
@@ -78,19 +92,22 @@ class Service(Calls):
         scenario: str,
         options: dict[str, Any],
     ) -> int:
+        """Load the file that a user would ship, and return the nanoseconds that this took."""
         runtime, every = self._runtime(device), self._read_inputs(inputs)
         start = perf_counter_ns()
-        self.session = runtime.load_shipped(device, model, self.inputs, is_fixed)
+        self.session = runtime.load_shipped(device, self._whole(model), self.inputs, is_fixed)
         took_ns = perf_counter_ns() - start
         self._start(scenario, every, options)
         return took_ns
 
     def save_outputs(self, path: str) -> None:
+        """Run once, or through every decode step, and store the outputs."""
         from paceline.support.arrays import save_arrays
 
-        save_arrays(path, self.workload.outputs())
+        save_arrays(self._whole(path), self.workload.outputs())
 
     def feed(self, inputs: list[str]) -> None:
+        """Start the scenario again on other values, written into the same arrays if they fit."""
         from paceline.worker.answers import write_into
 
         held, every = self._every, self._read_inputs(inputs)
@@ -99,19 +116,24 @@ class Service(Calls):
         self._start(self._scenario, self._every, self._options)
 
     def overwritten(self) -> list[str]:
+        """Name the inputs that no longer hold what they were given."""
         from paceline.worker.answers import changed_in
 
         return sorted({n for names in map(changed_in, self._every, self._files) for n in names})
 
     def save_least_steady(self, paths: list[str], verified: list[str], seconds: float) -> None:
+        """Answer again and again, and store each shape's outputs furthest from the verified."""
         from paceline.support.arrays import load_arrays, save_arrays
         from paceline.worker.answers import least_steady
 
-        answers = least_steady(self.workload, list(map(load_arrays, verified)), seconds)
+        answers = least_steady(
+            self.workload, [load_arrays(self._whole(p)) for p in verified], seconds
+        )
         for path, answer in zip(paths, answers):
-            save_arrays(path, answer)
+            save_arrays(self._whole(path), answer)
 
     def time_new_inputs(self) -> list[int]:
+        """Time a call on new values, and then on the same again. Refused values give no times."""
         from paceline.worker.answers import unseen_like
 
         times = []
@@ -127,13 +149,17 @@ class Service(Calls):
         return times
 
     def save_losses(self, texts: str, path: str) -> None:
+        """Store a decoder's loss at each token of each text."""
         from paceline.plugins.decoders import token_losses
         from paceline.support.arrays import load_arrays, save_arrays
 
         rows = load_arrays(texts).items()
-        save_arrays(path, {n: token_losses(self.session, self.inputs, ids) for n, ids in rows})
+        save_arrays(
+            self._whole(path), {n: token_losses(self.session, self.inputs, ids) for n, ids in rows}
+        )
 
     def run(self, count: int) -> list[int]:
+        """Run `count` times, and return the nanoseconds that each run took."""
         ready, call, clock = self.workload.ready, self.workload.call, perf_counter_ns
         samples = [0] * count
         gc.disable()
@@ -146,14 +172,16 @@ class Service(Calls):
         return samples
 
     def take_turn(self, count: int, seed: int, logs: str) -> Turn:
+        """Have the scenario issue `count` calls in its own way."""
         gc.disable()
-        turn = self.workload.turn(count, seed, Path(logs))
+        turn = self.workload.turn(count, seed, Path(self._whole(logs)))
         gc.enable()
         if len(turn["latencies"]) != count:
             raise Refusal(f"the scenario timed {len(turn['latencies'])} of a turn's {count} calls")
         return turn
 
     def held_memory(self) -> list[int]:
+        """Return the bytes that this process has resident, and those that it has allocated."""
         # Garbage that only the collector frees is no leak. The young generations are quick to walk.
         gc.collect(1)
         return [memory.resident_bytes(), memory.allocated_bytes()]
@@ -173,18 +201,21 @@ class Service(Calls):
         return use
 
     def end_trace(self) -> str:
+        """Stop the profiler, and return the path of its trace."""
         return self.session.end_trace()
 
     def peak_memory(self) -> int:
+        """Return the most bytes that this process has had resident."""
         return memory.peak_bytes()
 
     def device_memory(self) -> int | None:
+        """Return the bytes that this process holds on its accelerator, if that can be known."""
         return self.session.device_memory()
 
     def _read_inputs(self, inputs: str | list[str]) -> list[Arrays]:
         from paceline.support.arrays import load_arrays
 
-        self._files = [inputs] if isinstance(inputs, str) else inputs
+        self._files = list(map(self._whole, [inputs] if isinstance(inputs, str) else inputs))
         self._every = list(map(load_arrays, self._files))
         self.inputs = self._every[0]
         return self._every
@@ -220,9 +251,9 @@ def serve(reply_fd: int) -> None:
     sys.path += filter(None, os.environ.get(PACKAGES_VARIABLE, "").split(os.pathsep))
     with os.fdopen(reply_fd, "w") as replies:
         for line in sys.stdin:
-            name, arguments = json.loads(line)
+            name, arguments, named = json.loads(line)
             try:
-                reply = {"result": getattr(service, name)(*arguments)}
+                reply = {"result": getattr(service, name)(*arguments, **named)}
             except (Refusal, PacelineError) as refusal:
                 reply = {"error": str(refusal), "absent": isinstance(refusal, Absent)}
             except Exception as error:

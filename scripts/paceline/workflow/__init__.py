@@ -1,1 +1,1 @@
-"""What joins the plan to Snakemake: the lock, the hooks and the running of one job."""
+"""Join the plan to Snakemake, and run its jobs."""

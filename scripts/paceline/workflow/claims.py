@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from paceline.branches.git import Repository
 from paceline.plan.digests import digest
+from paceline.prepare.branches.git import Repository
 from paceline.store.artifacts import Project, write_whole
 from paceline.support.errors import PacelineError
 

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,19 +13,26 @@ from snakemake.io import ancient
 
 from paceline.plan.jobs import AnySpec, Job
 from paceline.plan.stages import STAGES, Place
-from paceline.report import files
-from paceline.store import job_files, private_texts
-from paceline.store.artifacts import Project, outcome_file
+from paceline.prepare.lock import lock_of
+from paceline.store import job_files, outputs, private_texts
+from paceline.store.artifacts import Project
 from paceline.store.basis import CUT_SHORT, set_unfinished
 from paceline.store.fingerprints import Fingerprints
+from paceline.store.job_files import step_file
+from paceline.store.rule_outputs import outputs_of
 from paceline.support.errors import PacelineError
 from paceline.workflow import resources
+from paceline.workflow.command import Command
 from paceline.workflow.hooks import Hooks
-from paceline.workflow.invocation import Invocation
-from paceline.workflow.launch import ONLY_VARIABLE, REMEASURE_VARIABLE, UPDATE_VARIABLE, say_last
+from paceline.workflow.invocation import (
+    ONLY_VARIABLE,
+    REMEASURE_VARIABLE,
+    UPDATE_VARIABLE,
+    Invocation,
+    say_last,
+)
 from paceline.workflow.loading import config_paths, load_config, plan_project
-from paceline.workflow.lock import lock_of
-from paceline.workflow.pending import Pending, lock_folder, step_file
+from paceline.workflow.pending import Pending, lock_folder
 
 
 class Wildcards(Protocol):
@@ -41,17 +48,16 @@ class Graph:
 
     def __init__(self, workflow: Any, settings: dict[str, Any]) -> None:
         self._run = Invocation(workflow)
-        self.command = self._run.command
+        self.command = Command(self._run.uses_conda)
         # A cluster's jobs only read their job files, since the config may have changed by then.
         self._jobs: dict[str, Job[AnySpec]] = {}
-        self._reader = job_files.JobReader()
         if self._run.is_main_process:
             try:
                 self.project = self._plan(settings)
             except (PacelineError, OSError) as error:
                 self._refuse(error)
             self._jobs = {job.name: job for job in self.project.plan.jobs.values()}
-            self.hooks = Hooks(workflow, self.project)
+            self.hooks = Hooks(self._run, self.project, self.command)
         else:
             # A config that is no file, as under `module`, reaches the node only through Snakemake.
             private_texts.remember(settings)
@@ -63,30 +69,22 @@ class Graph:
         if not self._run.is_main_process:
             return [job_files.job_file(job)]
         self.hooks.asked_for.add(job)
-        return self._given(job_files.job_file(job), job in self._pending.jobs, outcome_file(job))
+        return self._given(
+            job_files.job_file(job), job in self._pending.jobs, outputs_of(job).outcome
+        )
 
     def made_by(self, stage: str) -> Files:
-        """Give the outcomes of the jobs of that stage which the rule's job needs."""
-        return lambda wildcards: [
-            outcome_file(need)
-            for need in dict.fromkeys(self.job_named(wildcards.job).needs.values())
-            if need.stage == stage
-        ]
+        """Give the outputs of that stage's jobs, among those that lead up to the rule's job."""
+        return lambda wildcards: _files_of(self.job_named(wildcards.job).earlier, stage)
 
     def heat_before(self, wildcards: Wildcards) -> list[str]:
         """On a cluster, a profile shares its heat's allocation, and must not run beside it."""
         after = self.job_named(wildcards.job).after
-        return [outcome_file(after)] if after and self._run.is_on_cluster else []
+        return [outputs_of(after).outcome] if after and self._run.is_on_cluster else []
 
     def every(self, *stages: str) -> Files:
-        """Give the outcomes of all the jobs of these stages."""
-        return lambda _: [outcome_file(job) for job in self._jobs.values() if job.stage in stages]
-
-    def baselines_own(self, _: Wildcards) -> list[str]:
-        """Give the outcomes that only the tables read, such as the baseline's loss on the texts."""
-        needed = {need for job in self._jobs.values() for need in job.needs.values()}
-        unused = (job for job in self._jobs.values() if job not in needed and not job.device)
-        return list(map(outcome_file, unused))
+        """Give the outputs of all the jobs of these stages."""
+        return lambda _: _files_of(self._jobs.values(), *stages)
 
     def step_file(self, step: str) -> Files:
         """Give the job file of a rule that covers the whole run."""
@@ -102,7 +100,7 @@ class Graph:
                 self.hooks.replaces_result = True
             if step == "compare" and self._run.executes:
                 return [step_file(step)]
-            return self._given(step_file(step), is_due, str(files.RESULT))
+            return self._given(step_file(step), is_due, str(outputs.RESULT))
 
         return given
 
@@ -153,7 +151,8 @@ class Graph:
 
     def job_named(self, name: str) -> Job[AnySpec]:
         if name not in self._jobs and not self._run.is_main_process:
-            self._jobs[name] = self._reader[str(next(job_files.FOLDER.glob(f"*/{name}.json")))]
+            path = next(job_files.FOLDER.glob(f"*/{name}.json"))
+            self._jobs[name] = job_files.job_in(job_files.read(path))
         return self._jobs[name]
 
     @functools.cached_property
@@ -166,7 +165,10 @@ class Graph:
             job
             for job in self._jobs.values()
             if self._run.forces_all
-            or (forced and not forced.isdisjoint([job.stage, outcome_file(job)]))
+            or (
+                forced
+                and not forced.isdisjoint([job.stage, outputs_of(job).rule, *outputs_of(job).files])
+            )
         }
         try:
             if self._run.executes and self._run.locks:
@@ -196,8 +198,17 @@ class Graph:
         """Snakemake calls no hook in a dry run, nor when there is nothing to do."""
         if self._run.is_dry_run:
             say_last(self._pending.forecast())
-        elif self._run.executes and self._pending.has_result and files.TERMINAL.exists():
-            say_last(files.TERMINAL.read_text(encoding="utf-8"))
+        elif self._run.executes and self._pending.has_result and outputs.TERMINAL.exists():
+            say_last(outputs.TERMINAL.read_text(encoding="utf-8"))
+
+
+def _files_of(jobs: Iterable[Job[AnySpec]], *stages: str) -> list[str]:
+    """Other projects touch a product in the cache, so only an outcome's time says what is new."""
+    made = [outputs_of(job) for job in jobs if job.stage in stages]
+    return [
+        *(ancient(each.product) for each in made if each.product),
+        *(each.outcome for each in made),
+    ]
 
 
 def _in_project(path: Path) -> str:

@@ -5,29 +5,29 @@ import os
 import signal
 import sys
 import threading
-from typing import Any
 
 from snakemake.logging import logger
 
+from paceline.config.validation import ConfigError
 from paceline.measure.machine import allowed_cpus
 from paceline.plan.jobs import AnySpec, Job
-from paceline.plan.validation import ConfigError
-from paceline.report import files
-from paceline.store.artifacts import RESULTS, Project
+from paceline.prepare.pinning import lock_wheel_needs
+from paceline.store import outputs
+from paceline.store.artifacts import Project
 from paceline.store.basis import CUT_SHORT, set_unfinished
+from paceline.support.paths import RESULTS
 from paceline.workflow import progress
-from paceline.workflow.invocation import Invocation
-from paceline.workflow.launch import BRIEF_VARIABLE, say_last
+from paceline.workflow.command import Command
+from paceline.workflow.invocation import BRIEF_VARIABLE, Invocation, say_last
 from paceline.workflow.pending import has_current_result, required_jobs
-from paceline.workflow.pinning import lock_wheel_needs
 from paceline.workflow.retries import has_failed
 
 _terminated = threading.Event()
 
 
 class Hooks:
-    def __init__(self, workflow: Any, project: Project) -> None:
-        self._run, self.project = Invocation(workflow), project
+    def __init__(self, run: Invocation, project: Project, command: Command) -> None:
+        self._run, self.project, self._command = run, project, command
         # The rules' input functions fill these in, as Snakemake works out what its targets need.
         self.asked_for: set[Job[AnySpec]] = set()
         self.pending: set[Job[AnySpec]] = set()
@@ -44,11 +44,13 @@ class Hooks:
                 progress.hush(logger)
             if any(job.device for job in self.asked_for & self.pending):
                 self._require_cores()
+            self._command.start_server({job.stage for job in self.asked_for & self.pending})
         # An interrupted run must not leave an older run's tables to be taken for its own.
         if self.replaces_result:
-            files.remove_all()
+            outputs.remove_all()
 
     def finish(self) -> None:
+        self._command.stop_server()
         lock_wheel_needs(self.project)
         is_whole = has_current_result(self.project)
         set_unfinished("" if is_whole else "the last run asked for only some of the jobs")
@@ -65,20 +67,21 @@ class Hooks:
 
     def salvage(self) -> None:
         """A job that was killed from outside holds back the report's rules, but not the report."""
+        self._command.stop_server()
         if _terminated.is_set():
             print("paceline: the run was terminated; the same command resumes it", file=sys.stderr)
             return
-        if self.asks_for_report and not files.TERMINAL.exists():
-            from paceline.report import steps
+        if self.asks_for_report and not outputs.TERMINAL.exists():
+            from paceline.workflow import steps
 
             steps.compare(self.project)
-            steps.report(self.project)
+            steps.report()
             print("paceline: the run did not finish; the same command resumes it", file=sys.stderr)
         self._show_table()
 
     def _show_table(self) -> None:
-        if self.asks_for_report and files.TERMINAL.exists():
-            say_last(files.TERMINAL.read_text(encoding="utf-8"))
+        if self.asks_for_report and outputs.TERMINAL.exists():
+            say_last(outputs.TERMINAL.read_text(encoding="utf-8"))
 
     def _require_cores(self) -> None:
         """Snakemake would quietly give the job fewer threads than its label says."""

@@ -4,13 +4,15 @@ Only its public settings and properties are read, and nothing of it is ever chan
 """
 
 import os
-import shlex
-import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paceline.support.paths import PACKAGE
+# Snakemake takes no flags of a workflow's own, so ours travel as variables.
+UPDATE_VARIABLE = "PACELINE_UPDATE"
+REMEASURE_VARIABLE = "PACELINE_REMEASURE"
+ONLY_VARIABLE = "PACELINE_ONLY"
+BRIEF_VARIABLE = "PACELINE_BRIEF"
+last_words: list[str] = []
 
 
 class Invocation:
@@ -33,8 +35,7 @@ class Invocation:
         self.may_be_on_cluster = limits.nodes is not None or not self.is_main_process
         has_limits = any(not name.startswith("_") for name in limits.resources)
         self.reads_resources = self.may_be_on_cluster or has_limits
-        uses_conda = "conda" in map(str, workflow.deployment_settings.deployment_method)
-        self.command = Command("python" if uses_conda else sys.executable)
+        self.uses_conda = "conda" in map(str, workflow.deployment_settings.deployment_method)
 
     @property
     def executes(self) -> bool:
@@ -69,15 +70,9 @@ class Invocation:
         )
 
 
-@dataclass(frozen=True)
-class Command:
-    """The shell's words for `paceline`, which start this very package.
-
-    Snakemake would run every job again if a text in its params changed, so this is no text.
-    """
-
-    python: str
-
-    def __str__(self) -> str:
-        path = f"PYTHONPATH={shlex.quote(str(PACKAGE.parent))}${{PYTHONPATH:+:$PYTHONPATH}}"
-        return f"{path} exec {shlex.quote(self.python)} -P -m paceline"
+def say_last(text: str) -> None:
+    """Print the text after all of Snakemake's lines if we started it, and otherwise at once."""
+    if BRIEF_VARIABLE in os.environ:
+        last_words[:] = [text]
+    else:
+        print(text, flush=True)

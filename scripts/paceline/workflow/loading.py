@@ -5,20 +5,20 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from paceline.plan.config import Config
+from paceline.config.files import read_config
+from paceline.config.keys import Config
+from paceline.config.validation import plugins_named_in, validate
 from paceline.plan.planner import make_plan
-from paceline.plan.validation import plugins_named_in, validate
 from paceline.plugins.loading import Plugins
+from paceline.prepare.lock import Lock
+from paceline.prepare.pinning import Pinning
 from paceline.store import private_texts
-from paceline.store.artifacts import RESULTS, Project, Store
+from paceline.store.artifacts import Project, Store
 from paceline.store.basis import lock_digest
 from paceline.store.records import Basis
 from paceline.support.masking import mask_texts_of
-from paceline.support.paths import DEFAULT_CONFIG
+from paceline.support.paths import DEFAULT_CONFIG, RESULTS
 from paceline.workflow.claims import claim
-from paceline.workflow.config_files import read_config
-from paceline.workflow.lock import Lock
-from paceline.workflow.pinning import Pinning
 from paceline.workflow.probing import Probe
 
 

@@ -14,19 +14,15 @@ from filelock import FileLock, Timeout
 
 from paceline.plan.cells import Plan
 from paceline.plan.jobs import AnySpec, Heat, Job
-from paceline.report import files
-from paceline.store import job_files, plan_file, private_texts
-from paceline.store.artifacts import Project, outcome_file
+from paceline.prepare import snapshots
+from paceline.store import job_files, outputs, plan_file, private_texts
+from paceline.store.artifacts import Project, looks_whole
+from paceline.store.job_files import step_file
+from paceline.store.rule_outputs import outputs_of
 from paceline.support.errors import PacelineError
-from paceline.workflow import snapshots
 from paceline.workflow.retries import needs_another_try
 
 RUN_LOCK = job_files.FOLDER / "run.lock"
-
-
-def step_file(step: str) -> str:
-    """Give the job file of a rule that covers the whole run."""
-    return f"{job_files.FOLDER}/{step}/run.json"
 
 
 def required_jobs(plan: Plan) -> set[Job[AnySpec]]:
@@ -38,8 +34,8 @@ def required_jobs(plan: Plan) -> set[Job[AnySpec]]:
 def has_current_result(project: Project) -> bool:
     """Say whether the result was made for this plan, and after the latest run that had work."""
     planned = Path(step_file("compare"))
-    is_there = planned.exists() and files.is_of(project)
-    return is_there and files.RESULT.stat().st_mtime_ns >= planned.stat().st_mtime_ns
+    is_there = planned.exists() and outputs.is_of(project)
+    return is_there and outputs.RESULT.stat().st_mtime_ns >= planned.stat().st_mtime_ns
 
 
 class Pending:
@@ -47,13 +43,17 @@ class Pending:
 
     def __init__(self, project: Project, afresh: set[Job[AnySpec]], runs_here: bool) -> None:
         self._project, self._afresh = project, afresh
-        self.jobs = set(afresh)
-        required = required_jobs(project.plan)
-        for job in project.plan.jobs.values():
+        artifacts = {job: project.store.artifact(job) for job in project.plan.jobs.values()}
+        self.jobs, required = set(afresh), required_jobs(project.plan)
+        ended = {job for job in artifacts if all(map(os.path.exists, outputs_of(job).files))}
+        for job in ended:
+            if (failure := artifacts[job].outcome.failure) and failure.is_misplaced:
+                self.jobs.update(each for each in job.earlier if each.stage == "compile")
+        for job, artifact in artifacts.items():
             if (
-                not os.path.exists(outcome_file(job))
+                job not in ended
                 or not self.jobs.isdisjoint(job.needs.values())
-                or needs_another_try(project.store.artifact(job), required, runs_here)
+                or needs_another_try(artifact, required, runs_here)
             ):
                 self.jobs.add(job)
         self.has_result = not self.jobs and has_current_result(project)
@@ -61,32 +61,29 @@ class Pending:
     def prepare(self) -> None:
         """Write the job files, and remove the outcomes of the jobs that must run."""
         plan, store = self._project.plan, self._project.store
-        documents = {
-            job_files.job_file(job): job_files.document_of(job, store, job in self._afresh)
-            for job in plan.jobs.values()
-        }
+        for job in plan.jobs.values():
+            document = job_files.document_of(job, store, job in self._afresh)
+            job_files.write(job_files.job_file(job), document)
         for step in ("report", "check"):
-            documents[step_file(step)] = job_files.header(step, store, plan.config.loaded)
+            job_files.write(step_file(step), job_files.header(step, store))
         compare = Path(step_file("compare"))
         # A new id changes the file, and that makes Snakemake write the tables again.
         run_id = json.loads(compare.read_bytes())["id"] if self.has_result else uuid.uuid4().hex
-        documents[str(compare)] = plan_file.document_of(self._project) | {"id": run_id}
-        for path, document in documents.items():
-            job_files.write(path, document)
+        job_files.write(compare, plan_file.document_of(self._project) | {"id": run_id})
         private_texts.save_sources()
         private_texts.share()
         snapshots.remove_unused(self._project)
         for job in self.jobs:
-            Path(outcome_file(job)).unlink(missing_ok=True)
+            Path(outputs_of(job).outcome).unlink(missing_ok=True)
 
     def forecast(self) -> str:
         plan, store = self._project.plan, self._project.store
-        timed = sum(any(heat.time in self.jobs for heat in cell.heats) for cell in plan.cells)
+        timed = sum(any(heat.job in self.jobs for heat in cell.heats) for cell in plan.cells)
         # Another project may have left a product in a shared cache. Its job then only checks it.
         cached = Counter(
             job.stage
             for job in plan.jobs.values()
-            if (job not in self.jobs or not job.device) and store.artifact(job).looks_whole()
+            if (job not in self.jobs or not job.device) and looks_whole(store.artifact(job).folder)
         )
         stages = Counter(job.stage for job in plan.jobs.values())
         kept = ", ".join(f"{stage} {cached[stage]} of {n}" for stage, n in stages.items())

@@ -5,7 +5,8 @@ Only its own code can tell. So the planner has the jobs up to that export run ah
 
 from dataclasses import dataclass, field
 
-from paceline.plan.jobs import AnySpec, Export, Job
+from paceline.plan.jobs import AnySpec, Job
+from paceline.plugins.requests import Export
 from paceline.store.artifacts import Store
 from paceline.store.records import ExportFacts
 

@@ -4,8 +4,8 @@ import math
 import re
 import shlex
 
-from paceline.plan.config import Config
-from paceline.plan.devices import Device
+from paceline.config.devices import Device
+from paceline.config.keys import Config
 from paceline.plan.jobs import AnySpec, Extension, Heat, Job
 from paceline.plan.stages import STAGES, Place
 from paceline.plugins.cards import GPU_HARDWARE

@@ -2,10 +2,10 @@
 
 from collections.abc import Container
 
-from paceline.measure.hardware import hardware_of
 from paceline.measure.tolerance import failed_checks
 from paceline.plan.jobs import AnySpec, Heat, Job, Run
-from paceline.store.artifacts import Artifact
+from paceline.prepare.hardware import hardware_of
+from paceline.store.artifacts import Artifact, looks_whole
 from paceline.store.records import HeatFacts, Outcome, VerifyFacts
 
 
@@ -22,7 +22,7 @@ def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
         return False
     heat = HeatFacts.model_validate(outcome.facts)
     if not heat.pairs:
-        return any(side not in job.spec.timed_elsewhere for side in heat.seats)
+        return any(side not in job.spec.timed_elsewhere for side in heat.sides)
     has_larger_budget = heat.budget_s < job.spec.budget_s
     return (heat.is_undecided and has_larger_budget) or heat.soak_limit_s < job.spec.soak_s
 
@@ -39,12 +39,10 @@ def needs_another_try(
     artifact: Artifact[AnySpec], required: Container[Job[AnySpec]], runs_here: bool
 ) -> bool:
     device = artifact.job.device
-    if device and artifact.outdated_mark.exists():
-        return True
     if device and runs_here and artifact.outcome.hardware != hardware_of(device):
         return True
     if any(wants(artifact.job, artifact.outcome) for wants in (wants_more_pairs, wants_diagnosis)):
         return True
     if has_failed(artifact, required):
         return True
-    return artifact.ok and (not artifact.looks_whole() or artifact.is_outdated())
+    return artifact.ok and (not looks_whole(artifact.folder) or artifact.is_outdated())

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from paceline.measure.hardware import hardware_of
 from paceline.measure.process import DeviceAbsent, describe_exit
 from paceline.plan import stages
 from paceline.plan.jobs import AnySpec, Environment, Run
+from paceline.prepare.hardware import hardware_of
 from paceline.store import effects
-from paceline.store.artifacts import Artifact, reusable_outcome, seal, write_whole
+from paceline.store.artifacts import Artifact, reusable_outcome, seal
+from paceline.store.continued import Continuations, Stored
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.job_files import job_file
 from paceline.store.records import Facts, HeatFacts, Outcome
@@ -49,7 +50,7 @@ def run_job(artifact: Artifact[AnySpec], threads: int, afresh: bool) -> None:
             child.join(LOG_INTERVAL_S)
     if child.exitcode:
         crash = Outcome(failure=artifact.failure(f"the job {describe_exit(child.exitcode)}"))
-        write_whole(artifact.outcome_path, crash.model_dump_json())
+        artifact.record(crash)
     progress.ended(artifact, time.monotonic() - began)
 
 
@@ -63,10 +64,9 @@ def _run_logged(
 
 def run_here(artifact: Artifact[AnySpec], threads: int, afresh: bool) -> Outcome:
     """Run the job in this process, where a debugger can follow it."""
-    artifact.outdated_mark.unlink(missing_ok=True)
     hardware = hardware_of(artifact.job.device) if artifact.job.device else ""
     outcome = attempt(artifact, threads, afresh, hardware)
-    write_whole(artifact.outcome_path, outcome.model_dump_json())
+    artifact.record(outcome)
     if outcome.failure:
         print(f"{outcome.failure.stage} failed: {outcome.failure.reason}")
     return outcome
@@ -79,7 +79,7 @@ def attempt(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: s
         if not isinstance(error, PacelineError):
             print(scrub(traceback.format_exc()))
         reason = scrub(_reason(error)).strip()
-        outcome = Outcome(failure=artifact.failure(reason, isinstance(error, DeviceAbsent)))
+        outcome = Outcome(failure=artifact.failure(reason, absent=isinstance(error, DeviceAbsent)))
     outcome.hardware = hardware
     return outcome
 
@@ -102,17 +102,22 @@ def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: 
         raise PacelineError(
             f"the device needs {job.threads} threads, but the job got {threads}: raise --cores"
         )
-    _require_same_hardware([need for need in needs.values() if need.job.device], hardware)
+    if any(n.job.device and n.ok and n.outcome.hardware != hardware for n in needs.values()):
+        reason = (
+            f"it was compiled on other hardware than {os.uname().nodename} has. The next run "
+            "compiles it again; if the nodes differ, give the device a `constraint` or `gpu_model`"
+        )
+        return Outcome(failure=artifact.failure(reason, is_misplaced=True))
     made_from = [*artifact.made_from(), *_set_up_here(artifact)]
     folder = artifact.home / hardware
     artifact.home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{artifact.home}.lock"):
-        # An extension has no product of its own: it acts on the heats as they are now.
-        outcome = None if afresh or job.stage == "extend" else reusable_outcome(folder, made_from)
+        outcome = None if afresh else reusable_outcome(folder, made_from)
         if not outcome or wants_diagnosis(job, outcome):
             return _make(artifact, folder, made_from, afresh)
         if wants_more_pairs(job, outcome):
-            return _make(artifact, folder, made_from, False, (HeatFacts(**outcome.facts), folder))
+            earlier = Continuations().latest(Stored(HeatFacts(**outcome.facts), folder))
+            return _make(artifact, folder, made_from, False, earlier)
         print(f"reused {folder}")
         return outcome
 
@@ -129,25 +134,6 @@ def _set_up_here(artifact: Artifact[AnySpec]) -> list[str]:
     setup = (*artifact.need("environment", Environment).spec.setup, *spec.setup)
     found = effects.summary(effects.observe(setup, {}, Fingerprints()))
     return [] if found == spec.unseen_setup else [f"setup {found}"]
-
-
-def _require_same_hardware(needs: list[Artifact[AnySpec]], hardware: str) -> None:
-    elsewhere = [need for need in needs if need.ok and need.outcome.hardware != hardware]
-    for need in elsewhere:
-        _mark_compiles(need)
-    if elsewhere:
-        raise PacelineError(
-            f"it was compiled on other hardware than {os.uname().nodename} has. The next run "
-            "compiles it again; if the nodes differ, give the device a `constraint` or `gpu_model`"
-        )
-
-
-def _mark_compiles(artifact: Artifact[AnySpec]) -> None:
-    if artifact.job.stage == "compile":
-        artifact.outdated_mark.touch()
-    for role, need in artifact.job.needs.items():
-        if need.device:
-            _mark_compiles(artifact.need(role))
 
 
 def _make(

@@ -1,0 +1,1 @@
+"""What each `paceline` command does."""

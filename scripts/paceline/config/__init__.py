@@ -1,0 +1,1 @@
+"""The config's keys, and how a file becomes a valid config."""

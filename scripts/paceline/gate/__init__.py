@@ -1,0 +1,1 @@
+"""Decide what blocks a merge, and give the evidence in words."""

@@ -1,0 +1,1 @@
+"""Keep runs, and find the changes in their series."""

@@ -1,0 +1,244 @@
+"""Read the few fields of the history that its series need, and skip the rest unparsed.
+
+A thousand runs are gigabytes of JSON, which the full records would take minutes to validate.
+"""
+
+import contextlib
+import functools
+import itertools
+import json
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import msgspec
+
+from paceline.gate import wording
+from paceline.judge.result import CellResult
+from paceline.support.credentials import redacted, shown_recipe
+
+DAMAGED = (OSError, ValueError, msgspec.MsgspecError)
+
+
+class Light(msgspec.Struct, gc=False, kw_only=True):
+    """Each field has the name and the meaning that it has in result.py."""
+
+
+class Summary(Light, gc=False, kw_only=True):
+    model: str
+    shape: str
+    branch: str
+    device: str
+    status: str
+    scenario: str = "single"
+    runtime: str = ""
+    runtime_version: str = ""
+    p50_ms: float | None = None
+    precision: str = ""
+    threads: int | None = None
+    card: str = ""
+
+
+class Comparison(Light, gc=False, kw_only=True):
+    baseline: str
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: str
+    top_operator: str = ""
+
+
+class Metric(Light, gc=False, kw_only=True):
+    metric: str
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: Literal["worse", "better", "same", "inconclusive"] = "same"
+    gates: bool = False
+    blocks: bool = False
+    waived: bool = False
+    by_default: bool = False
+
+
+class Machine(Light, gc=False, kw_only=True):
+    cpu: str
+    hardware: str
+
+
+class Provenance(Light, gc=False, kw_only=True):
+    # Most cells share these three, so each distinct text is decoded once.
+    recipe: msgspec.Raw = msgspec.Raw(b"{}")
+    device: msgspec.Raw = msgspec.Raw(b"{}")
+    scenario_options: msgspec.Raw = msgspec.Raw(b"{}")
+    heat_id: str = ""
+    earlier_heat_ids: tuple[str, ...] = ()
+    measured: str = ""
+    machine: Machine | None = None
+
+
+class Cell(Light, gc=False, kw_only=True):
+    summary: Summary
+    provenance: Provenance
+    comparison: Comparison | None = None
+    metrics: tuple[Metric, ...] = ()
+    lacking: dict[str, str] | None = None
+    unchecked: tuple[str, ...] = ()
+
+
+class Result(Light, kw_only=True):
+    cells: list[Cell]
+    rates: tuple[str, ...] = ()
+
+
+class Run(Light, kw_only=True):
+    format: Literal[1] = 1
+    result: Result
+
+
+class Heats(Light, kw_only=True):
+    samples: dict[str, msgspec.Raw]
+
+
+class Version(msgspec.Struct, gc=False):
+    """What one side of a run was made of."""
+
+    recipe: dict[str, str]
+    settings: dict[str, Any]
+    runtime_version: str
+
+    @property
+    def commit(self) -> str:
+        return self.recipe.get("commit", "")
+
+
+class Measurement(msgspec.Struct, gc=False):
+    # This is the name of the run's file in the history, without its ending.
+    run: str
+    measured: str
+    machine: Machine
+    summary: Summary
+    comparison: Comparison | None
+    metrics: tuple[Metric, ...]
+    lacking: dict[str, str] | None
+    version: Version
+    baseline: Version | None
+    rates: tuple[str, ...]
+    unchecked: tuple[str, ...] = ()
+
+    @property
+    def as_cell(self) -> CellResult:
+        """It has all that the wording of a cell's states and metrics reads."""
+        return cast(CellResult, self)
+
+    @property
+    def states(self) -> list[str]:
+        return wording.states(self.as_cell)
+
+    @property
+    def ratios(self) -> tuple[Metric, ...]:
+        """The first release stored no metrics, so there the comparison stands for `latency`."""
+        if self.metrics or not (row := self.comparison):
+            return self.metrics
+        figures = {"ratio": row.ratio, "ci_low": row.ci_low, "ci_high": row.ci_high}
+        verdict = {"slower": "worse", "faster": "better"}.get(row.verdict, row.verdict)
+        return (Metric(metric="latency", verdict=cast(Any, verdict), **cast(Any, figures)),)
+
+
+Series = list[Measurement]
+SeriesKey = tuple[str, ...]
+
+
+def series_key(row: Any, hardware: str, device: Any, scenario_options: Any) -> SeriesKey:
+    """Other hardware or settings start a new series. The settings are given as JSON."""
+    return row.model, row.shape, row.branch, row.device, hardware, device, scenario_options
+
+
+def key_of(cell: CellResult) -> SeriesKey:
+    source = cell.provenance
+    settings = (json.dumps(s, sort_keys=True) for s in (source.device, source.scenario_options))
+    return series_key(cell.summary, source.machine.hardware if source.machine else "", *settings)
+
+
+def latest_records(folder: Path, most_bytes: float) -> list[Path]:
+    """List the latest records that fit in `most_bytes`, oldest first."""
+    newest = sorted(folder.glob("*.json"), reverse=True)
+    sizes = itertools.accumulate(path.lstat().st_size for path in newest)
+    paths = [path for path, size in zip(newest, sizes, strict=True) if size <= most_bytes]
+    return paths[::-1]
+
+
+def say_passed_over(path: Path) -> None:
+    print(f"passed over {path}: damaged, or from a newer Paceline", file=sys.stderr)
+
+
+def read_series(
+    folder: Path, labels: Mapping[str, str], most_bytes: float = math.inf
+) -> dict[SeriesKey, Series]:
+    """Give each cell's measurements, oldest first, from the latest `most_bytes` of records."""
+    found: dict[SeriesKey, dict[str, Measurement]] = {}
+    reader = _Reader(labels)
+    for path in latest_records(folder, most_bytes):
+        try:
+            entries = list(reader.read(path))
+        except DAMAGED:
+            say_passed_over(path)
+            continue
+        for key, heat_id, earlier_ids, measurement in entries:
+            (heats := found.setdefault(key, {})).setdefault(heat_id, measurement)
+            # A heat that gained pairs later replaces its earlier self.
+            for earlier in earlier_ids:
+                heats.pop(earlier, None)
+    return {key: sorted(found[key].values(), key=lambda m: m.measured) for key in sorted(found)}
+
+
+def recorded_heats(paths: list[Path]) -> Iterator[str]:
+    """Yield the ids of the heats whose samples these records hold. A damaged one holds none."""
+    for path in paths:
+        with contextlib.suppress(*DAMAGED):
+            yield from msgspec.json.decode(path.read_bytes(), type=Heats).samples
+
+
+class _Reader:
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self.labels, self.decoder = labels.items(), msgspec.json.Decoder(Run, strict=False)
+        self.version, self.text = functools.cache(_version), functools.cache(_in_order)
+
+    def read(self, path: Path) -> Iterator[tuple[SeriesKey, str, tuple[str, ...], Measurement]]:
+        result, versions = self.decoder.decode(path.read_bytes()).result, {}
+        for cell in result.cells:
+            row, source = cell.summary, cell.provenance
+            versions[row.model, row.shape, row.device, row.branch] = self.version(
+                bytes(source.recipe), bytes(source.device), row.runtime_version
+            )
+        run = path.stem
+        for cell in result.cells:
+            row, source, compared = cell.summary, cell.provenance, cell.comparison
+            if not source.machine or any(getattr(row, k) != name for k, name in self.labels):
+                continue
+            where = row.model, row.shape, row.device
+            measurement = Measurement(
+                *(run, source.measured, source.machine, row, compared, cell.metrics),
+                cell.lacking or None,
+                versions[*where, row.branch],
+                versions.get((*where, compared.baseline)) if compared else None,
+                result.rates,
+                cell.unchecked,
+            )
+            settings = self.text(bytes(source.device)), self.text(bytes(source.scenario_options))
+            key = series_key(row, source.machine.hardware, *settings)
+            yield key, source.heat_id, source.earlier_heat_ids, measurement
+
+
+def _version(recipe: bytes, settings: bytes, runtime_version: str) -> Version:
+    parts = msgspec.json.decode(recipe, type=dict[str, str])
+    parts = shown_recipe(parts)
+    shared = {sys.intern(key): sys.intern(value) for key, value in parts.items()}
+    return Version(
+        shared, redacted(msgspec.json.decode(settings, type=dict[str, Any])), runtime_version
+    )
+
+
+def _in_order(settings: bytes) -> str:
+    return json.dumps(json.loads(settings), sort_keys=True)

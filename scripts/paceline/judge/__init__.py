@@ -1,0 +1,1 @@
+"""Derive a run's result from what its jobs stored."""

@@ -1,0 +1,205 @@
+"""One cell against its baseline, from the samples of their heat."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from paceline.analysis import slices, statistics
+from paceline.analysis.chances import Analysis
+from paceline.analysis.readings import Reading, unmeasured
+from paceline.analysis.verdicts import Evidence
+from paceline.config.keys import Timing
+from paceline.judge.result import FAILED_START, CellResult, ComparisonRow, MetricRow, SummaryRow
+from paceline.measure.pairs import full_pair_seconds
+from paceline.measure.stopping import analysis_of
+from paceline.plan.jobs import Heat
+from paceline.plugins import Metric
+from paceline.plugins.loading import built_in
+from paceline.store.records import ColdStartFacts, HeatFacts, Samples
+
+CALLS_FOR_P99_COLUMN = 600
+NOISY_STEAL = 0.05
+NOISY_FOREIGN = 0.15
+NOISY_SCATTER = 0.10
+
+
+@dataclasses.dataclass(frozen=True)
+class Compared:
+    labels: dict[str, str]
+    samples: Samples
+    heat: HeatFacts
+    timing: Timing
+    spec: Heat
+    items: float = 1.0
+
+    @functools.cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(
+            self.samples.pairs, self._analysis(self.heat), self.items, self.samples.soak
+        )
+
+    def add_to(self, result: CellResult, metrics: Iterable[Metric]) -> ComparisonRow:
+        """Give the cell its rows. A plug-in's error is a warning, so the run keeps its report."""
+        for metric in metrics:
+            try:
+                result.metrics.append(self._metric_row(metric))
+            except Exception as error:
+                if metric.name in built_in().metrics:
+                    raise
+                cause = f"{type(error).__name__}: {error}"
+                cause = f"the metric plug-in `{metric.name}` failed: {cause}"
+                if metric.name in self.spec.gates:
+                    result.summary.status, result.summary.reason = "failed", cause
+                else:
+                    result.summary.warnings.append(cause)
+        result.comparison = self._row(result.metrics)
+        return result.comparison
+
+    def _row(self, metrics: list[MetricRow]) -> ComparisonRow:
+        row = latency_row(self.labels, self.evidence, self.heat, self.timing)
+        if soak := max(self.samples.soak, key=lambda pair: pair[1].calls, default=None):
+            row.soak_calls, row.soak_s = (
+                soak[1].calls,
+                sum(s.sampled_ns for s in soak.values()) / 1e9,
+            )
+        known = {metric.metric: metric for metric in metrics if not math.isnan(metric.ratio)}
+        if (tail := known.get("p99_latency")) and self.evidence.tails.calls >= CALLS_FOR_P99_COLUMN:
+            row.p99_ratio, row.p99_verdict = tail.ratio, _in_words(tail, "slower", "faster")
+        if peak := known.get("peak_memory"):
+            row.memory_ratio, row.memory_verdict = peak.ratio, _in_words(peak, "larger", "smaller")
+        return row
+
+    def _metric_row(self, metric: Metric) -> MetricRow:
+        reading = self._reading(metric)
+        found, verdict = reading.finding.interval, reading.finding.verdict
+        higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
+        return MetricRow(
+            **self.labels,
+            metric=metric.name,
+            unit=metric.unit,
+            baseline_value=reading.values[0],
+            branch_value=reading.values[1],
+            ratio=found.ratio,
+            ci_low=found.low,
+            ci_high=found.high,
+            verdict={"slower": higher, "faster": lower}.get(verdict, verdict),
+            gates=reading.gates,
+            doubt=reading.doubt,
+            threshold=reading.threshold,
+            limit=reading.limit if reading.gates else None,
+            margin=reading.margin if reading.gates else None,
+            bound=reading.bound,
+            by_default=metric.name in self.spec.default_gates,
+        )
+
+    def _reading(self, metric: Metric) -> Reading:
+        if not metric.from_cold_starts:
+            return metric.compare(self.evidence)
+        starts = self.heat.cold_starts or ColdStartFacts()
+        if self.samples.cold_starts:
+            return metric.compare(Evidence(self.samples.cold_starts, self._analysis(starts)))
+        cause = FAILED_START if starts.failures else "was not measured"
+        return unmeasured(metric, self._analysis(starts), cause)
+
+    def _analysis(self, facts: HeatFacts | ColdStartFacts) -> Analysis:
+        return analysis_of(self.spec, facts.ended == "budget", facts.continued)
+
+
+def untouched_row(own: SummaryRow, baseline: str) -> ComparisonRow:
+    """Both sides are one job, which was timed alone, so its ratio is 1 with no error."""
+    assert own.p50_ms
+    return ComparisonRow(
+        **own.model_dump(include={"model", "shape", "device", "branch", "scenario"}),
+        **dict.fromkeys(("ratio", "ci_low", "ci_high"), 1.0),
+        baseline=baseline,
+        verdict="same",
+        baseline_p50_ms=own.p50_ms,
+        branch_p50_ms=own.p50_ms,
+        pairs=0,
+        heat_s=0.0,
+        note="both sides have the same artifact, packages and settings, so it was timed only once",
+        method="digests",
+    )
+
+
+def _in_words(row: MetricRow, worse: str, better: str) -> str:
+    return {"worse": worse, "better": better}.get(row.verdict, row.verdict)
+
+
+def latency_row(
+    labels: dict[str, str], evidence: Evidence, heat: HeatFacts, timing: Timing
+) -> ComparisonRow:
+    pairs, found = evidence.pairs, evidence.latency.interval
+    row = ComparisonRow(
+        **labels,
+        ratio=found.ratio,
+        ci_low=found.low,
+        ci_high=found.high,
+        verdict=evidence.latency.verdict,
+        baseline_p50_ms=float(np.median(evidence.pooled(0).latencies_ms)),
+        branch_p50_ms=float(np.median(evidence.pooled(1).latencies_ms)),
+        pairs=len(pairs),
+        heat_s=heat.seconds,
+        bound_low=evidence.latency.bounds.low,
+        bound_high=evidence.latency.bounds.high,
+    )
+    if evidence.is_sliced:
+        row.method = "slices"
+    else:
+        row.method_reason = heat.why_whole or slices.objection(pairs)
+    if row.verdict == "inconclusive" and evidence.mean.verdict != "slower":
+        row.budget_needed_s, row.note = _advice(evidence, heat, timing)
+    return row
+
+
+def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[str]:
+    machine, warnings = heat.machine, []
+    if (machine.steal or 0) > NOISY_STEAL:
+        warnings.append(
+            f"noisy machine: the hypervisor took {machine.steal:.0%} of the CPU; "
+            "try a dedicated host"
+        )
+    if (machine.foreign or 0) > NOISY_FOREIGN:
+        warnings.append(
+            f"noisy machine: other programs used {machine.foreign:.0%} of the CPU; "
+            "stop them, or give the run cores of its own with taskset"
+        )
+    if heat.sides == [0, 1] and (scatter := _scatter(samples.pairs)) > NOISY_SCATTER:
+        fix = (
+            "try fewer `threads`, or a quieter machine" if threads > 1 else "try a quieter machine"
+        )
+        if machine.governor not in (None, "performance"):
+            fix = f"the CPU governor is `{machine.governor}`; try `performance`"
+        warnings.append(f"noisy machine: neighbouring turns differ by {scatter:.0%}; {fix}")
+    return warnings
+
+
+def _scatter(pairs: list[statistics.Pair]) -> float:
+    """Return the scatter of the rounds, sliced or whole, that the ratio is read from."""
+    if slices.objection(pairs):
+        return statistics.round_scatter(pairs)
+    return statistics.scatter(np.concatenate([slices.sliced_log_ratios(pair) for pair in pairs]))
+
+
+def _advice(evidence: Evidence, heat: HeatFacts, timing: Timing) -> tuple[int | None, str]:
+    if heat.is_settled or heat.ended == "decided":
+        return math.ceil(timing.budget_s), "it was timed for a far smaller run: use --remeasure"
+    analysis = dataclasses.replace(evidence.analysis, continued=heat.continued + 1)
+    # An estimate inside the threshold is heading for `same`, which has its own alpha.
+    share = analysis.share_of("latency")
+    is_inside = abs(evidence.latency.interval.ratio - 1) < timing.threshold
+    alpha = analysis.same_alpha if is_inside else analysis.interval_alpha(share)
+    needed = statistics.pairs_to_settle(evidence.log_ratios, timing.threshold, alpha)
+    if needed is None:
+        return None, "no practical budget would settle it: the change is too near `threshold`"
+    pair_s = full_pair_seconds(list(evidence.pairs), heat.seconds)
+    spent_s = max(heat.seconds, heat.budget_s or timing.budget_s)
+    seconds = math.ceil(max(needed * pair_s, 1.5 * spent_s))
+    if timing.total_budget_s is None:
+        return seconds, f"`budget_s: {seconds}` should settle it, by adding to its pairs"
+    more = f"{math.ceil(seconds - heat.seconds)} s more of `total_budget_s` should settle it"
+    is_capped = "budget_s" in timing.model_fields_set and timing.budget_s < seconds
+    return seconds, f"{more}, with `budget_s: {seconds}`" if is_capped else more

@@ -1,0 +1,64 @@
+"""The devices that share hardware, in order of their times in one heat."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from paceline.analysis.statistics import Finding, Interval, between
+from paceline.analysis.verdicts import Evidence
+from paceline.judge.records import latencies_ms, read_samples
+from paceline.judge.result import CellResult, RankRow
+from paceline.measure.stopping import analysis_of
+from paceline.plan.cells import Cell, PlannedHeat
+from paceline.plan.jobs import Heat
+from paceline.store.artifacts import SAMPLES, Artifact
+from paceline.store.records import HeatFacts
+
+
+def rank(
+    planned: PlannedHeat, results: Mapping[Cell, CellResult], heat: Artifact[Heat]
+) -> list[RankRow]:
+    summaries = [results[cell].summary for cell in planned.cells]
+    if not heat.ok:
+        for summary in (summary for summary in summaries if summary.p50_ms):
+            summary.warnings.append(f"not ranked: its heat failed ({heat.log})")
+        return []
+    facts = heat.facts(HeatFacts)
+    sides = [side for side in facts.sides if summaries[side].p50_ms]
+    if not (sides and facts.pairs):
+        return []
+    samples = read_samples(heat)
+    analysis = analysis_of(heat.spec, facts.ended == "budget", facts.continued)
+
+    @functools.cache
+    def against(baseline: int, side: int) -> Finding:
+        if side == baseline:
+            return Finding(Interval(1.0, 1.0, 1.0), Interval(1.0, 1.0, 1.0), "same")
+        return Evidence([between(pair, baseline, side) for pair in samples.pairs], analysis).latency
+
+    order = sorted(sides, key=lambda side: against(sides[0], side).interval.ratio)
+    best = next((side for side in order if summaries[side].status == "ok"), None)
+    rows = []
+    for place, side in enumerate(order, 1):
+        summary, found = summaries[side], against(order[0] if best is None else best, side)
+        row = RankRow(
+            **planned.cells[side].labels,
+            hardware=summary.card or facts.machine.cpu,
+            rank=place,
+            recommended=side == best,
+            status=summary.status,
+            p50_ms=float(np.median(latencies_ms(samples, side))),
+            ratio=found.interval.ratio,
+            ci_low=found.interval.low,
+            ci_high=found.interval.high,
+            verdict="" if side == best else found.verdict,
+            rel_error=summary.rel_error,
+            compiled_path=summary.compiled_path,
+            samples_path=str(heat.folder / SAMPLES),
+            heat_id=facts.id,
+            measured=facts.started,
+            loss=summary.loss,
+        )
+        rows.append(row)
+    return rows

@@ -1,0 +1,85 @@
+"""Export a transformers model with torch."""
+
+import importlib.metadata
+from typing import Any
+
+import torch
+
+from paceline.config.tasks import ALL_AXES
+from paceline.kinds._torch.programs import save_program
+from paceline.kinds.checkpoint.tasks import load_task
+from paceline.kinds.checkpoint.tasks.base import Axes, Flat, Task
+from paceline.plugins import Exported, Request
+from paceline.plugins.records import MODEL, STEP_GRAPH
+from paceline.plugins.requests import Export
+
+RECORDED = ("torch", "transformers", "onnxscript")
+
+
+def export(request: Request) -> Exported:
+    spec = request.spec
+    choices = spec.inputs, spec.attention, spec.graph
+    task = load_task(str(spec.task), request.model, request.source, *choices)
+    names = task.graph_inputs
+    traced = {a: size for a, size in task.trace_sizes().items() if a in spec.dynamic_axes}
+    shape = traced | spec.fixed_sizes
+    example = task.example(shape)
+    outputs = task.run(example)
+    tensors = tuple(map(torch.from_numpy, (example[name] for name in names)))
+    # Sizes that no shape names, such as a cache's length, are always dynamic.
+    axes = {
+        name: {
+            i: a
+            for i, a in task.graph_axes()[name].items()
+            if a in spec.dynamic_axes or a not in ALL_AXES
+        }
+        for name in names
+    }
+    automatic = (tuple(dict.fromkeys(axes[name], torch.export.Dim.AUTO) for name in names),)
+    module, file = Flat(task).eval(), MODEL
+    with torch.no_grad():
+        if spec.exporter == "torch":
+            file = save_program(module, tensors, automatic, names, list(outputs), request)
+        else:
+            options: dict[str, Any] = {"dynamo": True, "dynamic_shapes": automatic}
+            if spec.exporter == "torchscript":
+                options = {
+                    "dynamo": False,
+                    "dynamic_axes": axes | _output_axes(task, spec, outputs),
+                }
+            torch.onnx.export(
+                module,
+                tensors,
+                str(request.folder / file),
+                input_names=names,
+                output_names=list(outputs),
+                opset_version=spec.opset,
+                **options,
+            )
+    recorded = [*RECORDED, request.source.library] if request.library else RECORDED
+    return Exported(
+        file,
+        encoder=task.fusion_hints(),
+        versions={f"{name} (export)": importlib.metadata.version(name) for name in recorded},
+        warnings=task.warnings,
+        left_out=task.left_out,
+        missing=task.missing,
+    )
+
+
+def _output_axes(task: Task, spec: Export, outputs: dict[str, torch.Tensor]) -> Axes:
+    """Find the output axes that change size when the inputs do."""
+    # A step's cache grows, whatever the shape.
+    if {"height", "width"} & set(spec.dynamic_axes) or spec.graph == STEP_GRAPH:
+        return {n: {i: f"{n}_{i}" for i in range(value.ndim)} for n, value in outputs.items()}
+    sizes = task.trace_sizes().items()
+    larger = {a: size + 1 + size // 4 for a, size in sizes if a in spec.dynamic_axes}
+    others = task.run(task.example(larger | spec.fixed_sizes))
+    return {
+        name: {
+            axis: f"{name}_{axis}" if axis else "batch"
+            for axis, size in enumerate(value.shape)
+            if size != others[name].shape[axis]
+        }
+        for name, value in outputs.items()
+    }

@@ -1,0 +1,167 @@
+"""Convert each profiler's own events to ours."""
+
+import functools
+import re
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from paceline.measure.traces.events import Event, Kind, RawEvent, Trace, driver_kind
+from paceline.plugins.records import CALL_MARK
+from paceline.support.errors import PacelineError
+
+KINETO_KINDS: dict[str, Kind] = {
+    "cpu_op": "operator",
+    "cuda_runtime": "runtime",  # on ROCm too
+    "cuda_driver": "runtime",  # Triton's launches
+    "xpu_runtime": "runtime",
+    "xpu_driver": "runtime",
+    "mtia_runtime": "runtime",
+    "privateuse1_runtime": "runtime",
+    "privateuse1_driver": "runtime",
+    "kernel": "kernel",
+    "gpu_memcpy": "copy",
+    # PyTorch 1 used these names.
+    "Operator": "operator",
+    "Runtime": "runtime",
+    "Kernel": "kernel",
+    "Memcpy": "copy",
+}
+PADDLE_KINDS: dict[str, Kind] = {
+    "Operator": "operator",
+    "CudaRuntime": "runtime",  # on XPU too
+    "Kernel": "kernel",
+    "Memcpy": "copy",
+}
+PADDLE_DURATION = re.compile(r"\[[\d.]+ [mun]?s\]$")
+ORT_NODE_SUFFIX = "_kernel_time"
+ORT_EVENT_LIMIT = 1_000_000
+EVENTS_TO_RECOGNISE = 1000
+NO_ARGUMENTS: RawEvent = {}
+
+
+def read_document(document: Any) -> Trace:
+    if isinstance(document, dict) and "detailed_performance" in document:
+        return _openvino(document["detailed_performance"])
+    if isinstance(document, dict) and "avg_performance" in document:
+        return _openvino([document["avg_performance"]])
+    raw = document.get("traceEvents") if isinstance(document, dict) else document
+    if not isinstance(raw, list):
+        raise PacelineError("it has no `traceEvents`")
+    # Some profilers write times as text, to keep their digits.
+    for event in raw:
+        if isinstance(event.get("ts"), str) or isinstance(event.get("dur"), str):
+            _read_times(event)
+    return _reader_of(raw)(raw)
+
+
+def _read_times(event: RawEvent) -> None:
+    for key in event.keys() & {"ts", "dur"}:
+        try:
+            event[key] = float(event[key])
+        except ValueError:
+            raise PacelineError(f"an event's `{key}` is not a number: {event[key]!r:.40}") from None
+
+
+def _reader_of(raw: list[RawEvent]) -> Callable[[list[RawEvent]], Trace]:
+    spans = list(islice((event for event in raw if event.get("ph") == "X"), EVENTS_TO_RECOGNISE))
+    if any(event.get("cat") in ("Session", "Node") for event in spans):
+        return _onnxruntime
+    if spans and all(PADDLE_DURATION.search(event["name"]) for event in spans):
+        return _paddle
+    return _kineto
+
+
+def _kineto(raw: list[RawEvent]) -> Trace:
+    """Read a Kineto trace, or one of our timelines, which adds operator types and providers."""
+    trace, kind_of = Trace("Kineto", []), functools.cache(driver_kind)
+    add = trace.events.append
+    for event in raw:
+        if event.get("ph") != "X":
+            continue
+        name, category = event["name"], event.get("cat", "")
+        kind = KINETO_KINDS.get(category)
+        if kind is None:
+            if category == "Trace":
+                trace.start = event["ts"]
+            if name != CALL_MARK or category != "user_annotation":
+                continue
+            kind = "call"
+        arguments = event.get("args", NO_ARGUMENTS)
+        made = Event(kind, name, event["ts"], event["dur"], (event["pid"], event["tid"]))
+        if kind == "operator":
+            made.operator = arguments.get("op_name", name)
+            made.provider = arguments.get("provider", "")
+        if kind == "runtime":
+            made.kind = kind_of(name)
+        # `External id` is not used, because real traces get it wrong.
+        made.correlation = arguments.get("correlation")
+        add(made)
+    return trace
+
+
+def _paddle(raw: list[RawEvent]) -> Trace:
+    trace = Trace("Paddle", [])
+    has_copies = any(event.get("cat") == "Memcpy" for event in raw)
+    for event in raw:
+        if event.get("ph") != "X":
+            continue
+        name, category = event["name"].rpartition("[")[0], event.get("cat", "")
+        if category == "ProfileStep" and (trace.start is None or event["ts"] < trace.start):
+            trace.start = event["ts"]
+        kind = "call" if name == CALL_MARK else PADDLE_KINDS.get(category)
+        correlation = event.get("args", NO_ARGUMENTS).get("correlation id") or None
+        if kind == "runtime":
+            # On an XPU, copies are runtime events too. Their ids and those of waits are not set.
+            kind = "copy" if "memcpy" in name.lower() and not has_copies else driver_kind(name)
+            correlation = correlation if kind == "runtime" else None
+        if kind:
+            track = (event["pid"], event["tid"])
+            operator = name.removeprefix("pd_op.") if kind == "operator" else ""
+            trace.events.append(
+                Event(kind, name, event["ts"], event["dur"], track, operator, "", correlation)
+            )
+    return trace
+
+
+def _onnxruntime(raw: list[RawEvent]) -> Trace:
+    """Read an ONNX Runtime trace. It has no launches, so a kernel's node stands in for one."""
+    trace = Trace("ONNX Runtime", [])
+    add = trace.events.append
+    for event in raw:
+        if event.get("ph") != "X":
+            continue
+        name, category, arguments = event["name"], event["cat"], event.get("args", NO_ARGUMENTS)
+        span = (event["ts"], event["dur"], (event["pid"], event["tid"]))
+        if category == "Node" and name.endswith(ORT_NODE_SUFFIX):
+            operator = arguments["op_name"]
+            node = name.removesuffix(ORT_NODE_SUFFIX) or f"{operator}_{arguments.get('node_index')}"
+            add(Event("operator", node, *span, operator, arguments.get("provider", ""), name))
+        elif category == "Kernel":
+            kind: Kind = "copy" if "memcpy" in name.lower() else "kernel"
+            track = ("device", arguments.get("stream", 0))
+            add(Event(kind, name, *span[:2], track, correlation=arguments.get("parent_name")))
+        elif category == "Api":
+            add(Event(driver_kind(name), name, *span))
+        elif name == CALL_MARK:
+            add(Event("call", name, *span))
+    if len(raw) >= ORT_EVENT_LIMIT:
+        trace.warnings.append("cut off: ONNX Runtime drops all events past a million")
+    return trace
+
+
+def _openvino(inferences: list[dict[str, Any]]) -> Trace:
+    """Read OpenVINO's counters. They have lengths but no starts, so they are laid end to end."""
+    trace, now = Trace("OpenVINO", []), 0.0
+    for inference in inferences:
+        call = Event("call", CALL_MARK, now, 0.0, (0, 0))
+        trace.events.append(call)
+        for node in inference["nodes"]:
+            if node.get("status", "EXECUTED") == "EXECUTED":
+                length = node["real_time"] * 1000
+                event = Event("operator", node["name"], now, length, (0, 0), node["node_type"])
+                trace.events.append(event)
+                now += length
+        call.duration = now - call.start
+        now += 1
+    return trace

@@ -1,1 +1,0 @@
-"""Getting models, exporting them, and making their inputs."""

@@ -1,1 +1,0 @@
-"""The weights of a PyTorch model, and which of them its inputs reach."""

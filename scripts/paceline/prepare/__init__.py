@@ -1,0 +1,1 @@
+"""Pin, fetch, build and export all that a measurement needs."""

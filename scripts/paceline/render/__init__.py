@@ -1,0 +1,1 @@
+"""Show a result as tables, a page, a comment, JUnit and terminal text."""
