@@ -1,9 +1,8 @@
-"""The default run's cost: cold, with nothing to do, and in memory. Weights are fetched first."""
+"""The default run's cost: in time and in memory. Weights are fetched first."""
 
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -15,7 +14,6 @@ from benchmarks import rig
 
 MODEL = "google-bert/bert-base-cased"
 PACELINE = (sys.executable, "-m", "paceline")
-IDLE_RUNS = 15
 
 
 def measure(*command: str, folder: Path) -> tuple[float, float]:
@@ -49,16 +47,6 @@ def main() -> None:
     measure(*PACELINE, "init", folder=ours)
     cold_s, peak = measure(*PACELINE, "run", folder=ours)
     print(f"cold run: {cold_s:.1f} s; largest process {peak / weights:.2f} times the weights")
-
-    empty = fresh("empty")
-    (empty / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
-    bare = (sys.executable, "-m", "snakemake", "--cores", "all")
-    times = [
-        (measure(*PACELINE, "run", folder=ours)[0], measure(*bare, folder=empty)[0])
-        for _ in range(IDLE_RUNS)
-    ]
-    idle_s, bare_s = map(statistics.median, zip(*times, strict=True))
-    print(f"nothing to do: {idle_s:.2f} s, {idle_s / bare_s:.2f} times an empty Snakefile")
 
     peer = (peer_python, "-m", "onnxruntime.transformers.benchmark", "-m", "bert-base-cased")
     peer += ("-b", "1", "-s", "128", "--cache_dir", str(Path("peer-weights").absolute()))

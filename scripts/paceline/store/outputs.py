@@ -19,23 +19,11 @@ RESULT = RESULTS / "result.json"
 MARKDOWN = RESULTS / "report.md"
 TERMINAL = RESULTS / "report.txt"
 HISTORY = RESULTS / "history"
+TABLES = (OBJECTIONS, SUMMARY, COMPARISON, METRICS, OPERATORS, CHANGES, QUALITY, RANKING)
 
 
 def remove_all() -> None:
-    for path in (
-        RESULT,
-        OBJECTIONS,
-        SUMMARY,
-        COMPARISON,
-        METRICS,
-        OPERATORS,
-        CHANGES,
-        QUALITY,
-        RANKING,
-        HTML,
-        MARKDOWN,
-        TERMINAL,
-    ):
+    for path in (RESULT, *TABLES, HTML, MARKDOWN, TERMINAL):
         path.unlink(missing_ok=True)
 
 
