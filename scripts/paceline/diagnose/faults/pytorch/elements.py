@@ -1,6 +1,7 @@
 """Operators that work on each value by itself."""
 
 import functools
+from typing import Any
 
 import torch
 from onnx import TensorProto
@@ -57,8 +58,8 @@ def folded(function: Function) -> Function:
     return lambda *inputs: functools.reduce(function, inputs)
 
 
-def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    return x if low is None and high is None else torch.clamp(x, low, high)
+def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    return x if min is None and max is None else torch.clamp(x, min, max)
 
 
 def along(values: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -89,8 +90,7 @@ TABLE: Table = {name: getattr(torch, name.lower()) for name in SAME_NAME} | {
     "Cast": lambda x, *, to, saturate=1: converted(x, TYPES[to]),
     "CastLike": lambda x, like, *, saturate=1: converted(x, like.dtype),
     "Celu": lambda x, *, alpha=1.0: functional.celu(x, alpha),
-    "Clip": without_nan(lambda x, *, min=None, max=None: clip(x, min, max)),
-    "Clip@11": without_nan(clip),
+    "Clip": without_nan(clip),
     "DequantizeLinear": dequantise,
     "Div": divide,
     "Elu": lambda x, *, alpha=1.0: functional.elu(x, alpha),

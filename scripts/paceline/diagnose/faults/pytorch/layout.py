@@ -25,15 +25,15 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     return x.reshape(sizes if allowzero else [size or x.shape[i] for i, size in enumerate(sizes)])
 
 
-def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
-    if given is None and axes is None:
+def squeeze(x: Tensor, axes: Any = None) -> Tensor:
+    if axes is None:
         return x.squeeze()
-    require(over := listed(axes if given is None else given))
+    require(over := listed(axes))
     return x.squeeze(over)
 
 
-def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
-    added = listed(axes if given is None else given)
+def unsqueeze(x: Tensor, axes: Any = None) -> Tensor:
+    added = listed(axes)
     for axis in sorted(axis % (x.ndim + len(added)) for axis in added):
         x = x.unsqueeze(axis)
     return x
@@ -62,14 +62,9 @@ def sliced(
 
 
 def split(
-    x: Tensor,
-    given: Tensor | None = None,
-    *,
-    axis: int = 0,
-    split: Any = None,
-    num_outputs: int = 0,
+    x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Tensor, ...]:
-    sizes = listed(split if given is None else given)
+    sizes = listed(split)
     return tuple(x.split(sizes, axis) if sizes else x.chunk(num_outputs, axis))
 
 

@@ -10,14 +10,9 @@ from paceline.diagnose.faults.pytorch.table import Function, Table, Tensor, list
 
 def reduction(function: Function, takes_integers: bool = False) -> Function:
     def reduce(
-        x: Tensor,
-        given: Tensor | None = None,
-        *,
-        axes: Any = None,
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
+        x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
-        over = listed(axes if given is None else given)
+        over = listed(axes)
         require((over or not noop_with_empty_axes) and (takes_integers or x.is_floating_point()))
         # A sum of halves can overflow on the way to a result that fits.
         wide = x.float() if x.dtype == torch.float16 else x
