@@ -1,12 +1,10 @@
 """`paceline reduce`: the smallest graph that still shows a cell's fault."""
 
-import contextlib
 import functools
 import math
 import platform
 import signal
 import sys
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,7 @@ from paceline.commands.reduce.faulty_cell import Labels, chosen_cell, fault_of
 from paceline.diagnose.faults import search
 from paceline.diagnose.faults.diagnosis import parted_graphs, sources_outputs, whole_outputs
 from paceline.diagnose.faults.runners import Evaluator, OnWorker, PyTorch, Runner
-from paceline.diagnose.faults.suspects import Suspect
+from paceline.diagnose.faults.suspects import Suspect, suspect_on
 from paceline.diagnose.faults.symptoms import Failing, Slower, Symptom, Wrong, sighted
 from paceline.diagnose.faults.trials import Trial
 from paceline.gate import wording
@@ -81,13 +79,12 @@ class Reduction:
     written: Reproducer | None = None
 
     def run(self) -> None:
-        verified = self._verified(self.cell)
-        with tempfile.TemporaryDirectory(dir=RESULTS, prefix=".reducing-") as name:
-            scratch = Path(name).absolute()
-            for input_set in self._sets(verified):
-                with contextlib.closing(Suspect(input_set, scratch)) as suspect:
-                    if self._reduce(suspect):
-                        return
+        for input_set in self._sets(self._verified()):
+            with suspect_on(input_set, RESULTS) as suspect:
+                if (symptom := self._symptom(suspect)) and self._narrow(suspect, symptom):
+                    return
+                if self.kind == "wrong" and self._reduce_changed_model(suspect):
+                    return
         hint = self.result.summary.cause or self.result.summary.reason
         raise PacelineError(
             "the fault does not show in one call on the whole graph, against a reference that "
@@ -102,22 +99,17 @@ class Reduction:
         worst = verified.facts(VerifyFacts).worst_set if self.kind == "wrong" else ""
         return sorted(sets, key=lambda each: each.name != worst)
 
-    def _verified(self, cell: Cell) -> Artifact[Run]:
-        assert cell.verify
-        verified = self.project.store.artifact(cell.verify)
+    def _verified(self) -> Artifact[Run]:
+        assert self.cell.verify
+        verified = self.project.store.artifact(self.cell.verify)
         compiled = verified.need("compile")
         for need in (verified.need("inputs"), *map(compiled.need, compiled.job.needs)):
             if failure := need.outcome.failure:
                 cause = f"the {failure.stage} failed, before any runtime saw a graph"
                 raise PacelineError(f"there is no graph to reduce: {cause}; see {failure.log}")
-        if compiled.outcome.hardware != hardware_of(cell.device):
+        if compiled.outcome.hardware != hardware_of(self.cell.device):
             raise PacelineError("the cell ran on other hardware: reduce it on such a machine")
         return verified
-
-    def _reduce(self, suspect: Suspect) -> bool:
-        if (symptom := self._symptom(suspect)) and self._narrow(suspect, symptom):
-            return True
-        return self.kind == "wrong" and self._reduce_changed_model(suspect)
 
     def _narrow(self, suspect: Suspect, symptom: Symptom) -> bool:
         report, kept = self._reproducer(suspect, symptom), list[list[int]]()
@@ -158,7 +150,7 @@ class Reduction:
             references, truth = self._overruling(suspect)
         for reference in references:
             try:
-                expected = whole_outputs(trials := suspect.trials(reference, math.inf))
+                expected = whole_outputs(trials := suspect.trials(reference))
             except PacelineError:
                 continue
             if self.kind == "failed":
@@ -212,7 +204,7 @@ class Reduction:
         tolerance = self.result.summary.tolerance or 0
         if not suspect.input_set.baseline:
             return False
-        if not (parted := parted_graphs(suspect, tolerance, math.inf)):
+        if not (parted := parted_graphs(suspect, tolerance)):
             return False
         ours, theirs, parting = parted
         symptom = Wrong(ours, suspect.runtime(), tolerance)

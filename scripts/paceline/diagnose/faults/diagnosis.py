@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-import tempfile
 import time
 import traceback
 from pathlib import Path
 
 from paceline.diagnose.faults.locating import ROUNDING, Located, Locator
 from paceline.diagnose.faults.parting import Parting, find_parting
-from paceline.diagnose.faults.suspects import Suspect
+from paceline.diagnose.faults.suspects import Suspect, suspect_on
 from paceline.diagnose.faults.trials import OutOfTime, Trials
 from paceline.diagnose.faults.witnesses import Opinions, Side, ask_witnesses
 from paceline.diagnose.pieces import Outline
@@ -36,14 +35,11 @@ def diagnose(sets: list[InputSet], folder: Path, tolerance: float, is_own: bool)
     deadline, overruled = time.monotonic() + LONGEST_S, list[Diagnosis]()
     try:
         for input_set in sets:
-            with (
-                tempfile.TemporaryDirectory(dir=folder) as scratch,
-                contextlib.closing(Suspect(input_set, Path(scratch).absolute())) as suspect,
-            ):
+            with suspect_on(input_set, folder, deadline) as suspect:
                 if is_own:
-                    here = _of_runtime(suspect, folder, tolerance, deadline)
+                    here = _of_runtime(suspect, folder, tolerance)
                 else:
-                    here = _of_model(suspect, tolerance, deadline)
+                    here = _of_model(suspect, tolerance)
             if here and not here.overrules:
                 return here
             overruled += [here] if here else []
@@ -62,14 +58,12 @@ def diagnose(sets: list[InputSet], folder: Path, tolerance: float, is_own: bool)
     )
 
 
-def _of_runtime(
-    suspect: Suspect, folder: Path, tolerance: float, deadline: float
-) -> Diagnosis | None:
+def _of_runtime(suspect: Suspect, folder: Path, tolerance: float) -> Diagnosis | None:
     verified, graph = suspect.verified, suspect.graph
     obstacle, shared = None, ""
     for reference in suspect.references():
         try:
-            trials = suspect.trials(reference, deadline)
+            trials = suspect.trials(reference)
             expected = whole_outputs(trials)
         except PacelineError as error:
             obstacle = obstacle or error
@@ -81,11 +75,8 @@ def _of_runtime(
         if trials.error(expected, sources_outputs(suspect)) > tolerance:
             shared = shared or reference.name
         elif (error_of_whole := trials.error(outputs, expected)) > tolerance:
-            precisions = (
-                verified.spec.device["precision"],
-                suspect.export.facts(ExportFacts).precision,
-            )
-            precision = max(precisions, key=list(TOLERANCES).index)
+            built_in = suspect.export.facts(ExportFacts).precision
+            precision = max(verified.spec.device["precision"], built_in, key=list(TOLERANCES).index)
             locator = Locator(trials, suspect.runtime(), precision, error_of_whole)
             return _judged(suspect, locator, outputs, folder, tolerance)
         else:
@@ -192,8 +183,8 @@ def _unoptimised(suspect: Suspect, locator: Locator, found: Located, tolerance: 
     return RIGHT_UNOPTIMISED
 
 
-def _of_model(suspect: Suspect, tolerance: float, deadline: float) -> Diagnosis | None:
-    if not (parted := parted_graphs(suspect, tolerance, deadline)):
+def _of_model(suspect: Suspect, tolerance: float) -> Diagnosis | None:
+    if not (parted := parted_graphs(suspect, tolerance)):
         return None
     ours, theirs, parting = parted
     lost = "" if parting.theirs is None else theirs.graph.label(parting.theirs)
@@ -209,15 +200,12 @@ def _of_model(suspect: Suspect, tolerance: float, deadline: float) -> Diagnosis 
     return _at(ours.graph, parting.ours, cause + where)
 
 
-def parted_graphs(
-    suspect: Suspect, tolerance: float, deadline: float
-) -> tuple[Trials, Trials, Parting] | None:
+def parted_graphs(suspect: Suspect, tolerance: float) -> tuple[Trials, Trials, Parting] | None:
     """Run the branch's graph and the baseline's on one reference, and find where they part."""
     obstacle = PacelineError("no reference can run the graphs")
     for reference in suspect.references():
         try:
-            theirs = suspect.baselines_trials(reference, deadline)
-            ours = suspect.trials(reference, deadline)
+            theirs, ours = suspect.baselines_trials(reference), suspect.trials(reference)
             if scenario_of(suspect.verified).decodes:
                 theirs.values |= ours.values
             outputs, expected = whole_outputs(ours), whole_outputs(theirs)

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import shutil
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,19 +26,8 @@ LARGEST_KEPT_BYTES = 32 << 20
 ON_HOST_TIMEOUT_S = 60
 
 
-class Runner(ABC):
-    name: str
-
-    @abstractmethod
-    def run(self, graph: Path, feeds: Arrays, scratch: Path) -> Arrays:
-        """Return the graph's outputs, or raise a PacelineError."""
-
-    def close(self) -> None:  # noqa: B027
-        """Free what it holds."""
-
-
 @dataclass
-class OnWorker(Runner):
+class OnWorker:
     """With `compiles_as`, each graph is compiled as that one was. Without, it is only loaded."""
 
     name: str
@@ -94,7 +82,7 @@ class OnWorker(Runner):
         return folder / self._started().compile(self.device, info, str(folder))["file"]
 
 
-class Evaluator(Runner):
+class Evaluator:
     """It is written in NumPy, so it shares no code with any runtime, and can be very slow."""
 
     name = "ONNX's reference evaluator"
@@ -103,7 +91,7 @@ class Evaluator(Runner):
         return _in_child(lambda: _evaluated(graph, feeds), scratch)
 
 
-class PyTorch(Runner):
+class PyTorch:
     """Its operators were written apart from ONNX Runtime's and from the evaluator's."""
 
     name = "PyTorch"
@@ -119,6 +107,10 @@ class PyTorch(Runner):
             return computed(read_graph(graph), feeds, graph.parent)
 
         return _in_child(compute, scratch)
+
+
+# Each one's `run` returns the graph's outputs, or raises a PacelineError.
+Runner = OnWorker | Evaluator | PyTorch
 
 
 def _in_child(compute: Callable[[], Arrays], scratch: Path) -> Arrays:

@@ -1,6 +1,9 @@
 """A cell as the search sees it: its graph, its inputs, its runtime, and the references."""
 
+import contextlib
 import dataclasses
+import math
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,7 +43,8 @@ class Suspect:
 
     input_set: InputSet
     scratch: Path
-    runners: list[Runner] = dataclasses.field(default_factory=list)
+    deadline: float
+    closing: contextlib.ExitStack
 
     @property
     def verified(self) -> Artifact[Run]:
@@ -76,7 +80,7 @@ class Suspect:
     def beside(self, verified: Artifact[Run]) -> "Suspect":
         """Give another cell on the same inputs. Its workers are closed with this one's."""
         input_set = dataclasses.replace(self.input_set, verified=verified)
-        return Suspect(input_set, self.scratch, self.runners)
+        return dataclasses.replace(self, input_set=input_set)
 
     def runtime(self, **options: object) -> OnWorker:
         """Give the cell's own runtime, which compiles each piece as it did the whole graph."""
@@ -87,7 +91,7 @@ class Suspect:
         device["options"] = device["options"] | options
         name = _runtime_name(compiled.need("environment"))
         runner = OnWorker(name, stack_of(compiled), device, self.verified.spec.timeout_s, info)
-        self.runners.append(runner)
+        self.closing.callback(runner.close)
         return runner
 
     def references(self, of_baseline: bool = False) -> Iterator[Runner]:
@@ -102,15 +106,15 @@ class Suspect:
             environments.append(self.compiled.need("environment"))
         for environment in {each.job.name: each for each in environments if each.ok}.values():
             name, stack = f"{_runtime_name(environment)} unoptimised", Stack.of(environment)
-            device = REFERENCE_DEVICE.settings()
-            self.runners.append(runner := OnWorker(name, stack, device, verified.spec.timeout_s))
+            runner = OnWorker(name, stack, REFERENCE_DEVICE.settings(), verified.spec.timeout_s)
+            self.closing.callback(runner.close)
             yield runner
         yield Evaluator()
 
-    def trials(self, reference: Runner, deadline: float) -> Trials:
+    def trials(self, reference: Runner) -> Trials:
         """Start from the inputs of one call. For a decoder's steps, that is the first step."""
         fed = load_arrays(self.input_set.inputs)
-        trials = Trials(self.graph, reference, dict(fed), self.scratch, self.mask, deadline)
+        trials = Trials(self.graph, reference, dict(fed), self.scratch, self.mask, self.deadline)
         is_step = scenario_of(self.verified).encoder_decoder_graph == STEP_GRAPH
         if is_step and DECODER_IDS not in fed:
             cache = trials.real([name for name in self.graph.outputs if name.startswith(PRESENT)])
@@ -118,16 +122,22 @@ class Suspect:
             trials.values |= {name.replace(PRESENT, PAST): value for name, value in cache.items()}
         return trials
 
-    def baselines_trials(self, reference: Runner, deadline: float) -> Trials:
+    def baselines_trials(self, reference: Runner) -> Trials:
         """Start the baseline's graph from the inputs that its outputs were made from."""
         if not self.input_set.baseline:
             raise PacelineError("the baseline's model gave no outputs to compare")
         fed = load_arrays(self.input_set.baseline / INPUTS)
-        return Trials(self.baselines_graph, reference, fed, self.scratch, self.mask, deadline)
+        return Trials(self.baselines_graph, reference, fed, self.scratch, self.mask, self.deadline)
 
-    def close(self) -> None:
-        for runner in self.runners:
-            runner.close()
+
+@contextlib.contextmanager
+def suspect_on(input_set: InputSet, folder: Path, deadline: float = math.inf) -> Iterator[Suspect]:
+    """Its workers, and its scratch files inside `folder`, last as long as the context."""
+    with (
+        tempfile.TemporaryDirectory(dir=folder, prefix=".") as name,
+        contextlib.ExitStack() as closing,
+    ):
+        yield Suspect(input_set, Path(name).absolute(), deadline, closing)
 
 
 def outline_of(export: Artifact[Export]) -> Outline:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import tempfile
 import time
 import traceback
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ import numpy as np
 from paceline.analysis.accuracy import accuracy
 from paceline.diagnose.faults.deciders import RANKINGS, Score, scores_in
 from paceline.diagnose.faults.nudging import NudgedGraph, Nudges, in_chosen_order, reach_of
-from paceline.diagnose.faults.suspects import Suspect
+from paceline.diagnose.faults.suspects import Suspect, suspect_on
 from paceline.diagnose.faults.trials import OutOfTime
 from paceline.diagnose.pieces import Outline
 from paceline.measure.input_sets import InputSet
@@ -45,10 +44,7 @@ def with_ties_settled(
     if scenario_of(input_set.verified).decodes:
         return expected
     try:
-        with (
-            tempfile.TemporaryDirectory(dir=scratch) as name,
-            contextlib.closing(Suspect(input_set, Path(name).absolute())) as suspect,
-        ):
+        with suspect_on(input_set, scratch, time.monotonic() + LONGEST_S) as suspect:
             return _settled(suspect, outputs, expected, tolerance, against_baseline)
     # What cannot be explained stays a mismatch, so nothing here may fail the job.
     except (PacelineError, OutOfTime) as obstacle:
@@ -62,8 +58,7 @@ def _settled(
     suspect: Suspect, outputs: Arrays, expected: Arrays, tolerance: float, against_baseline: bool
 ) -> Arrays:
     graph = suspect.baselines_graph if against_baseline else suspect.graph
-    precision, deadline = suspect.verified.spec.device["precision"], time.monotonic() + LONGEST_S
-    scores = scores_in(graph)
+    precision, scores = suspect.verified.spec.device["precision"], scores_in(graph)
     loose = {score.node for score in scores if score.is_computed or precision != "fp32"}
     after, mask = set(graph.downstream(loose)), suspect.mask
 
@@ -80,9 +75,7 @@ def _settled(
     trials_of = suspect.baselines_trials if against_baseline else suspect.trials
     for reference in suspect.references(of_baseline=against_baseline):
         try:
-            nudged = NudgedGraph(
-                trials_of(reference, deadline), scores, wrong, tolerance, precision
-            )
+            nudged = NudgedGraph(trials_of(reference), scores, wrong, tolerance, precision)
             plain = nudged.run({})
             break
         except PacelineError as obstacle:
@@ -92,7 +85,7 @@ def _settled(
     answers = {
         name: Answers(outputs[name], expected[name], plain[name], tolerance) for name in wrong
     }
-    for nudges, is_guided in _nudges(suspect, nudged, deadline):
+    for nudges, is_guided in _nudges(suspect, nudged):
         # A choice that changes a later score's shape leaves that run without an answer.
         with contextlib.suppress(PacelineError):
             for name, value in nudged.run(nudges).items():
@@ -109,21 +102,17 @@ def _are_alike(found: Any, wanted: Any) -> bool:
     return found.dtype == wanted.dtype or found.dtype.kind == wanted.dtype.kind == "U"
 
 
-def _nudges(
-    suspect: Suspect, nudged: NudgedGraph, deadline: float
-) -> Iterator[tuple[Nudges, bool]]:
+def _nudges(suspect: Suspect, nudged: NudgedGraph) -> Iterator[tuple[Nudges, bool]]:
     """The cell's own scores come first, since no noise would hit on many of its choices at once."""
     try:
-        yield nudged.towards(_cells_scores(suspect, nudged, deadline)), True
+        yield nudged.towards(_cells_scores(suspect, nudged)), True
     except PacelineError as obstacle:
         print(f"the cell's own scores cannot be read: {obstacle}")
     for seed, sign in itertools.product(range(SEEDS), (1, -1)):
         yield nudged.at_random(seed, sign), False
 
 
-def _cells_scores(
-    suspect: Suspect, nudged: NudgedGraph, deadline: float
-) -> dict[Score, np.ndarray]:
+def _cells_scores(suspect: Suspect, nudged: NudgedGraph) -> dict[Score, np.ndarray]:
     """These only say which way to move the trusted scores, so they need not be trusted."""
     graph, trusted = suspect.graph, nudged.trials
     ours, theirs = _by_role(graph), _by_role(trusted.graph)
@@ -136,7 +125,7 @@ def _cells_scores(
     places = {own: node.output[-1] for own, node in nodes.items() if node.op_type in RANKINGS}
     shown = list(dict.fromkeys([*(own.name for own in nodes), *places.values()]))
     (scratch := suspect.scratch / "own").mkdir()
-    trials = dataclasses.replace(suspect.trials(trusted.reference, deadline), scratch=scratch)
+    trials = dataclasses.replace(suspect.trials(trusted.reference), scratch=scratch)
     with contextlib.closing(suspect.runtime()) as runtime:
         seen = trials.run(trials.prepare(graph.piece(graph.steps, shown)), runtime)
     if lacking := [name for name in shown if name not in seen]:
