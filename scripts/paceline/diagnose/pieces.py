@@ -1,19 +1,22 @@
 """Cut pieces out of an ONNX graph, without ever holding its weights in memory."""
 
+import copy
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
 
 from paceline.prepare.models.graphs import messages_in, read_graph
 from paceline.store.records import RANDOM_OPERATORS
-from paceline.support.arrays import FOREIGN_TYPES, foreign_type
+from paceline.support.arrays import foreign_type
 from paceline.support.errors import PacelineError
 
 COPIED_AT_ONCE = 8 << 20
@@ -39,11 +42,12 @@ class Piece:
 class Outline:
     """A graph's nodes, in an order in which they can run."""
 
-    def __init__(self, path: Path) -> None:
-        self.model, self.folder = read_graph(path), path.parent
+    def __init__(self, path: Path, edited: onnx.ModelProto | None = None) -> None:
+        """An edited model stands for the file's, and shares its external weights."""
+        self.path, self.model = path, edited or read_graph(path)
         graph = self.model.graph
-        self.weights = {tensor.name for tensor in graph.initializer}
-        self.weights |= {sparse.values.name for sparse in graph.sparse_initializer}
+        self.dense = {tensor.name: tensor for tensor in graph.initializer}
+        self.weights = {*self.dense, *(sparse.values.name for sparse in graph.sparse_initializer)}
         self.inputs = [value.name for value in graph.input if value.name not in self.weights]
         self.outputs = [value.name for value in graph.output]
         known = {*self.weights, *self.inputs, *(n for node in graph.node for n in node.output)}
@@ -93,10 +97,13 @@ class Outline:
         return sorted(found)
 
     def weight(self, name: str) -> np.ndarray:
-        # Reading fills the tensor in, so it is copied first.
-        tensor = onnx.TensorProto()
-        tensor.CopyFrom(next(w for w in self.model.graph.initializer if w.name == name))
-        return numpy_helper.to_array(tensor, str(self.folder))
+        tensor, folder = self.dense[name], self.path.parent
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if not (tensor.external_data and dtype.kind in "fiu" and all(tensor.dims)):
+            # Reading fills the tensor in, so it is copied first.
+            return numpy_helper.to_array(copy.deepcopy(tensor), str(folder))
+        where = ExternalDataInfo(tensor)
+        return np.memmap(folder / where.location, dtype, "r", where.offset or 0, tuple(tensor.dims))
 
     def piece(self, chosen: Iterable[int], outputs: list[str] | None = None) -> Piece:
         """Cut these nodes out, with the constants that they need, since fusions look for those."""
@@ -175,7 +182,7 @@ class PieceFile:
         own.input.extend(_info(n, v) for n, v in self.feeds.items() if n not in graph.inputs)
         inner = {name for node in own.node for name in node.output} - set(piece.outputs)
         own.value_info.extend(value for value in whole.graph.value_info if value.name in inner)
-        self.weights_bytes = _copy_weights(self.model, graph.folder, Path(f"{path}.data"))
+        self.weights_bytes = _copy_weights(self.model, graph.path.parent, Path(f"{path}.data"))
         self.declare({})
 
     def declare(self, outputs: Mapping[str, Any]) -> None:
@@ -193,6 +200,15 @@ class PieceFile:
         onnx.save(self.model, self.path)
 
 
+def as_native(value: Any) -> Any:
+    """Give a tensor whose type NumPy lacks the type that onnx uses for it."""
+    return value.view(getattr(ml_dtypes, kind)) if (kind := foreign_type(value)) else value
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (graph for each in node.attribute for graph in (each.g, *each.graphs) if graph.output)
+
+
 def _info(name: str, value: Any) -> onnx.ValueInfoProto:
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         return helper.make_tensor_sequence_value_info(name, _element_type(value[0]), None)
@@ -202,33 +218,30 @@ def _info(name: str, value: Any) -> onnx.ValueInfoProto:
 
 
 def _element_type(value: np.ndarray) -> int:
-    if name := foreign_type(value):
-        return FOREIGN_TYPES[name][0]
-    is_text = value.dtype.kind == "U"
-    return onnx.TensorProto.STRING if is_text else helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.np_dtype_to_tensor_dtype(as_native(value).dtype)
 
 
 def _copy_weights(model: onnx.ModelProto, folder: Path, target: Path) -> int:
     """Copy the model's external weights into one file, point it there, and return the bytes."""
     tensors = (part for part in messages_in(model) if isinstance(part, onnx.TensorProto))
-    with target.open("wb") as copy:
+    with target.open("wb") as copied:
         for tensor in (tensor for tensor in tensors if tensor.external_data):
             where = {entry.key: entry.value for entry in tensor.external_data}
-            start, length = copy.seek(-copy.tell() % PAGE, 1), int(where["length"])
+            start, length = copied.seek(-copied.tell() % PAGE, 1), int(where["length"])
             with (folder / where["location"]).open("rb") as source:
                 source.seek(int(where.get("offset", 0)))
                 for done in range(0, length, COPIED_AT_ONCE):
-                    copy.write(source.read(min(COPIED_AT_ONCE, length - done)))
+                    copied.write(source.read(min(COPIED_AT_ONCE, length - done)))
             del tensor.external_data[:]
             for key, value in {"location": target.name, "offset": start, "length": length}.items():
                 tensor.external_data.add(key=key, value=str(value))
-        return copy.tell()
+        return copied.tell()
 
 
 def _names_read(node: onnx.NodeProto) -> list[str]:
     """List a node's inputs, with all that its subgraphs read, which may come from outside them."""
     names = list(node.input)
-    for graph in (g for a in node.attribute for g in (a.g, *a.graphs) if g.output):
+    for graph in subgraphs(node):
         names += [name for inner in graph.node for name in _names_read(inner)]
         names += [value.name for value in graph.output]
     return list(dict.fromkeys(filter(None, names)))

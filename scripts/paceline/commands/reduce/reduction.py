@@ -215,7 +215,7 @@ class Reduction:
         for count in dict.fromkeys(min(2**power, len(later)) for power in range(32)):
             trial = ours.prepare(ours.graph.piece(later[:count]))
             shared = [name for name in trial.expected if name in theirs.graph.makers]
-            trial = Trial(trial.piece, trial.file, theirs.real(shared))
+            trial = Trial(trial.file, theirs.real(shared))
             if (sighting := symptom.sighting(trial)) and report.keep(trial, sighting):
                 self.written = report
                 has_passed, said = report.try_script(symptom.runtime)

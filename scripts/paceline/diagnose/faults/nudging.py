@@ -32,11 +32,8 @@ class NudgedGraph:
         self.trials, graph = trials, trials.graph
         piece = graph.piece(graph.downstream(score.node for score in scores), outputs)
         scores = [score for score in scores if score.node in piece.nodes]
-        made = trials.real(
-            list(dict.fromkeys(s.name for s in scores if s.name not in graph.weights))
-        )
-        values = {s: made[s.name] if s.name in made else graph.weight(s.name) for s in scores}
-        self.values = {score: value for score, value in values.items() if value.dtype.kind == "f"}
+        real = trials.real([score.name for score in scores])
+        self.values = {s: real[s.name] for s in scores if real[s.name].dtype.kind == "f"}
         self.reach = {score: reach_of(value, tolerance) for score, value in self.values.items()}
         self.stored_as = STORED_AS.get(precision)
         self.file = trials.write(piece)

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from paceline.diagnose.pieces import as_native
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.stack import Stack
 from paceline.plugins.records import DeviceSettings, GraphInfo
 from paceline.plugins.scenario import Arrays
 from paceline.prepare.models.graphs import read_graph
-from paceline.support.arrays import foreign_type, load_arrays, save_arrays
+from paceline.support.arrays import load_arrays, save_arrays
 from paceline.support.errors import PacelineError
 from paceline.support.lifetime import die_with
 
@@ -142,14 +143,10 @@ def _in_child(compute: Callable[[], Arrays], scratch: Path) -> Arrays:
 
 
 def _evaluated(graph: Path, feeds: Arrays) -> Arrays:
-    import ml_dtypes
     from onnx.reference import ReferenceEvaluator
 
     model = read_graph(graph)
-    fed = {
-        name: value.view(getattr(ml_dtypes, kind)) if (kind := foreign_type(value)) else value
-        for name, value in feeds.items()
-    }
+    fed = {name: as_native(value) for name, value in feeds.items()}
     # Fed as inputs, the weights are in memory once and not twice.
     for weight in model.graph.initializer:
         fed[weight.name] = onnx.numpy_helper.to_array(weight, str(graph.parent))

@@ -31,7 +31,6 @@ class OutOfTime(Exception):
 class Trial:
     """A piece on disk, with the reference's outputs of it. The next trial replaces its files."""
 
-    piece: Piece
     file: PieceFile
     expected: Arrays
 
@@ -48,9 +47,10 @@ class Trials:
     deadline: float = math.inf
 
     def real(self, names: list[str]) -> Arrays:
-        if missing := [name for name in names if name not in self.values]:
+        stored = {name: self.graph.weight(name) for name in names if name in self.graph.dense}
+        if missing := [n for n in dict.fromkeys(names) if n not in stored and n not in self.values]:
             self.prepare(self.graph.piece_for(missing, self.values))
-        return {name: self.values[name] for name in names}
+        return {name: stored[name] if name in stored else self.values[name] for name in names}
 
     def prepare(self, piece: Piece) -> Trial:
         file = self.write(piece)
@@ -59,7 +59,7 @@ class Trials:
             raise PacelineError(f"the reference gave no `{lacking[0]}`")
         file.declare(expected)
         self.values = expected | self.values
-        return Trial(piece, file, expected)
+        return Trial(file, expected)
 
     def check_time(self) -> None:
         if time.monotonic() > self.deadline:

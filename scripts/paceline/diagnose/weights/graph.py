@@ -6,31 +6,29 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from paceline.analysis.weights import Weight, as_rows
 from paceline.diagnose.faults.runners import Runner
-from paceline.diagnose.flattening import subgraphs, take_branches, with_weights_on_top
-from paceline.diagnose.pieces import MOST_SIZES, SIZE_OPERATORS, Outline, PieceFile
+from paceline.diagnose.faults.trials import Trials
+from paceline.diagnose.pieces import MOST_SIZES, SIZE_OPERATORS, Outline, as_native, subgraphs
+from paceline.diagnose.weights.flattening import take_branches, with_weights_on_top
 from paceline.diagnose.weights.lookups import BLOCK_QUANTISED, Lookup, lookups_of
 from paceline.plugins.scenario import Arrays
 from paceline.prepare.models.graphs import messages_in, read_graph
-from paceline.support.arrays import foreign_type, load_arrays
+from paceline.support.arrays import load_arrays
 
 # These choose tokens by their values, so an expert that follows them may be given none.
 ROUTERS = {"NonZero", "Compress"}
 
 
 def weights_of(path: Path, inputs: list[Path], runner: Runner, scratch: Path) -> list[Weight]:
-    probe, first = _Probe(path.parent, runner, scratch), load_arrays(inputs[0])
-    whole = probe.outline(with_weights_on_top(read_graph(path)))
+    probe, whole = _Probe(runner, scratch), Outline(path, with_weights_on_top(read_graph(path)))
     # No input can take the other branch of a constant condition.
-    whole = probe.without_branches(whole, first, _is_static)
-    stored = (t for t in whole.model.graph.initializer if whole.is_read(t.name))
-    reach = _Reach(probe, {tensor.name: _mapped(tensor, path.parent) for tensor in stored})
+    whole = probe.without_branches(whole, load_arrays(inputs[0]), _is_static)
+    reach = _Reach(probe, {name: whole.weight(name) for name in whole.dense if whole.is_read(name)})
     for feeds in map(load_arrays, inputs):
         reach.add(probe.without_branches(whole, feeds, lambda *_: True), feeds)
     return reach.weights()
@@ -40,33 +38,12 @@ def weights_of(path: Path, inputs: list[Path], runner: Runner, scratch: Path) ->
 class _Probe:
     """It runs only as much of a graph as the tensors that are asked for need."""
 
-    folder: Path
     runner: Runner
     scratch: Path
 
-    def outline(self, model: onnx.ModelProto) -> Outline:
-        onnx.save(model, self.scratch / "outline.onnx")
-        graph = Outline(self.scratch / "outline.onnx")
-        graph.folder = self.folder
-        return graph
-
     def values(self, graph: Outline, names: Iterable[str], feeds: Arrays) -> Arrays:
-        names = list(dict.fromkeys(names))
-        found = {name: feeds[name] for name in names if name in feeds}
-        stored = (t for t in graph.model.graph.initializer if t.name in names)
-        found |= {tensor.name: _mapped(tensor, self.folder) for tensor in stored}
-        if made := [name for name in names if name not in found]:
-            feeds = dict.fromkeys(graph.inputs) | feeds
-            piece = PieceFile(graph, graph.piece_for(made, ()), feeds, self.scratch / "piece.onnx")
-            for name, value in self.runner.run(piece.path, piece.feeds, self.scratch).items():
-                kind = foreign_type(value)
-                found[name] = value.view(getattr(ml_dtypes, kind)) if kind else value
-        return found
-
-    def with_nodes(self, graph: Outline, nodes: list[onnx.NodeProto]) -> Outline:
-        model = copy.deepcopy(graph.model)
-        model.graph.node.extend(nodes)
-        return self.outline(model)
+        trials = Trials(graph, self.runner, dict.fromkeys(graph.inputs) | feeds, self.scratch)
+        return {name: as_native(value) for name, value in trials.real(list(names)).items()}
 
     def without_branches(
         self, graph: Outline, feeds: Arrays, is_chosen: Callable[[Outline, str], bool]
@@ -76,7 +53,7 @@ class _Probe:
             return graph
         model, found = copy.deepcopy(graph.model), self.values(graph, names, feeds)
         take_branches(model, {name: bool(value.item()) for name, value in found.items()})
-        return self.without_branches(self.outline(model), feeds, is_chosen)
+        return self.without_branches(Outline(graph.path, model), feeds, is_chosen)
 
 
 @dataclass
@@ -147,7 +124,7 @@ class _Reach:
         rows = numpy_helper.from_array(np.arange(packed.shape[axis]))
         every.input[1], every.output[0] = f"{node.output[0]}#rows", f"{node.output[0]}#all"
         nodes = [helper.make_node("Constant", [], [every.input[1]], value=rows), every]
-        found = self.probe.values(self.probe.with_nodes(graph, nodes), every.output, {})
+        found = self.probe.values(_with_nodes(graph, nodes), every.output, {})
         self.tensors[table] = found[every.output[0]]
         for name in node.input[2:]:
             self.tensors.pop(name, None)
@@ -169,11 +146,17 @@ class _Reach:
             return live
         nodes = [helper.make_node("Size", [name], [f"{name}#size"]) for name in weighted]
         sizes = (node.output[0] for node in nodes)
-        found = self.probe.values(self.probe.with_nodes(graph, nodes), sizes, feeds)
+        found = self.probe.values(_with_nodes(graph, nodes), sizes, feeds)
         idle = {graph.makers[name] for name in weighted if not found[f"{name}#size"]}
         busy = [index for index in live if index not in idle and index not in graph.static]
         needed = [*graph.outputs, *(name for index in busy for name in graph.reads[index])]
         return busy + graph.upstream(needed, lambda name: _is_static(graph, name))
+
+
+def _with_nodes(graph: Outline, nodes: list[onnx.NodeProto]) -> Outline:
+    model = copy.deepcopy(graph.model)
+    model.graph.node.extend(nodes)
+    return Outline(graph.path, model)
 
 
 def _is_static(graph: Outline, name: str) -> bool:
@@ -185,13 +168,3 @@ def _looked_up_in_loop(node: onnx.NodeProto) -> set[str]:
     parts = (part for graph in subgraphs(node) for part in messages_in(graph))
     nodes = (p for p in parts if isinstance(p, onnx.NodeProto) and p.op_type.startswith("Gather"))
     return {inner.input[0] for inner in nodes}
-
-
-def _mapped(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
-    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    where = {entry.key: entry.value for entry in tensor.external_data}
-    if not (where and dtype.kind in "fiu" and all(tensor.dims)):
-        # Reading a tensor's file puts the bytes into the message.
-        return numpy_helper.to_array(copy.deepcopy(tensor), str(folder))
-    offset, shape = int(where.get("offset", 0)), tuple(tensor.dims)
-    return np.memmap(folder / where["location"], dtype, "r", offset, shape)

@@ -1,10 +1,12 @@
 """Bring what lies inside an ONNX graph's functions and branches up to its top level."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import onnx
 from onnx import helper, inliner
+
+from paceline.diagnose.pieces import subgraphs
 
 
 def with_weights_on_top(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -31,10 +33,6 @@ def take_branches(model: onnx.ModelProto, conditions: Mapping[str, bool]) -> Non
         nodes += [*branch.node, *(helper.make_node("Identity", [o.name], [n]) for o, n in ends)]
     del model.graph.node[:]
     model.graph.node.extend(nodes)
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    return (graph for each in node.attribute for graph in (each.g, *each.graphs) if graph.output)
 
 
 def _lift(
