@@ -115,33 +115,21 @@ class Reproducer:
             _replace_all(new, self.folder)
         return True
 
-    @property
-    def nodes(self) -> list[tuple[str, str]]:
-        return list(self._facts.get("nodes", []))
-
     def write_texts(self, folder: Path | None = None) -> None:
-        operators = " → ".join(list(dict.fromkeys(kind for _, kind in self.nodes))[:4])
+        operators = " → ".join(list(dict.fromkeys(kind for _, kind in self._facts["nodes"]))[:4])
         verb = {"wrong": "gives a wrong result for", "failed": "fails on", "slower": "is slower on"}
         if self.doubt:
             verb["wrong"] = f"differs from {self.expected_by} on"
         runtime, graph = self.runtime, dict(self.runtime.compiles_as or {})
-        shared = vars(self) | self._facts | {"whole": self.whole_nodes}
+        shared = vars(self) | self._facts
         shared |= {"summary": f"The runtime {verb[self.kind]} the graph in model.onnx."}
         shared["title"] = f"{runtime.name} {verb[self.kind]} {operators}"
         shared |= {"package": str(PACKAGE), "plugins": runtime.stack.variables[PLUGINS_VARIABLE]}
         shared |= {"device": redacted(dict(runtime.device)), "script": redact(self.script)}
         shared["graph"] = graph | {"path": "", "inputs": INPUTS if graph["inputs"] else None}
-        texts = {}
-        for name, template, finalize in (
-            (SCRIPT, "run.py.j2", None),
-            (README, "bug.md.j2", escape),
-        ):
-            templates = template_environment(finalize=finalize, keep_trailing_newline=True)
-            templates.filters["python"] = repr
-            texts[name] = templates.get_template(template).render(shared).encode()
-        texts[README] = _signed(texts[README], texts[SCRIPT])
-        for name, text in texts.items():
-            ((folder or self.folder) / name).write_bytes(text)
+        script, report = _rendered("run.py.j2", shared), _rendered("bug.md.j2", shared, escape)
+        ((folder or self.folder) / SCRIPT).write_bytes(script)
+        ((folder or self.folder) / README).write_bytes(_signed(report, script))
 
     def try_script(self, runner: OnWorker) -> tuple[bool, str]:
         """Run run.py in a branch's environment. Say if it passed, and give its last line."""
@@ -169,17 +157,16 @@ class Reproducer:
         if sighting.failure:
             return [("expected", f"it runs, as on {self.expected_by}"), ("got", sighting.failure)]
         lines = [("expected", f"the outputs of {self.expected_by}, which are in {EXPECTED}")]
-        pairs = (
-            (name, wanted, sighting.outputs[name])
-            for name, wanted in expected.items()
-            if name in sighting.outputs
-        )
-        lines += [
-            (name, _difference(wanted, np.asarray(got)))
-            for name, wanted, got in pairs
-            if not np.array_equal(wanted, got)
-        ]
+        for name, wanted in expected.items():
+            if name in sighting.outputs and not np.array_equal(wanted, sighting.outputs[name]):
+                lines.append((name, _difference(wanted, np.asarray(sighting.outputs[name]))))
         return lines[: SHOWN_VALUES + 1]
+
+
+def _rendered(template: str, facts: dict[str, Any], finalize: Any = None) -> bytes:
+    templates = template_environment(finalize=finalize, keep_trailing_newline=True)
+    templates.filters["python"] = repr
+    return templates.get_template(template).render(facts).encode()
 
 
 def _huge(value: np.ndarray) -> float:

@@ -20,11 +20,8 @@ class Opinion:
 
     words: str
     side: Side | None = None
+    # A witness that cannot say has none.
     outputs: Arrays = field(default_factory=dict)
-
-    @property
-    def abstains(self) -> bool:
-        return not self.outputs
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Opinions:
 
         It does if the runtime itself gives the same answers once its optimiser is off.
         """
-        if not self.pytorch.abstains:
+        if self.pytorch.outputs:
             return self.pytorch.side
         is_confirmed = is_right_unoptimised and self.evaluator.side is Side.REFERENCE
         return Side.REFERENCE if is_confirmed else None
