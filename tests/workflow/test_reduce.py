@@ -1,13 +1,17 @@
 """`paceline reduce` and `paceline bisect --find`, on real faults of real releases."""
 
+import contextlib
 import shlex
 import signal
+from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node as node
 
+from paceline.commands.reduce.reduction import reduce
+from paceline.render.reproducer import Reproducer
 from tests import faulty_graphs, plants
 from tests.faulty_graphs import releases
 from tests.graphs import tensor
@@ -73,6 +77,21 @@ def test_the_script_shows_a_few_wrong_values_that_a_coarse_tolerance_would_hide(
     folder.configure([{"name": "m", "id": graph("old", 0), "tolerance": 0.05}], branches=branches)
     assert "run.py fails" in folder.paceline("reduce").out
     assert "FAR_OFF = {'y'" in folder.read("reduced/run.py")
+
+
+@pytest.mark.long
+def test_a_changed_model_whose_script_does_not_show_the_fault_is_not_to_be_sent(folder):
+    old, new = (save(folder, operator, chain(operator)) for operator in ("Tanh", "Relu"))
+    branches = [{"name": "main"}, {"name": "pr", "models": {"m": {"id": new}}}]
+    folder.configure([{"name": "m", "id": old}], branches=branches)
+    assert "no runtime is at fault" in folder.paceline("reduce").out
+    with (
+        contextlib.chdir(folder.path),
+        mock.patch.dict("os.environ", PACELINE_CACHE=str(folder.cache)),
+        mock.patch("signal.signal"),
+        mock.patch.object(Reproducer, "try_script", return_value=(True, "y: right")),
+    ):
+        assert reduce([], {"model": None}, folder.path / "again") == 1
 
 
 @pytest.mark.long

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import statistics
 import sys
+from collections.abc import Sequence
 
 from paceline.analysis.chances import Analysis
 from paceline.analysis.verdicts import Evidence
@@ -20,8 +21,10 @@ from paceline.support.errors import PacelineError, are_alike
 LEAST_BUDGET_S, WARMUP_LIMIT_S = 10, 1
 
 
-def confirm_by_script(report: Reproducer, other: OnWorker | None, failure: str = "") -> None:
-    """`failure` is the message that a failing graph has given."""
+def confirm_by_script(
+    report: Reproducer, other: OnWorker | None, failure: str = "", notes: Sequence[str] = ()
+) -> None:
+    """`failure` is the message that a failing graph has given. `notes` go before the checks."""
 
     def tried(script: str) -> tuple[bool, str]:
         report.script = script
@@ -37,7 +40,7 @@ def confirm_by_script(report: Reproducer, other: OnWorker | None, failure: str =
         has_passed, said = tried("")
     if own and not report.is_confirmed:
         has_passed, said = tried(own)
-    report.checks = [_sentence(report.runtime.name, has_passed, said)]
+    report.checks = [*notes, _sentence(report.runtime.name, has_passed, said)]
     if other and other.stack != report.runtime.stack:
         name = other.name + (" of the other branch" if other.name == report.runtime.name else "")
         report.checks.append(_sentence(name, *report.try_script(other)))

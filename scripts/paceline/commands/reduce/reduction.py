@@ -26,7 +26,7 @@ from paceline.plan.jobs import Run
 from paceline.plugins.precisions import is_coarser
 from paceline.plugins.scenario import Arrays
 from paceline.prepare.hardware import cpu_name, hardware_of
-from paceline.render.reproducer import README, SCRIPT, Kind, Reproducer, require_free
+from paceline.render.reproducer import README, Kind, Reproducer, require_free
 from paceline.store.artifacts import Artifact, Project
 from paceline.store.records import THEY_DISAGREE, VerifyFacts
 from paceline.support.arrays import load_arrays
@@ -218,12 +218,8 @@ class Reduction:
             trial = Trial(trial.file, theirs.real(shared))
             if (sighting := symptom.sighting(trial)) and report.keep(trial, sighting):
                 self.written = report
-                has_passed, said = report.try_script(symptom.runtime)
-                report.checks = [
-                    "The branch changed the model here, so no runtime is at fault.",
-                    f"{SCRIPT} {'passes' if has_passed else 'fails'}: {said}",
-                ]
-                report.write_texts()
+                note = "The branch changed the model here, so no runtime is at fault."
+                confirm_by_script(report, None, notes=[note])
                 return True
         return False
 
