@@ -10,6 +10,7 @@ from onnx import TensorProto as Type
 from onnx.helper import make_node as node
 
 from benchmarks import gate
+from paceline.diagnose.pieces import Outline
 from paceline.judge.counterparts import add_baselines_faults
 from tests import direct, faulty_graphs, plants, tiny_models
 from tests.faulty_graphs import releases
@@ -158,6 +159,13 @@ def test_a_fault_behind_a_subgraph_is_found_in_a_file_whose_nodes_are_out_of_ord
     nodes += [node("If", ["is_any"], ["b"], "choice", then_branch=arm("p"), else_branch=arm("q"))]
     graph = save(folder, "g", [node("Tanh", ["b"], ["y"]), *nodes], **WEIGHTS)
     assert rows(folder, graph, branches=planted(folder, "choice"))[1].first_wrong_node == "choice"
+
+
+def test_a_subgraph_may_give_its_tensors_the_names_of_later_ones(folder):
+    arm = onnx.helper.make_graph([node("Tanh", ["x"], ["y"])], "arm", [], [tensor("y", None)])
+    choice = node("If", ["c"], ["y"], "choice", then_branch=arm, else_branch=arm)
+    graph = Outline(folder.path / save(folder, "g", [choice], c=True))
+    assert [graph.name_of(index) for index in graph.steps] == ["choice"]
 
 
 @pytest.mark.long

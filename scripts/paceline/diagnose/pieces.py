@@ -239,11 +239,14 @@ def _copy_weights(model: onnx.ModelProto, folder: Path, target: Path) -> int:
 
 
 def _names_read(node: onnx.NodeProto) -> list[str]:
-    """List a node's inputs, with all that its subgraphs read, which may come from outside them."""
+    """List a node's inputs, with all that its subgraphs read from outside them."""
     names = list(node.input)
     for graph in subgraphs(node):
-        names += [name for inner in graph.node for name in _names_read(inner)]
-        names += [value.name for value in graph.output]
+        read = [name for inner in graph.node for name in _names_read(inner)]
+        read += [value.name for value in graph.output]
+        own = {name for inner in graph.node for name in inner.output}
+        own |= {part.name for part in (*graph.input, *graph.initializer)}
+        names += [name for name in read if name not in own]
     return list(dict.fromkeys(filter(None, names)))
 
 
