@@ -112,8 +112,8 @@ class _Fit:
     def chosen(self, with_creep: bool) -> list[Span]:
         """Add the change that explains most, for as long as one stands out of the noise."""
         ends = sorted({0, self.runs[-1], *(e for run in self._candidates for e in (run - 1, run))})
-        pool = [span for span in itertools.combinations(ends, 2) if _is_allowed(span)]
-        pool, spans = [s for s in pool if with_creep or s[1] - s[0] == 1], list[Span]()
+        pool = [span for span in itertools.combinations(ends, 2) if _is_allowed(span, with_creep)]
+        spans: list[Span] = []
         while len(spans) < min(MOST_CHANGES, len(self.runs) // 2):
             best, gain = self._best(pool, spans)
             if gain < (SCREEN * self.noise) ** 2:
@@ -134,10 +134,8 @@ class _Fit:
             sizes = inverse @ design.T @ self.values
             free = max(1, int(np.count_nonzero(self.weights) - len(spans) - self.offset.any()))
             noise = np.linalg.norm(self.values - design @ sizes) / math.sqrt(free)
-            sizes, errors = (
-                sizes[1:],
-                max(noise, self.least_noise) * np.sqrt(inverse.diagonal()[1:]),
-            )
+            errors = max(noise, self.least_noise) * np.sqrt(inverse.diagonal()[1:])
+            sizes = sizes[1:]
             needed = np.maximum(
                 -stdtrit(min(free, HEAVY_TAILS), self.alpha / 2) * errors, SMALLEST_CHANGE
             )
@@ -190,9 +188,8 @@ class _Fit:
                 moved
                 for by in (0, -1, 1, -2, 2, -4, 4, -16, 16)
                 for moved in ((start + by, end + by), (start + by, end), (start, end + by))
-                if moved[0] >= 0 and moved[1] <= self.runs[-1] and _is_allowed(moved)
+                if moved[0] >= 0 and moved[1] <= self.runs[-1] and _is_allowed(moved, with_creep)
             ]
-            moves = [move for move in moves if with_creep or move[1] - move[0] == 1]
             moves += [(run, run + 1) for run in range(start, end, 1 + (end - start) // 16)]
             if (best := self._best(moves, others)[0]) == span:
                 return span
@@ -218,5 +215,5 @@ class _Fit:
         return columns - design @ (np.linalg.pinv(design.T @ design) @ (design.T @ columns))
 
 
-def _is_allowed(span: Span) -> bool:
-    return span[1] - span[0] == 1 or span[1] - span[0] >= LEAST_CREEP_RUNS
+def _is_allowed(span: Span, with_creep: bool) -> bool:
+    return span[1] - span[0] == 1 or (with_creep and span[1] - span[0] >= LEAST_CREEP_RUNS)

@@ -4,10 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from statistics import median
 
-from paceline.analysis import statistics
 from paceline.analysis.chances import Analysis
 from paceline.analysis.margins import could_hide, margin_for
 from paceline.analysis.statistics import Finding, Interval
@@ -53,18 +50,6 @@ class Reading:
     def is_clear(self) -> bool:
         """Return True if it is decided, and too far from the thresholds to change."""
         return self.is_settled and self.finding.bounds.is_clear(self.threshold)
-
-
-def read_pairs(metric: Metric, analysis: Analysis, values: Sequence[Sequence[float]]) -> Reading:
-    """Judge a metric by the ratio of the two sides' values in each pair."""
-    if not values:
-        return unmeasured(metric, analysis, "was not measured")
-    medians = [median(side) for side in zip(*values, strict=True)]
-    if not all(0 < value < math.inf for pair in values for value in pair):
-        cause = "has no ratio, since some of its values are not positive numbers"
-        return unmeasured(metric, analysis, cause, medians)
-    log_ratios = [math.log(branch / baseline) for baseline, branch in values]
-    return read(metric, analysis, medians, partial(statistics.interval, log_ratios))
 
 
 def threshold_for(
@@ -119,29 +104,12 @@ def read(
     )
 
 
-def read_time(finding: Finding, threshold: float, given_margin: float | None) -> Reading:
-    """Judge the typical call or the mean, which always gate. The caller adds values and doubt."""
-    return Reading(
-        (),
-        finding,
-        gates=True,
-        threshold=threshold,
-        is_worse=finding.verdict == "slower",
-        harm=finding.interval.ratio - 1,
-        bound=finding.bounds.high - 1,
-        limit=threshold,
-        margin=margin_for(threshold, given_margin),
-    )
-
-
 def unmeasured(
     metric: Metric, analysis: Analysis, cause: str, values: Sequence[float] = (math.nan, math.nan)
 ) -> Reading:
     """Give a metric that has no ratio its row. If it gates it blocks, since nothing was shown."""
-    unknown, threshold = (
-        Interval(math.nan, 0.0, math.inf),
-        threshold_for(metric, analysis, math.inf),
-    )
+    unknown = Interval(math.nan, 0.0, math.inf)
+    threshold = threshold_for(metric, analysis, math.inf)
     finding, gates = Finding(unknown, unknown, "inconclusive"), analysis.is_gate(metric.name)
     margin = margin_for(threshold)
     return Reading(

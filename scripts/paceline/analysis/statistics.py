@@ -69,7 +69,7 @@ def round_log_ratios(pair: Pair) -> np.ndarray:
     if pair[0].spans:
         # The calls of such a turn differ, and a median would miss a client that waits through it.
         return np.log(branch.mean(axis=1) / baseline.mean(axis=1))
-    if baseline.shape == branch.shape and all(map(_lead_in_is_warm, pair.values())):
+    if baseline.shape == branch.shape and all(map(lead_ins_are_warm, pair.values())):
         return np.log(branch / baseline).ravel()
     baseline, branch = (np.array([median(turn) for turn in pair[index].kept()]) for index in (0, 1))
     return np.log(branch / baseline)
@@ -77,11 +77,9 @@ def round_log_ratios(pair: Pair) -> np.ndarray:
 
 def interval(log_ratios: Sequence[float], alpha: float) -> Interval:
     center, spread = _center_and_spread(log_ratios)
-    # Past e^50 the interval says nothing, and exp would overflow.
-    half = min(_half_width(spread, len(log_ratios), alpha), 50.0)
     if len(log_ratios) < 2:
         return Interval(math.exp(center), 0.0, math.inf)
-    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+    return _around(center, _half_width(spread, len(log_ratios), alpha))
 
 
 def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
@@ -96,8 +94,7 @@ def ratio_of_totals(totals: np.ndarray, alpha: float) -> Interval:
         return Interval(math.exp(center), 0.0, math.inf)
     without = np.log((whole[1] - totals[:, 1]) / (whole[0] - totals[:, 0]))
     error = math.sqrt((count - 1) * float(without.var()))
-    half = min(float(stdtrit(count - 1, 1 - alpha / 2)) * error, 50.0)
-    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+    return _around(center, float(stdtrit(count - 1, 1 - alpha / 2)) * error)
 
 
 def without_mishap(totals: np.ndarray) -> np.ndarray:
@@ -117,25 +114,27 @@ def pairs_to_settle(log_ratios: Sequence[float], threshold: float, alpha: float)
     count = len(log_ratios)
     while (count := math.ceil(count * 1.25)) <= MOST_PAIRS_TO_ADVISE:
         # Without the margin of 1.5, the longer heat would settle only half of the time.
-        half = min(1.5 * _half_width(spread, count, alpha), 50.0)
-        found = Interval(*(math.exp(center + offset) for offset in (0, -half, half)))
+        found = _around(center, 1.5 * _half_width(spread, count, alpha))
         if found.verdict(threshold) != "inconclusive":
             return count
     return None
 
 
-def round_scatter(pairs: Sequence[Pair]) -> float:
-    """Return a robust standard deviation of the rounds' log ratios."""
-    return scatter(np.concatenate([round_log_ratios(pair) for pair in pairs]))
-
-
 def scatter(log_ratios: np.ndarray) -> float:
+    """Return a robust standard deviation."""
     return float(1.4826 * np.median(np.abs(log_ratios - np.median(log_ratios))))
 
 
-def _lead_in_is_warm(samples: WorkerSamples) -> bool:
-    """Return True if the lone lead-in call (half the samples) is fast enough to use in a ratio."""
-    return samples.lead_in == 1 and median(t[0] / t[-1] for t in samples.turns) < WARM_LEAD_IN
+def lead_ins_are_warm(*workers: WorkerSamples) -> bool:
+    """Return True if the lone lead-in calls (half the samples) are fast enough to count too."""
+    firsts = (turn[0] / turn[-1] for samples in workers for turn in samples.turns)
+    return all(samples.lead_in == 1 for samples in workers) and median(firsts) < WARM_LEAD_IN
+
+
+def _around(center: float, half: float) -> Interval:
+    # Past e^50 the interval says nothing, and exp would overflow.
+    half = min(half, 50.0)
+    return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
 
 
 def _trimmed_count(count: int) -> int:

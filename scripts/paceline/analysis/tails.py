@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from statistics import median
 
 import numpy as np
 from scipy.special import stdtrit
 
-from paceline.analysis.statistics import WARM_LEAD_IN, Interval, Pair
+from paceline.analysis.statistics import Interval, Pair, lead_ins_are_warm
 
 TAIL = 0.01
 # Each candidate ratio puts so much more of the branch in the tail, and so much less of the other.
@@ -17,10 +16,7 @@ SHIFTS = np.linspace(-TAIL, TAIL, 81)
 
 class Tails:
     def __init__(self, pairs: Sequence[Pair]) -> None:
-        # Lead-in calls are half of the samples, so they count too unless they are slower.
-        firsts = (t[0] / t[-1] for pair in pairs for s in pair.values() for t in s.turns)
-        is_single = all(samples.lead_in == 1 for pair in pairs for samples in pair.values())
-        is_warm = is_single and median(firsts) < WARM_LEAD_IN
+        is_warm = lead_ins_are_warm(*(samples for pair in pairs for samples in pair.values()))
         self._times = [
             [np.sort(pair[side].turns if is_warm else pair[side].kept(), None) for pair in pairs]
             for side in (0, 1)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
+from statistics import median
 
 import numpy as np
 
 from paceline.analysis import slices, statistics
 from paceline.analysis.chances import Analysis
-from paceline.analysis.margins import MEAN_MARGIN
-from paceline.analysis.readings import Reading, read_pairs, read_time
+from paceline.analysis.margins import MEAN_MARGIN, margin_for
+from paceline.analysis.readings import Reading, read, unmeasured
 from paceline.analysis.statistics import Finding, Interval, Pair, trimmed_mean
 from paceline.analysis.tails import Tails
 from paceline.plugins.metric import Metric
@@ -53,8 +54,8 @@ class Evidence:
 
     @cached_property
     def round_log_ratios(self) -> list[np.ndarray]:
-        read = slices.sliced_log_ratios if self.is_sliced else statistics.round_log_ratios
-        return [read(pair) for pair in self.pairs]
+        of_pair = slices.sliced_log_ratios if self.is_sliced else statistics.round_log_ratios
+        return [of_pair(pair) for pair in self.pairs]
 
     @cached_property
     def log_ratios(self) -> list[float]:
@@ -66,18 +67,33 @@ class Evidence:
 
     @cached_property
     def mean(self) -> Finding:
+        interval_at = partial(self._total_interval, self._totals)
         return self.analysis.judge(
-            self._mean_interval, "mean_latency", self.mean_threshold, self.would_show_stalls
+            interval_at, "mean_latency", self.mean_threshold, self.would_show_stalls
         )
 
     @property
     def latency_gate(self) -> Reading:
-        return read_time(self.latency, self.threshold, self.analysis.margin)
+        return self._gate(self.latency, self.threshold, self.latency.bounds.high - 1)
 
     @cached_property
     def mean_gate(self) -> Reading:
-        reading = read_time(self.mean, self.mean_threshold, self.analysis.margin)
-        return replace(reading, bound=min(reading.bound, self._calm_bound(self._totals)))
+        bound = min(self.mean.bounds.high - 1, self._calm_bound(self._totals))
+        return self._gate(self.mean, self.mean_threshold, bound)
+
+    def _gate(self, finding: Finding, threshold: float, bound: float) -> Reading:
+        """Judge the typical call or the mean, which always gate. Its metric adds the rest."""
+        return Reading(
+            (),
+            finding,
+            gates=True,
+            threshold=threshold,
+            is_worse=finding.verdict == "slower",
+            harm=finding.interval.ratio - 1,
+            bound=bound,
+            limit=threshold,
+            margin=margin_for(threshold, self.analysis.margin),
+        )
 
     @property
     def rate_bound(self) -> float:
@@ -85,10 +101,8 @@ class Evidence:
 
     def _calm_bound(self, totals: np.ndarray) -> float:
         """Bound the harm to a total. One stall, which may be the machine's, must not block."""
-        found = statistics.ratio_of_totals(
-            statistics.without_mishap(totals), self.analysis.same_alpha
-        )
-        return (slices.widened(found) if self.is_sliced else found).high - 1
+        calm = statistics.without_mishap(totals)
+        return self._total_interval(calm, self.analysis.same_alpha).high - 1
 
     @cached_property
     def tails(self) -> Tails:
@@ -97,7 +111,14 @@ class Evidence:
     def read(self, metric: Metric) -> Reading:
         """Judge any metric, by the ratio of the two sides' values in each pair."""
         values = [[float(metric.value(pair[side])) for side in (0, 1)] for pair in self.pairs]
-        return read_pairs(metric, self.analysis, values)
+        if not values:
+            return unmeasured(metric, self.analysis, "was not measured")
+        medians = [median(side) for side in zip(*values, strict=True)]
+        if not all(0 < value < math.inf for pair in values for value in pair):
+            cause = "has no ratio, since some of its values are not positive numbers"
+            return unmeasured(metric, self.analysis, cause, medians)
+        log_ratios = [math.log(branch / baseline) for baseline, branch in values]
+        return read(metric, self.analysis, medians, partial(statistics.interval, log_ratios))
 
     def pooled(self, side: int) -> WorkerSamples:
         """Return one side's whole calls from all the pairs, as if one worker had made them."""
@@ -115,8 +136,7 @@ class Evidence:
         return list(1e9 * sum(self._calls) / self._spans.sum(axis=0))
 
     def rate_interval(self, alpha: float) -> Interval:
-        found = statistics.ratio_of_totals(self._spans, alpha)
-        return (slices.widened(found) if self.is_sliced else found).inverted()
+        return self._total_interval(self._spans, alpha).inverted()
 
     @property
     def would_show_stalls(self) -> bool:
@@ -136,9 +156,7 @@ class Evidence:
 
     @property
     def latency_is_clear(self) -> bool:
-        """Return True if latency is decided, and too far from the thresholds to change."""
-        found = self.latency
-        return found.verdict != "inconclusive" and found.bounds.is_clear(self.threshold)
+        return self.latency_gate.is_clear
 
     @property
     def mean_is_bounded(self) -> bool:
@@ -153,7 +171,7 @@ class Evidence:
         """Return True if the heat may stop early."""
         if self.latency_is_clear and (self.latency.verdict == "slower" or self.mean_is_bounded):
             return True
-        is_worse = self.mean.verdict == "slower" and self.mean.bounds.is_clear(self.mean_threshold)
+        is_worse = self.mean_gate.is_worse and self.mean_gate.is_clear
         return is_worse and self.latency.verdict != "inconclusive"
 
     @property
@@ -177,8 +195,8 @@ class Evidence:
         found = statistics.interval(self.log_ratios, alpha)
         return slices.widened(found) if self.is_sliced else found
 
-    def _mean_interval(self, alpha: float) -> Interval:
-        found = statistics.ratio_of_totals(self._totals, alpha)
+    def _total_interval(self, totals: np.ndarray, alpha: float) -> Interval:
+        found = statistics.ratio_of_totals(totals, alpha)
         return slices.widened(found) if self.is_sliced else found
 
     @cached_property

@@ -1,7 +1,6 @@
 """Find where two models' weights differ in rows that no check reached."""
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -175,8 +174,9 @@ def _errors(
 ) -> np.ndarray:
     """Give each row's error, relative to its length or, for a short row, to the usual length."""
     distances, lengths = [], []
+    step = max(1, VALUES_AT_ONCE // own.shape[1])
     with np.errstate(all="ignore"):
-        for rows in _chunks(own):
+        for rows in (slice(start, start + step) for start in range(0, len(own), step)):
             ours, others = own[rows].astype(np.float64), theirs[rows].astype(np.float64)
             others = others * scale + offset
             is_same = (ours == others) | (np.isnan(ours) & np.isnan(others))
@@ -186,8 +186,3 @@ def _errors(
         distance, length = np.concatenate(distances), np.concatenate(lengths)
         errors = np.where(distance == 0, 0, distance / np.maximum(length, np.median(length)))
     return np.where(np.isnan(errors), np.inf, errors)
-
-
-def _chunks(values: np.ndarray) -> Iterator[slice]:
-    step = max(1, VALUES_AT_ONCE // values.shape[1])
-    return (slice(start, start + step) for start in range(0, len(values), step))
