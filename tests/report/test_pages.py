@@ -173,7 +173,7 @@ def test_the_operators_changes_add_up_to_what_the_ratio_says(page, ran):
 
 @pytest.mark.parametrize("is_in_page", [True, False])
 def test_the_trace_downloads_and_opens(page, ran, monkeypatch, tmp_path, is_in_page):
-    monkeypatch.setattr(details._Traces, "room", 10**6 * is_in_page)
+    monkeypatch.setattr(details, "TRACE_BYTES", 10**6 * is_in_page)
     show(page, ran, read_result(ran.path / "results/result.json"))
     page.click(f"{ROWS} >> nth=0")
     assert "ui.perfetto.dev" in page.inner_text("dialog")
@@ -202,6 +202,18 @@ def test_the_history_is_drawn_with_its_intervals_and_its_step(page, ran, monkeyp
     page.click(f"{ROWS} >> nth=0")
     assert [page.locator(f"svg .{kind}").count() for kind in ("interval", "change")] == [12, 1]
     assert "latency worse: a step of +10.5%" in page.inner_text("dialog")
+
+
+def test_devices_are_drawn_against_their_errors_and_shapes_along_their_sizes(page, ran):
+    result = read_result(ran.path / "results/result.json")
+    result.cells = [result.cells[0].model_copy(deep=True) for _ in range(3)]
+    for cell, device, batch in zip(result.cells, "aba", (1, 1, 8), strict=True):
+        row = cell.summary
+        row.device, row.shape, row.sizes = device, f"b{batch}", {"batch": batch}
+    show(page, ran, result)
+    assert page.locator("#tradeoff td:nth-child(2)").all_inner_texts() == ["a", "b"]
+    assert page.locator("#scaling option").all_inner_texts() == [f"{MODEL} on a: by batch"]
+    assert page.locator("#scaling polyline").count() == 1
 
 
 def test_the_pages_commands_run(page, ran):

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from paceline.analysis.margins import margin_for
-from paceline.judge.result import ComparisonRow, MetricRow, RunResult
+from paceline.judge.result import ComparisonRow, MetricRow, RunResult, metric_verdict
 
 # Results that were stored without their list of rates have this one.
 BUILT_IN_RATE = "throughput"
@@ -21,12 +21,6 @@ class Harm:
     bound: float
     limit: float
     margin: float
-    # Nobody asked for this gate, so its limit may be wider than its threshold.
-    is_default: bool
-
-    @property
-    def is_within_margin(self) -> bool:
-        return self.bound < self.margin
 
 
 def harm_of(row: MetricRow, result: RunResult) -> Harm:
@@ -38,14 +32,9 @@ def harm_of(row: MetricRow, result: RunResult) -> Harm:
     limit = threshold if row.limit is None else row.limit
     # The verdict `same` has itself shown that the change is within the threshold.
     usual_bound = min(at_worst, threshold) if row.verdict == "same" else at_worst
-    return Harm(
-        estimate,
-        at_worst,
-        usual_bound if row.bound is None else row.bound,
-        limit,
-        margin_for(limit) if row.margin is None else row.margin,
-        row.by_default,
-    )
+    bound = usual_bound if row.bound is None else row.bound
+    margin = margin_for(limit) if row.margin is None else row.margin
+    return Harm(estimate, at_worst, bound, limit, margin)
 
 
 def latency_of(row: ComparisonRow) -> MetricRow:
@@ -57,6 +46,6 @@ def latency_of(row: ComparisonRow) -> MetricRow:
         unit="ms",
         baseline_value=row.baseline_p50_ms,
         branch_value=row.branch_p50_ms,
-        verdict={"slower": "worse", "faster": "better"}.get(row.verdict, row.verdict),
+        verdict=metric_verdict(row.verdict),
         gates=True,
     )

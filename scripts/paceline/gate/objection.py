@@ -1,10 +1,8 @@
 """One reason to block a merge."""
 
 from paceline.judge.result import CellLabels
-from paceline.store.records import Record
 
 NOT_SHOWN, NOT_COMPARED, NO_VERDICT = "not shown", "not compared", "no verdict"
-Place = tuple[str, str, str, str]
 
 
 class ObjectionRow(CellLabels):
@@ -12,7 +10,7 @@ class ObjectionRow(CellLabels):
     message: str
 
 
-class Objection(Record):
+class Objection(CellLabels):
     # One that is about a whole branch has only that label, and one about the whole run has none.
     model: str = ""
     shape: str = ""
@@ -26,7 +24,7 @@ class Objection(Record):
 
     @property
     def title(self) -> str:
-        return self.row.title if self.model else ""
+        return super().title if self.model else ""
 
     @property
     def message(self) -> str:
@@ -34,15 +32,10 @@ class Objection(Record):
 
     @property
     def row(self) -> ObjectionRow:
-        labels = {name: getattr(self, name) for name in CellLabels.model_fields}
-        return ObjectionRow(**labels, kind=self.kind, message=self.message)
+        return ObjectionRow(**self.labels, kind=self.kind, message=self.message)
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.kind, self.title, self.message]))
-
-
-def place_of(labelled: CellLabels | Objection) -> Place:
-    return labelled.model, labelled.shape, labelled.branch, labelled.device
 
 
 def no_verdict(cause: str) -> Objection:

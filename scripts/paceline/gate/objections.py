@@ -12,14 +12,14 @@ from paceline.config.keys import Waiver
 from paceline.gate import wording
 from paceline.gate.gaps import chosen_gaps, unmeant_gaps
 from paceline.gate.harm import Harm, harm_of, latency_of
-from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, Objection, Place, place_of
+from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, Objection
 from paceline.gate.waivers import LATENCIES, excuse, waivers_of
 from paceline.judge.result import (
     FAILED_START,
-    CellLabels,
     CellResult,
     ComparisonRow,
     MetricRow,
+    Place,
     RunResult,
 )
 from paceline.plugins.metric import ALWAYS_GATED
@@ -54,7 +54,7 @@ class Decision:
     terms: Terms
 
     def to(self, cell: CellResult) -> list[Objection]:
-        return self._by_place.get(place_of(cell.summary), [])
+        return self._by_place.get(cell.summary.place, [])
 
     @property
     def to_the_run(self) -> list[Objection]:
@@ -75,7 +75,7 @@ class Decision:
     def _by_place(self) -> dict[Place, list[Objection]]:
         found: dict[Place, list[Objection]] = {}
         for objection in self.objections:
-            found.setdefault(place_of(objection), []).append(objection)
+            found.setdefault(objection.place, []).append(objection)
         return found
 
 
@@ -86,14 +86,14 @@ class _Ruling:
     row: MetricRow
     harm: Harm
     concern: str
-    waived: bool = False
-    waiver: str = ""
+    waived: bool
+    waiver: str
 
 
 def decide(result: RunResult, terms: Terms | None = None) -> Decision:
     """It changes nothing in the result, and reads none of an earlier decision's marks."""
     terms, waivers = terms or Terms(), waivers_of(result)
-    timed = {place_of(cell.summary) for cell in result.cells if cell.summary.p50_ms}
+    timed = {cell.summary.place for cell in result.cells if cell.summary.p50_ms}
     judged = []
     for cell in result.cells:
         rulings = _rulings(cell, result, waivers, terms)
@@ -113,11 +113,8 @@ def decide(result: RunResult, terms: Terms | None = None) -> Decision:
     return Decision(marked, every, chosen, terms)
 
 
-def _against(
-    cell: CellResult, kind: str, evidence: str, advice: str = "", **more: Any
-) -> Objection:
-    labels = {name: getattr(cell.summary, name) for name in CellLabels.model_fields}
-    return Objection(**labels, kind=kind, evidence=evidence, advice=advice, **more)
+def _against(cell: CellResult, kind: str, evidence: str, advice: str, **more: Any) -> Objection:
+    return Objection(**cell.summary.labels, kind=kind, evidence=evidence, advice=advice, **more)
 
 
 def _of_answers(cell: CellResult) -> Iterator[Objection]:
@@ -149,25 +146,24 @@ def _rulings(
     found: dict[str, _Ruling] = {}
     for row in (latency, *gated.values()):
         harm = harm_of(row, result)
-        if not (concern := _concern(row, harm, terms.strict)):
-            found[row.metric] = _Ruling(row, harm, concern)
-            continue
+        concern = _concern(row, harm, terms.strict)
         # A heat stops once it is `slower`, which may leave the mean undecided.
         is_left_open = row.metric == MEAN and found[LATENCY].concern == WORSE
         has_slack = is_left_open and not terms.strict
-        waived, text = excuse(row, harm, concern == WORSE, has_slack, waivers, terms.today)
+        own = waivers if concern else []
+        waived, text = excuse(row, harm, concern == WORSE, has_slack, own, terms.today)
         found[row.metric] = _Ruling(row, harm, concern, waived, text)
     return found
 
 
 def _concern(row: MetricRow, harm: Harm, strict: bool) -> str:
     # Only a default gate has room between the threshold that `worse` has passed and its limit.
-    if row.verdict == "worse" and not (harm.is_default and harm.estimate <= harm.limit):
+    if row.verdict == "worse" and not (row.by_default and harm.estimate <= harm.limit):
         return WORSE
-    if math.isnan(row.ratio) or not harm.is_within_margin:
+    if math.isnan(row.ratio) or not harm.bound < harm.margin:
         return NOT_SHOWN
     is_in_doubt = row.verdict == "inconclusive" if row.metric == LATENCY else bool(row.doubt)
-    return DOUBTED if strict and is_in_doubt and not harm.is_default else ""
+    return DOUBTED if strict and is_in_doubt and not row.by_default else ""
 
 
 def _of_metrics(
@@ -204,8 +200,7 @@ def _of_worse(
         if row.metric == MEAN:
             yield _on(cell, [ruling], "worse mean", wording.mean_against(row, compared), advice)
         else:
-            evidence = wording.change(row.model_copy(update=_marks(ruling, True)))
-            yield _on(cell, [ruling], f"worse {row.metric}", evidence, advice)
+            yield _on(cell, [ruling], f"worse {row.metric}", wording.change(row), advice)
     if slower:
         details = [wording.ratio_with_interval(compared), compared.top_operator, compared.note]
         advice = "if that is meant, or is the price of a right answer, add a waiver"
@@ -236,17 +231,11 @@ def _in_doubt(ruling: _Ruling) -> str:
     return f"{doubt} ({row.metric})"
 
 
-def _marks(ruling: _Ruling | None, blocks: bool) -> dict[str, Any]:
-    return {
-        "blocks": blocks,
-        "waived": bool(ruling and ruling.waived),
-        "waiver": ruling.waiver if ruling else "",
-    }
-
-
 def _marked(cell: CellResult, rulings: dict[str, _Ruling], found: list[Objection]) -> CellResult:
     blocking, rows = {name for objection in found for name in objection.metrics}, []
     for row in cell.metrics:
-        marks = _marks(rulings.get(row.metric), row.metric in blocking)
+        ruling = rulings.get(row.metric)
+        waived, waiver = (ruling.waived, ruling.waiver) if ruling else (False, "")
+        marks = {"blocks": row.metric in blocking, "waived": waived, "waiver": waiver}
         rows.append(row if marks.items() <= vars(row).items() else row.model_copy(update=marks))
     return cell.model_copy(update={"metrics": rows})

@@ -196,6 +196,11 @@ def doubt(cell: CellResult) -> str:
     return ", and ".join(doubts)
 
 
+def undecided(cells: list[CellResult]) -> list[CellResult]:
+    """List the cells that are in doubt, from the one that could hide the most."""
+    return sorted(filter(doubt, cells), key=lambda c: -c.comparison.ci_high if c.comparison else 0)
+
+
 def not_shown(result: RunResult) -> str:
     """Say how many comparisons were not shown to be the same, and what each could still hide."""
     compared = [cell for cell in worst_first(result) if cell.comparison]
@@ -206,12 +211,9 @@ def not_shown(result: RunResult) -> str:
     decided = Counter(
         NOT_COMPARED if c.unchecked else states(c)[-1] for c in others if not doubt(c)
     )
-    doubted = [
-        (cell.comparison.ci_high, cell) for cell in others if cell.comparison and doubt(cell)
-    ]
-    doubted.sort(key=lambda entry: -entry[0])
+    doubted = undecided(others)
     parts = [f"{count} {state}" for state, count in decided.items()]
-    parts += [f"{cell.summary.title} {doubt(cell)}" for _, cell in doubted[:SHOWN_DOUBTS]]
+    parts += [f"{cell.summary.title} {doubt(cell)}" for cell in doubted[:SHOWN_DOUBTS]]
     if len(doubted) > SHOWN_DOUBTS:
         parts.append(f"and {len(doubted) - SHOWN_DOUBTS} more: see `doubt` in metrics.csv")
     return f"{line}: {'; '.join(parts)}" if parts else line

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from paceline.analysis.change_points import LEAST_RUNS, ChangePoint, Span
+from paceline.gate.harm import BUILT_IN_RATE
 from paceline.history.lineage import Lineage, lineages_of, parts_of
 from paceline.history.reading import Series, Version
 from paceline.judge.recipes import differences
@@ -15,7 +16,7 @@ from paceline.support.errors import shortened
 
 # A history with no change gets one with at most this chance, over all its series and metrics.
 FALSE_ALARMS = 0.04
-LATENCY, RATES = "latency", ("throughput",)
+LATENCY = "latency"
 
 
 class ChangePointRow(CellLabels):
@@ -73,9 +74,8 @@ class Search:
                 lines.append(heading)
             lines.append(f"  {describe(row)}")
             if command != (command := f"{row.title} {row.run_before} {row.run_after}"):
-                lines += [f"    differs in {shortened(row.differences, '; ')}"] * bool(
-                    row.differences
-                )
+                others = shortened(row.differences, "; ")
+                lines += [f"    differs in {others}"] if others else []
                 lines += [f"    {row.bisect}"] if row.bisect else []
         count = f"{len(self.rows)} change{'s' * (len(self.rows) > 1)}" if self.rows else "No change"
         found = f"{count} found in {self.series} series."
@@ -114,7 +114,7 @@ def describe(row: ChangePointRow) -> str:
 def _row(series: Series, lineage: Lineage, metric: str, change: ChangePoint) -> ChangePointRow:
     before, after = lineage.runs[change.before], lineage.runs[change.after]
     old, new, row = lineage.version(change.before), lineage.version(change.after), after.summary
-    is_worse = (change.ratio > 1) != (metric in (*after.rates, *RATES))
+    is_worse = (change.ratio > 1) != (metric in (*after.rates, BUILT_IN_RATE))
     numbers = {id(run): number for number, run in enumerate(series, 1)}
     flags = [f"--model={row.model}", f"--device={row.device}"]
     flags += [f"--find={metric}"] if metric != LATENCY else []

@@ -9,14 +9,14 @@ import itertools
 import json
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import msgspec
 
 from paceline.gate import wording
-from paceline.judge.result import CellResult
+from paceline.judge.result import CellResult, metric_verdict
 from paceline.support.credentials import redacted, shown_recipe
 
 DAMAGED = (OSError, ValueError, msgspec.MsgspecError)
@@ -50,7 +50,7 @@ class Comparison(Light, gc=False, kw_only=True):
     top_operator: str = ""
 
 
-class Metric(Light, gc=False, kw_only=True):
+class Metric(Light, gc=False):
     metric: str
     ratio: float
     ci_low: float
@@ -141,9 +141,7 @@ class Measurement(msgspec.Struct, gc=False):
         """The first release stored no metrics, so there the comparison stands for `latency`."""
         if self.metrics or not (row := self.comparison):
             return self.metrics
-        figures = {"ratio": row.ratio, "ci_low": row.ci_low, "ci_high": row.ci_high}
-        verdict = {"slower": "worse", "faster": "better"}.get(row.verdict, row.verdict)
-        return (Metric(metric="latency", verdict=cast(Any, verdict), **cast(Any, figures)),)
+        return (Metric("latency", row.ratio, row.ci_low, row.ci_high, metric_verdict(row.verdict)),)
 
 
 Series = list[Measurement]
@@ -178,17 +176,17 @@ def read_series(
 ) -> dict[SeriesKey, Series]:
     """Give each cell's measurements, oldest first, from the latest `most_bytes` of records."""
     found: dict[SeriesKey, dict[str, Measurement]] = {}
-    reader = _Reader(labels)
+    version_of = functools.cache(_version)
     for path in latest_records(folder, most_bytes):
         try:
-            entries = list(reader.read(path))
+            entries = list(_entries(path, labels, version_of))
         except DAMAGED:
             say_passed_over(path)
             continue
-        for key, heat_id, earlier_ids, measurement in entries:
-            (heats := found.setdefault(key, {})).setdefault(heat_id, measurement)
+        for key, source, measurement in entries:
+            (heats := found.setdefault(key, {})).setdefault(source.heat_id, measurement)
             # A heat that gained pairs later replaces its earlier self.
-            for earlier in earlier_ids:
+            for earlier in source.earlier_heat_ids:
                 heats.pop(earlier, None)
     return {key: sorted(found[key].values(), key=lambda m: m.measured) for key in sorted(found)}
 
@@ -200,35 +198,31 @@ def recorded_heats(paths: list[Path]) -> Iterator[str]:
             yield from msgspec.json.decode(path.read_bytes(), type=Heats).samples
 
 
-class _Reader:
-    def __init__(self, labels: Mapping[str, str]) -> None:
-        self.labels, self.decoder = labels.items(), msgspec.json.Decoder(Run, strict=False)
-        self.version, self.text = functools.cache(_version), functools.cache(_in_order)
-
-    def read(self, path: Path) -> Iterator[tuple[SeriesKey, str, tuple[str, ...], Measurement]]:
-        result, versions = self.decoder.decode(path.read_bytes()).result, {}
-        for cell in result.cells:
-            row, source = cell.summary, cell.provenance
-            versions[row.model, row.shape, row.device, row.branch] = self.version(
-                bytes(source.recipe), bytes(source.device), row.runtime_version
-            )
-        run = path.stem
-        for cell in result.cells:
-            row, source, compared = cell.summary, cell.provenance, cell.comparison
-            if not source.machine or any(getattr(row, k) != name for k, name in self.labels):
-                continue
-            where = row.model, row.shape, row.device
-            measurement = Measurement(
-                *(run, source.measured, source.machine, row, compared, cell.metrics),
-                cell.lacking or None,
-                versions[*where, row.branch],
-                versions.get((*where, compared.baseline)) if compared else None,
-                result.rates,
-                cell.unchecked,
-            )
-            settings = self.text(bytes(source.device)), self.text(bytes(source.scenario_options))
-            key = series_key(row, source.machine.hardware, *settings)
-            yield key, source.heat_id, source.earlier_heat_ids, measurement
+def _entries(
+    path: Path, labels: Mapping[str, str], version_of: Callable[..., Version]
+) -> Iterator[tuple[SeriesKey, Provenance, Measurement]]:
+    result, versions = msgspec.json.decode(path.read_bytes(), type=Run, strict=False).result, {}
+    for cell in result.cells:
+        row, source = cell.summary, cell.provenance
+        versions[row.model, row.shape, row.device, row.branch] = version_of(
+            bytes(source.recipe), bytes(source.device), row.runtime_version
+        )
+    run = path.stem
+    for cell in result.cells:
+        row, source, compared = cell.summary, cell.provenance, cell.comparison
+        if not source.machine or any(getattr(row, k) != name for k, name in labels.items()):
+            continue
+        where = row.model, row.shape, row.device
+        measurement = Measurement(
+            *(run, source.measured, source.machine, row, compared, cell.metrics),
+            cell.lacking or None,
+            versions[*where, row.branch],
+            versions.get((*where, compared.baseline)) if compared else None,
+            result.rates,
+            cell.unchecked,
+        )
+        settings = _in_order(bytes(source.device)), _in_order(bytes(source.scenario_options))
+        yield series_key(row, source.machine.hardware, *settings), source, measurement
 
 
 def _version(recipe: bytes, settings: bytes, runtime_version: str) -> Version:
@@ -240,5 +234,6 @@ def _version(recipe: bytes, settings: bytes, runtime_version: str) -> Version:
     )
 
 
+@functools.cache
 def _in_order(settings: bytes) -> str:
     return json.dumps(json.loads(settings), sort_keys=True)

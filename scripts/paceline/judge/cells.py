@@ -11,15 +11,7 @@ from paceline.plan.cells import Cell
 from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.records import MODEL
 from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, trace_file
-from paceline.store.records import (
-    CompileFacts,
-    ExportFacts,
-    Facts,
-    HeatFacts,
-    Profile,
-    SidesFacts,
-    VerifyFacts,
-)
+from paceline.store.records import CompileFacts, Facts, HeatFacts, Profile, SidesFacts
 
 # Shape arithmetic stays on the CPU in healthy graphs too, and takes less than this.
 FLAGGED_FALLBACK_SHARE = 0.1
@@ -57,8 +49,7 @@ def verified_row(records: CellRecords) -> SummaryRow:
         row.fused_attention = compiled.fused_attention
         row.compiled_path = str(records.compiled.folder / compiled.file)
     if records.verified.ok:
-        _add_verified(row, records.checked)
-        judge(row, records.checked, records)
+        _add_verified(row, records)
     row.warnings += cell.unused
     roles = (role for role in records.verified.job.needs if role.startswith(TRUTHS))
     truths = list(map(records.verified.need, roles))
@@ -86,7 +77,7 @@ def summary_row(records: CellRecords) -> SummaryRow:
 
 
 def _add_export(row: SummaryRow, records: CellRecords) -> None:
-    exported, device = records.exported.facts(ExportFacts), records.cell.device
+    exported, device = records.export, records.cell.device
     row.opset, row.task = exported.opset, exported.recipe.get("task", "")
     if exported.file == MODEL:
         row.onnx_path = str(records.exported.folder / MODEL)
@@ -105,7 +96,8 @@ def _add_export(row: SummaryRow, records: CellRecords) -> None:
         row.warnings.append(f"the graph has {row.precision} built in, and runs as it was saved")
 
 
-def _add_verified(row: SummaryRow, verified: VerifyFacts) -> None:
+def _add_verified(row: SummaryRow, records: CellRecords) -> None:
+    verified = records.checked
     row.runtime_version, row.provider = verified.runtime_version, verified.provider
     row.threads = verified.threads
     if tokens := verified.distributions:
@@ -114,6 +106,7 @@ def _add_verified(row: SummaryRow, verified: VerifyFacts) -> None:
         row.card, row.card_id, row.driver = card["name"], card["id"], card["driver"]
     if verified.device_memory_bytes:
         row.device_memory_mb = verified.device_memory_bytes / 2**20
+    judge(row, records)
 
 
 def _add_timing(row: SummaryRow, records: CellRecords) -> None:
@@ -160,9 +153,9 @@ def _add_profile(row: SummaryRow, records: CellRecords) -> None:
     if not runtime.has_profiler:
         row.profile_note = f"{NOT_CAPTURED}: {runtime.name} gives no profile of its operators"
         return
-    if records.own_profile:
+    if profile := records.own_profile:
         row.trace_path = str(profiled.folder / trace_file(side))
-        add_placement(row, records.own_profile, runtime.counts_device_time)
+        add_placement(row, profile, runtime.counts_device_time)
         return
     failure = profiled.outcome.failure
     reason = failure.reason if failure else profiled.facts(SidesFacts).failures.get(side)

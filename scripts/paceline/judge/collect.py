@@ -8,12 +8,12 @@ from typing import Literal
 from paceline import __version__
 from paceline.diagnose.blame import Change, blame, operator_times
 from paceline.judge.cells import skipped_row, summary_row, verified_row
-from paceline.judge.comparisons import Compared, noise_warnings, untouched_row
+from paceline.judge.comparisons import Compared, judge_new_inputs, noise_warnings, untouched_row
 from paceline.judge.counterparts import add_baselines_faults, add_uncompared
+from paceline.judge.language import judge_loss
 from paceline.judge.next_steps import next_command
 from paceline.judge.overruling import apply_corrections
 from paceline.judge.parallel import map_over
-from paceline.judge.quality import add_quality
 from paceline.judge.ranking import rank
 from paceline.judge.recipes import (
     differences,
@@ -21,7 +21,6 @@ from paceline.judge.recipes import (
     package_changes,
     provenance,
     setting_differences,
-    shown_config,
 )
 from paceline.judge.records import CellRecords, records_of
 from paceline.judge.result import (
@@ -34,7 +33,6 @@ from paceline.judge.result import (
     RunResult,
     SummaryRow,
 )
-from paceline.judge.result_caches import judge_new_inputs
 from paceline.judge.unchecked import unchecked_weights, unseen_outputs
 from paceline.metrics.cold_start import ArtifactSize
 from paceline.plan.cells import Cell, Plan
@@ -42,6 +40,7 @@ from paceline.plan.unused import unused_in
 from paceline.store.artifacts import Project
 from paceline.store.continued import Heats
 from paceline.store.records import Distributions, HeatFacts, Profile, Samples
+from paceline.support.credentials import redacted
 
 NODES_KEPT = 10
 
@@ -63,7 +62,7 @@ def collect(project: Project) -> RunResult:
     return RunResult(
         plan=plan.digest,
         paceline_version=__version__,
-        config=shown_config(config),
+        config=redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
         baseline=config.branches[0].name,
         threshold=config.compared_timing.threshold,
         confidence=config.timing.confidence,
@@ -92,7 +91,7 @@ def _of_model(
             summary=summary_row(records), provenance=provenance(records)
         )
         result.is_absent = result.summary.status == "skipped"
-        add_quality(result, records)
+        result.quality = judge_loss(result.summary, records)
         if records.verified.ok and records.checked.distributions:
             tokens[cell] = records.checked.distributions
         if records.verified.ok and result.summary.tolerance:
@@ -117,7 +116,7 @@ def verified_rows(project: Project, with_losses: bool = True) -> dict[Cell, Summ
     rows = {cell: skipped_row(cell) for cell in project.plan.cells}
     for cell, records in stored.items():
         row = rows[cell] = verified_row(records)
-        add_quality(CellResult(summary=row, provenance=Provenance()), records)
+        judge_loss(row, records)
         artifacts = (records.verified, *(records.losses if with_losses else []))
         if failure := next((a.outcome.failure for a in artifacts if not a.ok), None):
             row.status, row.reason = "failed", f"{failure.stage}: {failure.reason}"

@@ -12,7 +12,15 @@ from paceline.analysis.chances import Analysis
 from paceline.analysis.readings import Reading, unmeasured
 from paceline.analysis.verdicts import Evidence
 from paceline.config.keys import Timing
-from paceline.judge.result import FAILED_START, CellResult, ComparisonRow, MetricRow, SummaryRow
+from paceline.judge.result import (
+    FAILED_START,
+    CellResult,
+    ComparisonRow,
+    MetricRow,
+    SummaryRow,
+    metric_verdict,
+)
+from paceline.measure.new_inputs import LEAST_GAIN
 from paceline.measure.pairs import full_pair_seconds
 from paceline.measure.stopping import analysis_of
 from paceline.plan.jobs import Heat
@@ -59,14 +67,31 @@ class Compared:
         return result.comparison
 
     def _row(self, metrics: list[MetricRow]) -> ComparisonRow:
-        row = latency_row(self.labels, self.evidence, self.heat, self.timing)
+        evidence, latency = self.evidence, self.evidence.latency
+        row = ComparisonRow(
+            **self.labels,
+            ratio=latency.interval.ratio,
+            ci_low=latency.interval.low,
+            ci_high=latency.interval.high,
+            verdict=latency.verdict,
+            baseline_p50_ms=float(np.median(evidence.pooled(0).latencies_ms)),
+            branch_p50_ms=float(np.median(evidence.pooled(1).latencies_ms)),
+            pairs=len(evidence.pairs),
+            heat_s=self.heat.seconds,
+            bound_low=latency.bounds.low,
+            bound_high=latency.bounds.high,
+        )
+        if evidence.is_sliced:
+            row.method = "slices"
+        else:
+            row.method_reason = self.heat.why_whole or slices.objection(evidence.pairs)
+        if row.verdict == "inconclusive" and evidence.mean.verdict != "slower":
+            row.budget_needed_s, row.note = _advice(evidence, self.heat, self.timing)
         if soak := max(self.samples.soak, key=lambda pair: pair[1].calls, default=None):
-            row.soak_calls, row.soak_s = (
-                soak[1].calls,
-                sum(s.sampled_ns for s in soak.values()) / 1e9,
-            )
+            row.soak_calls = soak[1].calls
+            row.soak_s = sum(side.sampled_ns for side in soak.values()) / 1e9
         known = {metric.metric: metric for metric in metrics if not math.isnan(metric.ratio)}
-        if (tail := known.get("p99_latency")) and self.evidence.tails.calls >= CALLS_FOR_P99_COLUMN:
+        if (tail := known.get("p99_latency")) and evidence.tails.calls >= CALLS_FOR_P99_COLUMN:
             row.p99_ratio, row.p99_verdict = tail.ratio, _in_words(tail, "slower", "faster")
         if peak := known.get("peak_memory"):
             row.memory_ratio, row.memory_verdict = peak.ratio, _in_words(peak, "larger", "smaller")
@@ -74,8 +99,7 @@ class Compared:
 
     def _metric_row(self, metric: Metric) -> MetricRow:
         reading = self._reading(metric)
-        found, verdict = reading.finding.interval, reading.finding.verdict
-        higher, lower = ("worse", "better") if metric.higher_is_worse else ("better", "worse")
+        found = reading.finding.interval
         return MetricRow(
             **self.labels,
             metric=metric.name,
@@ -85,7 +109,7 @@ class Compared:
             ratio=found.ratio,
             ci_low=found.low,
             ci_high=found.high,
-            verdict={"slower": higher, "faster": lower}.get(verdict, verdict),
+            verdict=metric_verdict(reading.finding.verdict, metric.higher_is_worse),
             gates=reading.gates,
             doubt=reading.doubt,
             threshold=reading.threshold,
@@ -129,30 +153,24 @@ def _in_words(row: MetricRow, worse: str, better: str) -> str:
     return {"worse": worse, "better": better}.get(row.verdict, row.verdict)
 
 
-def latency_row(
-    labels: dict[str, str], evidence: Evidence, heat: HeatFacts, timing: Timing
-) -> ComparisonRow:
-    pairs, found = evidence.pairs, evidence.latency.interval
-    row = ComparisonRow(
-        **labels,
-        ratio=found.ratio,
-        ci_low=found.low,
-        ci_high=found.high,
-        verdict=evidence.latency.verdict,
-        baseline_p50_ms=float(np.median(evidence.pooled(0).latencies_ms)),
-        branch_p50_ms=float(np.median(evidence.pooled(1).latencies_ms)),
-        pairs=len(pairs),
-        heat_s=heat.seconds,
-        bound_low=evidence.latency.bounds.low,
-        bound_high=evidence.latency.bounds.high,
+def judge_new_inputs(result: CellResult, heat: HeatFacts, side: int) -> None:
+    """A ratio that holds only for repeated inputs is no measure of the branch."""
+    found = {index: late.new_inputs for index, late in heat.late_answers.items()}
+    own, theirs = found.get(side), found.get(0)
+    if not own or not own.gains_by_repeats:
+        return
+    row, compared = result.summary, result.comparison
+    evidence = (
+        f"a call takes {own.first_ms:.3g} ms on new inputs and {own.again_ms:.3g} ms on "
+        "repeated ones, which are what is timed"
     )
-    if evidence.is_sliced:
-        row.method = "slices"
+    # The CPU's own caches help a forest or a table as much, but they help both sides alike.
+    hidden = own.first_ms / theirs.first_ms / compared.ratio if compared and theirs else 1.0
+    if hidden >= LEAST_GAIN and row.status == "ok":
+        row.status = "failed"
+        row.reason = f"{evidence}, so its ratio is too low; turn its cache of results off"
     else:
-        row.method_reason = heat.why_whole or slices.objection(pairs)
-    if row.verdict == "inconclusive" and evidence.mean.verdict != "slower":
-        row.budget_needed_s, row.note = _advice(evidence, heat, timing)
-    return row
+        row.warnings.append(evidence)
 
 
 def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[str]:
@@ -179,9 +197,8 @@ def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[
 
 def _scatter(pairs: list[statistics.Pair]) -> float:
     """Return the scatter of the rounds, sliced or whole, that the ratio is read from."""
-    if slices.objection(pairs):
-        return statistics.round_scatter(pairs)
-    return statistics.scatter(np.concatenate([slices.sliced_log_ratios(pair) for pair in pairs]))
+    of_pair = statistics.round_log_ratios if slices.objection(pairs) else slices.sliced_log_ratios
+    return statistics.scatter(np.concatenate([of_pair(pair) for pair in pairs]))
 
 
 def _advice(evidence: Evidence, heat: HeatFacts, timing: Timing) -> tuple[int | None, str]:

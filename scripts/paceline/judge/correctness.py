@@ -6,27 +6,21 @@ from paceline.judge.records import CellRecords
 from paceline.judge.result import SummaryRow
 from paceline.measure.tolerance import held_error, tolerance_for
 from paceline.plugins.precisions import TOLERANCES, is_coarser
-from paceline.store.records import (
-    RANDOM_OPERATORS,
-    Agreement,
-    ExportFacts,
-    LateAnswers,
-    VerifyFacts,
-)
+from paceline.store.records import RANDOM_OPERATORS, Agreement, LateAnswers
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
     """Derive the tolerance from the config and the precision built into the baseline's graph."""
     cell = records.cell
-    built_in = own_precision if cell.model.may_differ else "fp32"
-    if cell.baseline_export and not cell.model.may_differ:
-        export = records.store.artifact(cell.baseline_export)
-        built_in = export.facts(ExportFacts).precision if export.ok else built_in
+    if cell.model.may_differ:
+        built_in = own_precision
+    else:
+        built_in = records.baseline_export.precision if records.baseline_export else "fp32"
     return tolerance_for(cell.given_tolerance, cell.device.precision, built_in)
 
 
-def judge(row: SummaryRow, verified: VerifyFacts, records: CellRecords) -> None:
-    cell, baseline = records.cell, verified.baseline
+def judge(row: SummaryRow, records: CellRecords) -> None:
+    cell, verified, baseline = records.cell, records.checked, records.checked.baseline
     row.rel_error = verified.rel_error
     if baseline or cell.has_baselines_model:
         row.baseline_error = (baseline or verified).rel_error
@@ -99,11 +93,8 @@ def _fault(
 
 
 def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False) -> str:
-    exported, device = records.exported.facts(ExportFacts), records.cell.device
-    baseline = records.cell.baseline_export and records.store.artifact(records.cell.baseline_export)
-    is_unseeded = exported.is_unseeded or (
-        baseline and baseline.ok and baseline.facts(ExportFacts).is_unseeded
-    )
+    exported, device = records.export, records.cell.device
+    is_unseeded = any(each and each.is_unseeded for each in (exported, records.baseline_export))
     if device.takes_callables:
         is_unsteady = is_unseeded or not against_baseline
         return (

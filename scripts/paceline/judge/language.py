@@ -1,15 +1,17 @@
-"""How far a language model's cell may lie from its reference."""
+"""How far a language model's cell may lie from its reference, and the gate on its loss."""
 
 import math
 
-from paceline.analysis.loss import loss_in_mode
+from paceline.analysis.loss import MODES, loss_in_mode
 from paceline.judge.records import CellRecords
+from paceline.judge.result import QualityRow, SummaryRow
 from paceline.plugins.precisions import LANGUAGE_LIMITS, TOLERANCES, LanguageLimits
 from paceline.store.records import LossFacts
 
 # A precision's limits fit its worst honest model. So a branch is also held to its baseline's cell:
 # to this many times its divergence and a little more, and to its loss and as much more as at fp32.
 TIMES_THE_BASELINE, LEAST_DIVERGENCE = 3, 0.01
+LARGEST_EXPONENT = 700
 
 
 def language_limits(records: CellRecords) -> LanguageLimits:
@@ -21,8 +23,8 @@ def language_limits(records: CellRecords) -> LanguageLimits:
         if (theirs := baseline.checked.distributions) and _is_as_fine(records, baseline):
             near = TIMES_THE_BASELINE * theirs.kl_divergence + LEAST_DIVERGENCE
             divergence = min(divergence, near)
-        if (theirs_drift := loss_drift(baseline)) is not None:
-            drift = min(drift, abs(theirs_drift) + LANGUAGE_LIMITS["fp32"].loss_drift)
+        if row := _losses(baseline).get(quality.mode):
+            drift = min(drift, abs(row.drift) + LANGUAGE_LIMITS["fp32"].loss_drift)
     return LanguageLimits(
         quality.kl_divergence or divergence,
         quality.token_agreement or limits.token_agreement,
@@ -30,14 +32,44 @@ def language_limits(records: CellRecords) -> LanguageLimits:
     )
 
 
-def loss_drift(records: CellRecords) -> float | None:
+def judge_loss(summary: SummaryRow, records: CellRecords) -> list[QualityRow]:
+    """Hold the loss in the config's mode to its limit, and return a row for every mode."""
+    if not (rows := _losses(records)):
+        return []
+    gate, tolerance = rows[records.quality.mode], language_limits(records).loss_drift
+    summary.loss, summary.reference_loss = gate.loss, gate.reference_loss
+    summary.warnings += records.losses[1].facts(LossFacts).warnings
+    # The test is written this way round so that NaN fails.
+    if summary.status in ("ok", "inaccurate") and not abs(gate.drift) <= tolerance:
+        drift = (
+            f"the {gate.mode} loss is {gate.loss:.5g} against PyTorch's {gate.reference_loss:.5g}: "
+            f"{gate.drift:+.2%}, past the tolerance of {tolerance * 100:.3g}%"
+        )
+        summary.status = "inaccurate"
+        summary.reason = "; ".join(filter(None, [summary.reason, drift]))
+    return list(rows.values())
+
+
+def _losses(records: CellRecords) -> dict[str, QualityRow]:
     if not records.losses or not all(artifact.ok for artifact in records.losses):
-        return None
-    totals = (artifact.facts(LossFacts).totals for artifact in records.losses)
-    loss, expected = (
-        loss_in_mode(each, records.quality.mode, records.quality.norm) for each in totals
-    )
-    return loss / expected - 1 if expected else loss
+        return {}
+    sides, rows = [artifact.facts(LossFacts).totals for artifact in records.losses], {}
+    perplexities = [math.exp(min(loss_in_mode(t, "token-mean"), LARGEST_EXPONENT)) for t in sides]
+    labels = {key: label for key, label in records.cell.labels.items() if key != "shape"}
+    for mode in MODES:
+        loss, expected = (loss_in_mode(totals, mode, records.quality.norm) for totals in sides)
+        rows[mode] = QualityRow(
+            **labels,
+            mode=mode,
+            loss=loss,
+            reference_loss=expected,
+            drift=loss / expected - 1 if expected else loss,
+            perplexity=perplexities[0],
+            reference_perplexity=perplexities[1],
+            tokens=round(sides[0].tokens),
+            sequences=sides[0].sequences,
+        )
+    return rows
 
 
 def _is_as_fine(records: CellRecords, baseline: CellRecords) -> bool:
@@ -47,10 +79,8 @@ def _is_as_fine(records: CellRecords, baseline: CellRecords) -> bool:
 
 def _precision(records: CellRecords) -> str:
     """A tolerance that the config loosens stands for the coarsest precision that has as much."""
-    cell, built_in = (
-        records.cell,
-        records.checked.built_in if records.verified.ok else ("fp32",) * 2,
-    )
+    cell = records.cell
+    built_in = records.checked.built_in if records.verified.ok else ("fp32",) * 2
     precision = max(
         cell.device.precision,
         built_in[0 if cell.model.may_differ else 1],

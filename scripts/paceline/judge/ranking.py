@@ -28,7 +28,7 @@ def rank(
     sides = [side for side in facts.sides if summaries[side].p50_ms]
     if not (sides and facts.pairs):
         return []
-    samples = read_samples(heat)
+    samples = read_samples(heat.folder / SAMPLES)
     analysis = analysis_of(heat.spec, facts.ended == "budget", facts.continued)
 
     @functools.cache

@@ -10,7 +10,7 @@ from paceline.plan.cells import Cell
 from paceline.plan.jobs import AnySpec, Build, Environment
 from paceline.plugins.requests import Inputs, Source
 from paceline.store.artifacts import Artifact
-from paceline.store.records import EnvironmentFacts, ExportFacts, HeatFacts, InputFacts, VerifyFacts
+from paceline.store.records import EnvironmentFacts, HeatFacts, InputFacts, VerifyFacts
 from paceline.support.credentials import redact, redacted, shown_recipe
 
 
@@ -29,10 +29,6 @@ def provenance(records: CellRecords) -> Provenance:
         found.seat, found.earlier_heat_ids = records.side, heat.earlier_ids
         found.digests["heat"] = records.heat.job.digest
     return found
-
-
-def shown_config(config: Config) -> dict[str, object]:
-    return redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True))
 
 
 def differences(
@@ -122,14 +118,14 @@ def _model_recipe(records: CellRecords) -> dict[str, str]:
         if download.spec.has_random_weights:
             recipe["weights"] = "random"
     if records.exported.ok:
-        exported = records.exported.facts(ExportFacts)
+        exported = records.export
         if exported.opset is not None:
             recipe |= {"opset": str(exported.opset), "IR": str(exported.ir_version)}
         recipe |= exported.recipe
     if (inputs := records.verified.need("inputs", Inputs)).ok:
         shapes = inputs.facts(InputFacts).shapes.items()
         recipe["inputs"] = ", ".join(f"{name} {dims}" for name, dims in shapes)
-        if examples := records.exported.ok and records.exported.facts(ExportFacts).examples:
+        if examples := records.exported.ok and records.export.examples:
             recipe["inputs"] = f"{examples} example{'s' * (examples > 1)} in each timed call"
     if inputs.spec.file:
         recipe["input file"] = f"{inputs.spec.file.path} ({inputs.spec.file.digest[:12]})"

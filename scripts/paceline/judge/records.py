@@ -11,7 +11,7 @@ from paceline.config.keys import Quality
 from paceline.plan.cells import Cell, PlannedHeat
 from paceline.plan.jobs import Corpus, Heat, Run
 from paceline.plugins.requests import Export
-from paceline.store.artifacts import SAMPLES, Artifact, Project, Store, profile_file
+from paceline.store.artifacts import SAMPLES, Artifact, Project, profile_file
 from paceline.store.continued import Heats
 from paceline.store.records import (
     ExportFacts,
@@ -34,17 +34,13 @@ class CellRecords:
     read_before: dict[Path, Samples] = field(default_factory=dict)
 
     @property
-    def store(self) -> Store:
-        return self.project.store
-
-    @property
     def quality(self) -> Quality:
         return self.project.plan.config.quality
 
     @cached_property
     def verified(self) -> Artifact[Run]:
         assert self.cell.verify
-        return self.store.artifact(self.cell.verify)
+        return self.project.store.artifact(self.cell.verify)
 
     @cached_property
     def checked(self) -> VerifyFacts:
@@ -64,15 +60,25 @@ class CellRecords:
         return self.compiled.need("export", Export)
 
     @cached_property
+    def export(self) -> ExportFacts:
+        return self.exported.facts(ExportFacts)
+
+    @cached_property
+    def baseline_export(self) -> ExportFacts | None:
+        job = self.cell.baseline_export
+        exported = self.project.store.artifact(job) if job else None
+        return exported.facts(ExportFacts) if exported and exported.ok else None
+
+    @cached_property
     def items(self) -> float:
         """Return the items that a timed call handles. A callable's are its examples."""
-        return self.exported.facts(ExportFacts).examples or self.cell.batch
+        return self.export.examples or self.cell.batch
 
     @cached_property
     def losses(self) -> list[Artifact[Run | Corpus]]:
         """Return a language model's own loss artifact, then its reference's."""
         jobs = (self.cell.quality, self.cell.quality_reference)
-        return [self.store.artifact(job) for job in jobs if job]
+        return [self.project.store.artifact(job) for job in jobs if job]
 
     @cached_property
     def _timings(self) -> dict[PlannedHeat, Artifact[Heat]]:
@@ -114,14 +120,14 @@ class CellRecords:
     @cached_property
     def samples(self) -> Samples:
         if (folder := self.heat.folder) not in self.read_before:
-            self.read_before[folder] = read_samples(self.heat)
+            self.read_before[folder] = read_samples(folder / SAMPLES)
         return self.read_before[folder]
 
     @cached_property
     def profiled(self) -> Artifact[Run]:
         job = self.cell.heats[0].profile
         assert job
-        return self.store.artifact(job)
+        return self.project.store.artifact(job)
 
     @cached_property
     def profile_side(self) -> int:
@@ -147,8 +153,8 @@ def _ran(heat: Artifact[Heat]) -> bool:
     return heat.ok and not (heat.spec.is_ranking and not heat.facts(HeatFacts).pairs)
 
 
-def read_samples(heat: Artifact[Heat]) -> Samples:
-    return Samples.model_validate_json((heat.folder / SAMPLES).read_bytes())
+def read_samples(path: Path) -> Samples:
+    return Samples.model_validate_json(path.read_bytes())
 
 
 def latencies_ms(samples: Samples, side: int) -> np.ndarray:

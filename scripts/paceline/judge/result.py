@@ -8,6 +8,7 @@ from paceline.store.records import Basis, Machine, Record
 from paceline.support.errors import PacelineError
 
 Status = Literal["ok", "inaccurate", "failed", "skipped"]
+Place = tuple[str, str, str, str]
 NOT_CAPTURED = "not captured"
 # Only the recipe of a side of `paceline ci` has this key.
 PINNED_BY = "packages pinned by"
@@ -23,6 +24,14 @@ class CellLabels(Record):
     @property
     def title(self) -> str:
         return f"{self.model} {self.shape} on {self.device}, {self.branch}"
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CellLabels.model_fields}
+
+    @property
+    def place(self) -> Place:
+        return self.model, self.shape, self.branch, self.device
 
 
 class SummaryRow(CellLabels):
@@ -281,6 +290,12 @@ class RunResult(Record):
     models_not_run: list[str] = []
     # These metrics are worse when they are lower.
     rates: list[str] = []
+
+
+def metric_verdict(verdict: str, higher_is_worse: bool = True) -> Any:
+    """Turn a verdict on times into a metric's. `slower` stands for any higher value."""
+    higher, lower = ("worse", "better") if higher_is_worse else ("better", "worse")
+    return {"slower": higher, "faster": lower}.get(verdict, verdict)
 
 
 def read_result(path: Path) -> RunResult:

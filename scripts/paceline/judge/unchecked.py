@@ -1,7 +1,7 @@
 """The weights and outputs in which a branch may differ, and which no check reaches."""
 
 from paceline.judge.records import CellRecords
-from paceline.store.records import ExportFacts, WeightFacts
+from paceline.store.records import WeightFacts
 
 MOST_NAMED = 8
 
@@ -11,7 +11,7 @@ def unchecked_weights(records: CellRecords, tolerance: float) -> list[str]:
         return _drawn_at_random(records)[:MOST_NAMED]
     if not records.cell.weights:
         return []
-    compared = records.store.artifact(records.cell.weights)
+    compared = records.project.store.artifact(records.cell.weights)
     if failure := compared.outcome.failure:
         return [f"any of its weights, as they could not be compared ({failure.log})"]
     errors = compared.facts(WeightFacts).unchecked
@@ -22,9 +22,8 @@ def _drawn_at_random(records: CellRecords) -> list[str]:
     """`may_differ` allows other weights. It does not allow random ones in place of lost ones."""
     if not records.baseline:
         return []
-    own, theirs = records.exported, records.baseline.exported
-    lacking = theirs.facts(ExportFacts).missing if theirs.ok else []
-    lost = (name for name in own.facts(ExportFacts).missing if name not in lacking)
+    lacking = records.baseline.export.missing if records.baseline.exported.ok else []
+    lost = (name for name in records.export.missing if name not in lacking)
     return [f"{name}, which the branch's checkpoint lacks" for name in lost]
 
 

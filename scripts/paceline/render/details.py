@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,12 @@ from paceline.history.changes import LATENCY, ChangePointRow, Search, describe
 from paceline.history.lineage import lineages_of
 from paceline.history.reading import Measurement, Series, key_of, read_series
 from paceline.judge.parallel import map_over
-from paceline.judge.records import latencies_ms
+from paceline.judge.records import latencies_ms, read_samples
 from paceline.judge.result import CellResult, MetricRow
 from paceline.render.verdict import is_inherited
 from paceline.scenarios.concurrent import Concurrent
 from paceline.scenarios.server import Server
 from paceline.store import outputs
-from paceline.store.records import Samples
 
 POINTS_OVER_TIME = 90
 MEMORY_POINTS = 20
@@ -64,16 +63,16 @@ def page_data(
 ) -> dict[str, Any]:
     """Build the page's data. Most cells share a recipe, so each is stored once, by number."""
     result = decision.result
-    past, traces = read_series(outputs.HISTORY, {}, HISTORY_BYTES), _Traces()
+    past = read_series(outputs.HISTORY, {}, HISTORY_BYTES)
     changes: dict[tuple[str, str], list[ChangePointRow]] = {}
     for change in Search(past.values(), only=LATENCY).rows:
         changes.setdefault((change.title, change.record_after), []).append(change)
     recipes: dict[tuple[tuple[str, str], ...], int] = {}
-    ranked = {(r.model, r.shape, r.branch, r.device): r for r in result.ranking}
+    ranked = {row.place: row for row in result.ranking}
 
     def entry_of(cell: CellResult) -> Any:
         row, source, compared = cell.summary, cell.provenance, cell.comparison
-        rank = ranked.get((row.model, row.shape, row.branch, row.device))
+        rank = ranked.get(row.place)
         figures = ((label, getattr(row, key)) for key, label in FIGURES.items())
         entry = {
             **row.model_dump(include={"model", "shape", "branch", "device", "sizes"}),
@@ -111,16 +110,17 @@ def page_data(
         return _compact(entry)
 
     shown = map_over(entry_of, cells, len(cells))
-    for entry, cell in zip(shown, cells, strict=True):
+    traces = _embedded(cell.summary.trace_path for cell in cells)
+    for entry, cell, trace in zip(shown, cells, traces, strict=True):
         entry["recipe"] = recipes.setdefault(tuple(cell.provenance.recipe.items()), len(recipes))
-        entry["trace"] = traces.embedded(cell.summary.trace_path)
+        entry["trace"] = trace
     return {"cells": shown, "recipes": list(recipes), "baseline": result.baseline}
 
 
 def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
     if not cell.summary.samples_path:
         return []
-    samples = Samples.model_validate_json(Path(cell.summary.samples_path).read_bytes())
+    samples = read_samples(Path(cell.summary.samples_path))
     names, sides = {0: baseline} if cell.comparison and cell.comparison.pairs else {}, []
     for side, name in (names | {cell.provenance.seat: cell.summary.branch}).items():
         times = latencies_ms(samples, side)
@@ -157,15 +157,12 @@ def _changes(cell: CellResult) -> list[list[Any]]:
     return [*shown, ["(all others)", None, None, others]] if others else shown
 
 
-class _Traces:
+def _embedded(traces: Iterable[str]) -> Iterator[str]:
     room = TRACE_BYTES
-
-    def embedded(self, trace: str) -> str:
-        if self.room <= 0 or not (path := Path(f"{trace}.gz")).is_file():
-            return ""
-        content = path.read_bytes()
-        self.room -= len(content)
-        return base64.b64encode(content).decode() if self.room > 0 else ""
+    for path in (Path(f"{trace}.gz") for trace in traces):
+        content = path.read_bytes() if room > 0 and path.is_file() else b""
+        room -= len(content)
+        yield base64.b64encode(content).decode() if room > 0 else ""
 
 
 def _history(

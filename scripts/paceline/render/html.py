@@ -45,7 +45,8 @@ def html_report(result: RunResult, terms: Terms | None = None) -> str:
         compares=any(cell.comparison for cell in cells),
         counts=Counter(state for cell in cells for state in wording.states(cell)),
         devices=list(dict.fromkeys(cell.summary.device for cell in result.cells)),
-        grid=_grid(cells),
+        models=list(dict.fromkeys(cell.summary.model for cell in cells)),
+        worst_of={(cell.summary.model, cell.summary.device): cell for cell in reversed(cells)},
         decision=decision,
         verdict=verdict_of(decision),
         failures=_failures([cell for cell in cells if not cell.is_shared]),
@@ -66,14 +67,6 @@ def _reach(result: RunResult) -> float:
     rows = [cell.comparison for cell in result.cells if cell.comparison]
     furthest = max((max(row.ratio, 1 / row.ratio) for row in rows), default=1)
     return min(WIDEST_RATIO, max(furthest**1.4, 1 + 3 * result.threshold))
-
-
-def _grid(cells: list[CellResult]) -> dict[str, dict[str, list[CellResult]]]:
-    """Group the cells by model and device, keeping them worst first."""
-    grid: dict[str, dict[str, list[CellResult]]] = {}
-    for cell in cells:
-        grid.setdefault(cell.summary.model, {}).setdefault(cell.summary.device, []).append(cell)
-    return grid
 
 
 def _failures(cells: list[CellResult]) -> list[dict[str, Any]]:

@@ -4,12 +4,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import cast
 
-from paceline.judge.records import latencies_ms, percentile
+from paceline.judge.records import latencies_ms, percentile, read_samples
 from paceline.judge.result import CellResult, RunResult
 from paceline.plugins import DeviceSettings
 from paceline.plugins.loading import built_in
 from paceline.render.tables import csv_text
-from paceline.store.records import Samples
 from paceline.support.errors import PacelineError, suggest
 from paceline.support.paths import RESULTS
 
@@ -33,10 +32,8 @@ def ort_csv(result: RunResult, results: Path, branch: str | None) -> str:
     ]
     rows = [_row(cell, results) for cell in cells]
     labels = COLUMNS.index("datetime")
-    owners = {tuple(row[:labels]): c.summary.branch for row, c in zip(rows, cells, strict=True)}
-    if any(
-        owners[tuple(row[:labels])] != c.summary.branch for row, c in zip(rows, cells, strict=True)
-    ):
+    owned = {(tuple(row[:labels]), c.summary.branch) for row, c in zip(rows, cells, strict=True)}
+    if len(owned) > len({tuple(row[:labels]) for row in rows}):
         raise PacelineError(
             f"these columns cannot tell the branches apart: give --branch, of {', '.join(branches)}"
         )
@@ -46,7 +43,7 @@ def ort_csv(result: RunResult, results: Path, branch: str | None) -> str:
 def _row(cell: CellResult, results: Path) -> list[object]:
     summary, source = cell.summary, cell.provenance
     path = results / Path(summary.samples_path).relative_to(RESULTS)
-    times = latencies_ms(Samples.model_validate_json(path.read_bytes()), source.seat)
+    times = latencies_ms(read_samples(path), source.seat)
     # A runtime from outside the package may not be installed where the results are read.
     runtime, device = built_in().runtimes.get(summary.runtime), cast(DeviceSettings, source.device)
     own = runtime.benchmark_columns(device, bool(summary.fused_attention)) if runtime else {}

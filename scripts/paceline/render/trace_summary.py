@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from tabulate import tabulate
 
+from paceline.judge.result import NOT_CAPTURED
 from paceline.measure.traces.attribution import busy_us, inferences
 from paceline.measure.traces.events import Event, Trace
 from paceline.store.records import Record
@@ -12,7 +13,6 @@ from paceline.store.records import Record
 # A first run this many times slower than the later ones is warm-up.
 WARMUP_FACTOR = 1.5
 SHOWN_OPERATORS = 25
-NOT_CAPTURED = "not captured"
 
 
 class OperatorTotal(Record):

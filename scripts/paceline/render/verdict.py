@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from paceline.gate import wording
-from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, Objection, place_of
+from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, Objection
 from paceline.gate.objections import Decision
 from paceline.judge.result import CellResult, RunResult
 
@@ -32,8 +32,7 @@ def verdict_of(decision: Decision) -> Verdict:
     objected = [cell for cell in cells if decision.to(cell)]
     inherited = [cell for cell in objected if is_inherited(cell, decision)]
     blocking = [cell for cell in objected if not is_inherited(cell, decision)]
-    undecided = [cell for cell in cells if cell.comparison and wording.doubt(cell)]
-    undecided.sort(key=lambda cell: -cell.comparison.ci_high if cell.comparison else 0)
+    undecided = wording.undecided(cells)
     doubt = advice = ""
     if undecided:
         worst, count = undecided[0], sum(1 for cell in cells if cell.comparison)
@@ -46,9 +45,9 @@ def verdict_of(decision: Decision) -> Verdict:
         advice = f"{advice[0].upper()}{advice[1:]}."
     command = next((c.next_command for c in (*blocking, *inherited) if c.next_command), "")
     headline = _headline(decision, blocking, inherited, undecided)
-    folded = {place_of(cell.summary) for cell in inherited}
-    own = [each for each in decision.objections if place_of(each) not in folded]
-    theirs = [each for each in decision.objections if place_of(each) in folded]
+    folded = {cell.summary.place for cell in inherited}
+    own = [each for each in decision.objections if each.place not in folded]
+    theirs = [each for each in decision.objections if each.place in folded]
     return Verdict(headline, blocking, inherited, own, theirs, doubt, advice, command)
 
 
