@@ -9,8 +9,7 @@ from pathlib import Path
 
 from benchmarks import rig
 from paceline.config.validation import validate
-from paceline.judge.cells import verified_row
-from paceline.judge.records import CellRecords
+from paceline.judge.collect import verified_rows
 from paceline.prepare.lock import Lock
 from paceline.workflow.loading import plan_project
 
@@ -32,13 +31,11 @@ def try_model(name: str) -> bool:
     subprocess.run([*command, "--configfile", "config.json"], capture_output=True)
     print(f"{name}, in {time.monotonic() - began:.0f} s")
     project, are_right = plan_project(validate(config), Lock(), save=False), []
-    for cell in project.plan.cells:
-        records = CellRecords(cell, project.store, project.plan.config.quality)
-        row, failure = verified_row(records), records.verified.outcome.failure
+    for row in verified_rows(project, with_losses=False).values():
         found = f"{row.status}, error {row.rel_error}, agreement {row.token_agreement}"
-        told = f"failed: {failure.reason[:400]}" if failure else found
+        told = f"failed: {row.reason[:400]}" if row.status == "failed" else found
         print(f"  {row.task} {row.shape}: {told}; left out {row.left_out}; {row.warnings}")
-        are_right.append(not failure and row.status == "ok")
+        are_right.append(row.status == "ok")
     sys.stdout.flush()
     return all(are_right)
 
