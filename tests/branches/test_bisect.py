@@ -1,11 +1,13 @@
 """The search itself, on made-up measurements."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from paceline.analysis.statistics import Interval
-from paceline.commands.bisect.search import Unusable, bisect
+from paceline.commands.bisect.search import Unusable, bisect, of_latency
 from paceline.support.errors import PacelineError
 
 
@@ -19,10 +21,11 @@ class Line:
             raise Unusable("does not build")
         ratio = self.times[index] / self.times[baseline]
         half = self.widths.get(index, 0.001) / factor
-        return Interval(ratio, ratio - half, ratio + half)
+        return of_latency(Interval(ratio, ratio - half, ratio + half), threshold)
 
     def bisect(self):
-        return bisect(len(self.times), self.measure, 0.02)
+        good, bad, _ = bisect(len(self.times), self.measure, 0.02)
+        return SimpleNamespace(first_slow=bad, skipped=range(good + 1, bad))
 
 
 @given(slow=st.integers(1, 15), broken=st.integers(1, 14))

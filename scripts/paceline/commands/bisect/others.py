@@ -1,23 +1,15 @@
 """What `paceline bisect --find` can look for, beside a slowdown."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
-from paceline.commands.bisect.search import (
-    BUDGET_FACTORS,
-    WIDEST_THRESHOLD,
-    Unusable,
-    halfway_to,
-    search,
-)
+from paceline.commands.bisect.search import WIDEST_THRESHOLD, Step, Unusable, search
 from paceline.commands.bisect.slow import Bisection
 from paceline.commands.elsewhere import verify_in
 from paceline.config.keys import Config
 from paceline.gate import wording
-from paceline.judge.result import MetricRow, SummaryRow
+from paceline.judge.result import SummaryRow
 from paceline.plugins.metric import ALWAYS_GATED
-from paceline.store import outputs
 from paceline.support.errors import PacelineError, suggest
 from paceline.support.paths import BISECT
 
@@ -33,7 +25,6 @@ def kind_for(find: str, config: Config) -> type[Bisection]:
     return kinds[find]
 
 
-@dataclass
 class OfStatus(Bisection):
     """Each step only verifies a version, so nothing is timed."""
 
@@ -73,49 +64,24 @@ class OfStatus(Bisection):
         return own
 
 
-@dataclass
 class OfMetric(Bisection):
     """Each step is a heat in which this one metric gates."""
 
-    def _search(self) -> None:
-        metric, last = self.config.loaded.metrics[self.find], len(self.versions) - 1
-        threshold = self.config.named_gates.get(self.find) or max(metric.threshold, self._threshold)
-        if (whole := self._decided(0, last, threshold)).verdict != "worse":
-            how = f"`{whole.verdict}` in {self.find}, {wording.change(whole)}"
-            raise PacelineError(f"nothing to bisect: the last version against the first is {how}")
-        step_threshold = halfway_to(max(whole.ratio, 1 / whole.ratio))
+    @property
+    def _threshold(self) -> float:
+        usual = max(self.config.loaded.metrics[self.find].threshold, super()._threshold)
+        return self.config.named_gates.get(self.find) or usual
 
-        def is_bad(index: int) -> bool | None:
-            try:
-                verdict = self._decided(0, index, step_threshold).verdict
-            except Unusable:
-                return None
-            return None if verdict == "inconclusive" else verdict == "worse"
-
-        good, bad = search(len(self.versions), is_bad)
-        row = self._row(good, bad, threshold, 1)
-        self._say(
-            good,
-            bad,
-            f"{self.find}: {row.verdict}, {wording.change(row)}",
-            f"ratio from end to end: {whole.ratio:.3f}",
-            f"report: {BISECT / outputs.MARKDOWN}",
-        )
-
-    def _decided(self, baseline: int, index: int, threshold: float) -> MetricRow:
-        for factor in BUDGET_FACTORS:
-            if (row := self._row(baseline, index, threshold, factor)).verdict != "inconclusive":
-                break
-        return row
-
-    def _row(self, baseline: int, index: int, threshold: float, factor: int) -> MetricRow:
+    def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Step:
         cells = self._compared(baseline, index, threshold, factor)
         rows = [row for cell in cells for row in cell.metrics if row.metric == self.find]
         if not rows:
             raise Unusable(f"{self.find} cannot be measured: {cells[0].summary.reason}")
         row = max(rows, key=lambda row: (row.verdict == "worse", row.verdict == "inconclusive"))
-        print(f"{row.verdict}, {wording.change(row)} at {row.shape}")
-        return row
+        shown = wording.change(row)
+        print(f"{row.verdict}, {shown} at {row.shape}")
+        is_bad = None if row.verdict == "inconclusive" else row.verdict == "worse"
+        return Step(row.ratio, row.verdict, is_bad, shown, [f"{self.find}: {row.verdict}, {shown}"])
 
     def _step_config(self, indices: list[int], threshold: float, factor: int) -> dict[str, Any]:
         # A wide threshold on latency keeps the heat from waiting for that verdict.

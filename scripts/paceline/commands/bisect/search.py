@@ -1,7 +1,8 @@
 """Find the first bad version in an ordered list. The caller does all the measuring."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from paceline.analysis.statistics import Interval
@@ -16,31 +17,50 @@ class Unusable(PacelineError):
     """A version that does not build, install or run."""
 
 
-# It takes the indices of a baseline and a version, a threshold, and a multiple of the budget.
-Measure = Callable[[int, int, float, int], Interval]
-
-
 @dataclass(frozen=True)
-class Found:
-    last_good: int
-    first_slow: int
-    whole_ratio: float
+class Step:
+    """What a heat says of a version, at one threshold."""
 
-    @property
-    def skipped(self) -> range:
-        """Return the versions that could not be judged. Any may be the real first slow one."""
-        return range(self.last_good + 1, self.first_slow)
-
-
-def bisect(count: int, measure: Measure, threshold: float) -> Found:
-    whole = _confirm_ends(count - 1, measure, threshold)
-    step_threshold = halfway_to(whole)
-    return Found(*search(count, lambda index: _is_slow(index, measure, step_threshold)), whole)
+    ratio: float
+    verdict: str
+    # This is None if it cannot be told whether the version is past the threshold.
+    is_bad: bool | None
+    shown: str
+    details: Sequence[str] = ()
 
 
-def halfway_to(ratio: float) -> float:
-    """Give the steps' threshold, so that a small change on the way is not taken for the whole."""
-    return float(f"{min(math.sqrt(ratio) - 1, WIDEST_THRESHOLD):.2g}")
+# It takes the indices of a baseline and a version, a threshold, and a multiple of the budget.
+Measure = Callable[[int, int, float, int], Step]
+
+
+def of_latency(found: Interval, threshold: float, details: Sequence[str] = ()) -> Step:
+    is_bad = None if found.low <= 1 + threshold <= found.high else found.ratio > 1 + threshold
+    shown = f"{found.ratio:.3f} [{found.low:.3f}, {found.high:.3f}]"
+    return Step(found.ratio, found.verdict(threshold), is_bad, shown, details)
+
+
+def bisect(count: int, measure: Measure, threshold: float) -> tuple[int, int, float]:
+    """Return the last good and the first bad index, and the ratio from end to end."""
+    for factor in BUDGET_FACTORS:
+        if (whole := measure(0, count - 1, threshold, factor)).verdict != "inconclusive":
+            break
+    if whole.verdict not in ("slower", "worse"):
+        how = f"`{whole.verdict}`: {whole.shown}"
+        raise PacelineError(f"nothing to bisect: the last version against the first is {how}")
+    # A rate is worse where it is lower.
+    change = max(whole.ratio, 1 / whole.ratio)
+    # This is the steps' threshold, so that a small change on the way is not taken for the whole.
+    halfway = float(f"{min(math.sqrt(change) - 1, WIDEST_THRESHOLD):.2g}")
+
+    def is_bad(index: int) -> bool | None:
+        """Return None if it cannot be told: a wrong guess would mislead the search for good."""
+        with contextlib.suppress(Unusable):
+            for factor in BUDGET_FACTORS:
+                if (found := measure(0, index, halfway, factor).is_bad) is not None:
+                    return found
+        return None
+
+    return *search(count, is_bad), whole.ratio
 
 
 def search(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int, int]:
@@ -56,28 +76,3 @@ def search(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int, int]:
             case False:
                 good = index
     return good, bad
-
-
-def _confirm_ends(last: int, measure: Measure, threshold: float) -> float:
-    for factor in BUDGET_FACTORS:
-        found = measure(0, last, threshold, factor)
-        if (verdict := found.verdict(threshold)) != "inconclusive":
-            break
-    if verdict != "slower":
-        raise PacelineError(
-            f"nothing to bisect: the last version against the first is `{verdict}`, "
-            f"at {found.ratio:.3f} [{found.low:.3f}, {found.high:.3f}]"
-        )
-    return found.ratio
-
-
-def _is_slow(index: int, measure: Measure, threshold: float) -> bool | None:
-    """Return None if it cannot be told, since a wrong guess would mislead the search for good."""
-    for factor in BUDGET_FACTORS:
-        try:
-            found = measure(0, index, threshold, factor)
-        except Unusable:
-            return None
-        if not found.low <= 1 + threshold <= found.high:
-            return found.ratio > 1 + threshold
-    return None

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 
 from paceline.analysis.statistics import Interval
-from paceline.commands.bisect.search import Found, Unusable, bisect
+from paceline.commands.bisect.search import Step, Unusable, bisect, of_latency
 from paceline.commands.elsewhere import run_in
 from paceline.config.devices import Device
 from paceline.config.keys import Branch, Config, Git, Model
@@ -46,7 +46,7 @@ def choose(entries: list[Named], name: str | None, flag: str) -> Named:
     return entries[names.index(name)]
 
 
-def release_versions(specs: list[str], like: Branch, builds: Builds | None = None) -> list[Version]:
+def release_versions(specs: list[str], like: Branch, builds: Builds) -> list[Version]:
     def beside(spec: str) -> list[str]:
         return [r for r in like.pip if not replaces(package_name(spec), package_name(r), builds)]
 
@@ -92,19 +92,10 @@ class Bisection:
         return self.config.timing_of(self.model).threshold
 
     def _search(self) -> None:
-        self._conclude(bisect(len(self.versions), self._measure, self._threshold))
-
-    def _conclude(self, found: Found) -> None:
-        cell = self._step(found.last_good, found.first_slow, self._threshold, 1)
-        assert cell.comparison
-        self._say(
-            found.last_good,
-            found.first_slow,
-            f"ratio: {wording.ratio_with_interval(cell.comparison)}, {cell.comparison.verdict}",
-            f"ratio from end to end: {found.whole_ratio:.3f}",
-            f"operator: {cell.comparison.top_operator or 'none found'}",
-            f"report: {BISECT / outputs.MARKDOWN}",
-        )
+        good, bad, whole = bisect(len(self.versions), self._measure, self._threshold)
+        details = self._measure(good, bad, self._threshold, 1).details
+        report = BISECT / outputs.MARKDOWN
+        self._say(good, bad, *details, f"ratio from end to end: {whole:.3f}", f"report: {report}")
 
     def _say(self, last_good: int, first_bad: int, *details: str) -> None:
         good, bad = self.versions[last_good], self.versions[first_bad]
@@ -117,24 +108,21 @@ class Bisection:
         doubt = f" (or a skipped one: {skipped})" if skipped else ""
         print(f"first {self.find}: {bad.label}{doubt}")
 
-    def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Interval:
-        cell = self._step(baseline, index, threshold, factor)
-        row = cell.comparison
-        assert row
+    def _measure(self, baseline: int, index: int, threshold: float, factor: int) -> Step:
+        cells = self._compared(baseline, index, threshold, factor)
+        rows = ((cell.comparison, cell.summary.sizes) for cell in cells if cell.comparison)
+        row, sizes = max(rows, key=lambda pair: (pair[0].verdict == "slower", pair[0].ratio))
+        shown, operator = wording.ratio_with_interval(row), row.top_operator or "none found"
+        print(f"{shown} at {row.shape}")
         scenarios = self.config.loaded.scenarios
         mixes = any(scenarios[choice.name].mixes_shapes for choice in self.model.scenarios)
         if row.verdict == "slower" and self.model.shapes and not mixes:
             # Later steps measure only the shape that shows the slowdown most.
-            self.model = self.model.model_copy(update={"shapes": [cell.summary.sizes]})
+            self.model = self.model.model_copy(update={"shapes": [sizes]})
         # A heat stops on these bounds, so a wider interval might never clear the threshold.
-        return Interval(row.ratio, row.bound_low or 0.0, row.bound_high or math.inf)
-
-    def _step(self, baseline: int, index: int, threshold: float, factor: int) -> CellResult:
-        compared = [(c.comparison, c) for c in self._compared(baseline, index, threshold, factor)]
-        rows = ((row, cell) for row, cell in compared if row)
-        row, cell = max(rows, key=lambda pair: (pair[0].verdict == "slower", pair[0].ratio))
-        print(f"{wording.ratio_with_interval(row)} at {row.shape}")
-        return cell
+        bounds = Interval(row.ratio, row.bound_low or 0.0, row.bound_high or math.inf)
+        details = [f"ratio: {shown}, {row.verdict}", f"operator: {operator}"]
+        return of_latency(bounds, threshold, details)
 
     def _compared(self, first: int, second: int, threshold: float, factor: int) -> list[CellResult]:
         self._announce(first, second, f", with {factor} times the budget" if factor > 1 else "")
