@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paceline.prepare.branches.git import Settings, git
+from paceline.prepare.branches.git import Settings, commit_named, git
 from paceline.support.errors import PacelineError
 
 GITLAB_BASES = (
@@ -44,12 +44,12 @@ def base_commit(given: str | None, access: Settings | None = None) -> str:
     """Find the base, and fetch it if a shallow checkout lacks it. No ref is written."""
     base = given or _base_of_event()
     try:
-        return git(".", "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}")
+        return commit_named(".", base)
     except PacelineError:
         depth = ["--depth=1"] if git(".", "rev-parse", "--is-shallow-repository") == "true" else []
         quietly = ("--quiet", "--no-tags", "--refmap=", "--no-recurse-submodules")
         git(".", "fetch", *quietly, *depth, "--", "origin", base, settings=access)
-        return git(".", "rev-parse", "FETCH_HEAD^{commit}")
+        return commit_named(".", "FETCH_HEAD")
 
 
 def _base_of_event() -> str:

@@ -1,5 +1,6 @@
 """Talk to git repositories without ever writing their credentials down."""
 
+import functools
 import os
 import re
 import shutil
@@ -22,21 +23,24 @@ SUBMODULE_MODE = "160000"
 OF_ONE_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
-def with_settings(settings: Settings) -> dict[str, str]:
-    """Give git's settings as variables, to keep credentials off command lines and out of files."""
-    inherited = {n: value for n, value in tool_variables().items() if n not in OF_ONE_REPOSITORY}
-    variables = inherited | {"GIT_TERMINAL_PROMPT": "0"}
-    first = int(variables.get("GIT_CONFIG_COUNT", 0))
-    for index, (key, value) in enumerate(settings, first):
-        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    return variables | {"GIT_CONFIG_COUNT": str(first + len(settings))}
-
-
-def git(folder: str | Path, *arguments: str | Path, settings: Settings | None = None) -> str:
+def git(
+    folder: str | Path, *arguments: str | Path, settings: Settings | None = None, what: str = ""
+) -> str:
+    """Settings go in variables, to keep credentials off command lines and out of files."""
+    variables = {n: value for n, value in tool_variables().items() if n not in OF_ONE_REPOSITORY}
+    count = int(variables.get("GIT_CONFIG_COUNT", 0))
+    for key, value in settings or []:
+        variables |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
+        count += 1
+    variables |= {"GIT_CONFIG_COUNT": str(count), "GIT_TERMINAL_PROMPT": "0"}
     command = ("git", "--literal-pathspecs", "-C", folder, *arguments)
     name = next(word for word in arguments if not str(word).startswith("-"))
-    what, variables = f"git {name} failed", with_settings(settings or [])
+    what = what or f"git {name} failed"
     return output_of(what, *command, variables=variables, timeout_s=CLONE_TIMEOUT_S).strip("\n")
+
+
+def commit_named(folder: str | Path, ref: str, what: str = "") -> str:
+    return git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", what=what)
 
 
 def entries(listing: str) -> list[str]:
@@ -80,24 +84,24 @@ class Repository:
         what = f"cannot find `{ref}` in {self.url}"
         if not self.is_local:
             names = [f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref]
-            listing = self._git(what, "ls-remote", "--", self.url, *names)
+            command = ("ls-remote", "--", self.url, *names)
+            listing = git(".", *command, settings=self._settings, what=what)
             commits = {line.split()[1]: line.split()[0] for line in listing.splitlines()}
             if found := next((commits[name] for name in names if name in commits), None):
                 return found
         with self._history() as folder:
-            command = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-            return self._git(what, "-C", folder, *command).strip()
+            return commit_named(folder, ref, what)
 
     def commits_between(self, good: str, bad: str) -> list[tuple[str, str]]:
         """List (commit, subject) along first parents, so that a merged branch is one step."""
         with self._history(needing=[good, bad]) as folder:
-            log = ("cannot list commits", "-C", str(folder), "log", "--format=%H %s")
-            ancestors = self._git(*log, "-1", good, f"^{bad}")
-            first = self._git(*log, "-1", good)
-            rest = self._git(*log, "--first-parent", "--reverse", f"{good}..{bad}")
+            log = functools.partial(git, folder, "log", "--format=%H %s")
+            ancestors = log("-1", good, f"^{bad}")
+            first = log("-1", good)
+            rest = log("--first-parent", "--reverse", f"{good}..{bad}")
         if ancestors or not rest:
             raise PacelineError(f"the good commit {good[:10]} is no ancestor of {bad[:10]}")
-        lines = (line.partition(" ") for line in (first + rest).strip().split("\n"))
+        lines = (line.partition(" ") for line in [first, *rest.split("\n")])
         return [(commit, subject) for commit, _, subject in lines]
 
     def check_out(self, commit: str, target: Path) -> None:
@@ -141,24 +145,17 @@ class Repository:
 
         self.mirror.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{self.mirror}.lock"):
-            self._git("cannot make a mirror", "init", "--quiet", "--bare", self.mirror)
-            if not needing or not all(map(self._has, needing)):
+            git(".", "init", "--quiet", "--bare", self.mirror, what="cannot make a mirror")
+            if not needing or not all(_holds(self.mirror, commit) for commit in needing):
                 self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             # Fetch commits that no branch holds, such as the head of a pull request.
-            for commit in (commit for commit in needing or [] if not self._has(commit)):
+            for commit in (commit for commit in needing or [] if not _holds(self.mirror, commit)):
                 self._fetch(f"{commit}:refs/pinned/{commit}")
             yield self.mirror
 
-    def _has(self, commit: str) -> bool:
-        return _holds(self.mirror, commit)
-
     def _fetch(self, *refspecs: str) -> None:
         command = ("fetch", "--quiet", "--no-write-fetch-head", "--", self.url, *refspecs)
-        self._git(f"cannot fetch {self.url}", "-C", self.mirror, *command)
-
-    def _git(self, what: str, *arguments: str | Path) -> str:
-        variables = with_settings(self._settings)
-        return output_of(what, "git", *arguments, variables=variables, timeout_s=CLONE_TIMEOUT_S)
+        git(self.mirror, *command, settings=self._settings, what=f"cannot fetch {self.url}")
 
 
 def _holds(repository: Path, commit: str) -> bool:
