@@ -14,7 +14,7 @@ from snakemake import cli
 
 from benchmarks import planted
 from paceline import SNAKEFILE
-from paceline.commands.flags import SNAKEMAKES, THEIRS
+from paceline.commands.flags import THEIRS
 from paceline.plan.stages import STAGES, Place
 from paceline.store.artifacts import looks_whole
 from paceline.store.rule_outputs import outputs_of
@@ -119,7 +119,8 @@ def test_only_public_parts_of_snakemake_are_read():
 def test_our_list_of_snakemakes_short_flags_is_right():
     usage = cli.get_argument_parser().format_help()
     found = {f: re.search(rf"^  (--[\w-]+).*, {f}\b", usage, re.MULTILINE) for f in THEIRS}
-    assert {flag: match[1] for flag, match in found.items() if match} == SNAKEMAKES
+    listed = {flag: long for flag, (long, _) in THEIRS.items() if long}
+    assert {flag: match[1] for flag, match in found.items() if match} == listed
 
 
 def test_the_rule_graph_is_drawn_with_no_job_file_written(folder):

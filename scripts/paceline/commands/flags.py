@@ -9,34 +9,24 @@ from paceline.commands.quick import engines
 from paceline.plugins.precisions import TOLERANCES
 from paceline.support.errors import PacelineError, suggest
 
-# This gives each short flag of ONNX Runtime's benchmark its meaning there, and what to use here.
+# These are the short flags of ONNX Runtime's benchmark. Each has what Snakemake takes it for, if
+# anything, and then its meaning in the benchmark with what to use here.
 THEIRS = {
-    "-v": "--validate_onnx: outputs are always checked",
-    "-d": "--detail_csv: use `paceline export` after the run",
-    "-r": "--result_csv: see results/summary.csv",
-    "-f": "--fusion_csv: see `fusions` in results/summary.csv",
-    "-t": "--test_times: set `timing.budget_s`",
-    "-e": "--engines: write it out",
-    "-p": "--precision: write it out",
-    "-g": "--use_gpu: write it out",
-    "-o": "--optimizer_info: set the options `fusion` and `optimization`",
-    "-i": "--input_counts: set the model's `inputs`",
-    "-n": "--num_threads: write it out",
-    "-c": "--cache_dir: set HF_HOME",
+    "-v": ("--version", "--validate_onnx: outputs are always checked"),
+    "-d": ("--directory", "--detail_csv: use `paceline export` after the run"),
+    "-r": ("", "--result_csv: see results/summary.csv"),
+    "-f": ("--force", "--fusion_csv: see `fusions` in results/summary.csv"),
+    "-t": ("--touch", "--test_times: set `timing.budget_s`"),
+    "-e": ("--executor", "--engines: write it out"),
+    "-p": ("--printshellcmds", "--precision: write it out"),
+    "-g": ("", "--use_gpu: write it out"),
+    "-o": ("", "--optimizer_info: set the options `fusion` and `optimization`"),
+    "-i": ("", "--input_counts: set the model's `inputs`"),
+    "-n": ("--dry-run", "--num_threads: write it out"),
+    "-c": ("--cores", "--cache_dir: set HF_HOME"),
 }
 # Our own docs use these as Snakemake's flags, so they are passed on without a notice.
 PLAIN = ("-n", "-c")
-# Snakemake gives some of the same flags these meanings.
-SNAKEMAKES = {
-    "-v": "--version",
-    "-d": "--directory",
-    "-f": "--force",
-    "-t": "--touch",
-    "-e": "--executor",
-    "-p": "--printshellcmds",
-    "-n": "--dry-run",
-    "-c": "--cores",
-}
 
 
 def review(parser: Any, arguments: list[str], is_quick: bool) -> None:
@@ -44,13 +34,13 @@ def review(parser: Any, arguments: list[str], is_quick: bool) -> None:
     for flag, value in zip(arguments, [*arguments[1:], "-"], strict=False):
         if flag not in THEIRS:
             continue
-        long = SNAKEMAKES.get(flag)
+        long, theirs = THEIRS[flag]
         if long and not _is_meant_as_theirs(flag, value, is_quick):
             if flag not in PLAIN:
                 print(f"paceline: {flag} is handed to Snakemake, as {long}", file=sys.stderr)
             continue
         here = f"is Snakemake's {long}" if long else "is unknown"
-        raise PacelineError(f"{flag} {here} here. In ONNX Runtime's benchmark it is {THEIRS[flag]}")
+        raise PacelineError(f"{flag} {here} here. In ONNX Runtime's benchmark it is {theirs}")
     for unknown in (
         a.partition("=")[0] for a in parser.parse_known_args(arguments)[1] if a[:1] == "-"
     ):
