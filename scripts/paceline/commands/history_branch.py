@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -74,7 +73,7 @@ def _copy_for_others(path: Path, copy: Path) -> bool:
     """Records of earlier releases hold shell text, which may have a token in it."""
     try:
         record = json.loads(path.read_bytes())
-        result, before = record["result"], json.dumps(record["result"])
+        result = record["result"]
         result["config"] = redacted(result["config"])
         for cell in result["cells"]:
             cell["provenance"]["recipe"] = shown_recipe(cell["provenance"].get("recipe", {}))
@@ -86,10 +85,7 @@ def _copy_for_others(path: Path, copy: Path) -> bool:
     except (ValueError, LookupError, TypeError, AttributeError):
         say_passed_over(path)
         return False
-    if json.dumps(record["result"]) == before:
-        shutil.copyfile(path, copy)
-    else:
-        copy.write_text(json.dumps(record), encoding="utf-8")
+    copy.write_text(json.dumps(record, separators=(",", ":")), encoding="utf-8")
     return True
 
 
