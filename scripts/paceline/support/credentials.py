@@ -27,7 +27,7 @@ _ASSIGNED = re.compile(r"(?:^|; |&& |\bexport )([A-Za-z_]\w*)=[^=\s]", re.MULTIL
 # These are the keys of shell text, each under its parent: in a config, and in a job file.
 _SHELL_KEYS = {("git", "build"), ("spec", "command")}
 
-Change = Callable[[str], str]
+Change = Callable[[str], object]
 
 
 def digest_of(text: str) -> str:
@@ -51,7 +51,7 @@ def conceal(data: Any) -> Any:
     return _changed(data, stand_in, in_urls)
 
 
-def reveal(data: Any, text_of: Change) -> Any:
+def reveal(data: Any, text_of: Callable[[str], str]) -> Any:
     """Replace each stand-in with the text that `text_of` gives for its digest."""
 
     def in_shell(text: str) -> str:
@@ -63,18 +63,10 @@ def reveal(data: Any, text_of: Change) -> Any:
 def private_texts(data: Any) -> tuple[list[str], list[str]]:
     """List the shell commands in plain data, and the private parts of its URLs."""
     commands: list[str] = []
-    parts: list[str] = []
-
-    def note_command(text: str) -> str:
-        commands.extend([] if _is_public(text) else [text])
-        return text
-
-    def note_parts(text: str) -> str:
-        parts.extend(private_parts(text))
-        return text
-
-    _changed(data, note_command, note_parts)
-    return commands, parts
+    with_urls: list[str] = []
+    _changed(data, commands.append, with_urls.append)
+    parts = [part for text in with_urls for part in private_parts(text)]
+    return [command for command in commands if not _is_public(command)], parts
 
 
 def private_parts(text: str) -> Iterator[str]:

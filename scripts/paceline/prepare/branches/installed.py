@@ -42,31 +42,20 @@ class Installed(Record):
 
 
 def probe(python: str, module: str, setup: tuple[str, ...] = ()) -> Installed:
-    command = (python, "-I", PROBE, module)
     variables = worker_variables() | variables_set_by(setup)
-    output = output_of(f"cannot run {python}", *command, variables=variables)
+    output = output_of(f"cannot run {python}", python, "-I", PROBE, module, variables=variables)
     # Read only the last line, because start-up hooks may print too.
     found = Installed.model_validate_json(output.splitlines()[-1])
     found.packages = dict(sorted((str(canonicalize_name(n)), v) for n, v in found.packages.items()))
     return found
 
 
-def try_import(
-    python: str, module: str, setup: tuple[str, ...] = (), blocked: tuple[str, ...] = ()
-) -> None:
+def try_import(python: str, module: str, setup: tuple[str, ...], blocked: tuple[str, ...]) -> None:
     """Check that the module imports: packages can install and still not work together."""
     variables = worker_variables() | variables_set_by(setup)
+    command = (python, "-I", "-c", TRIAL, module, *blocked)
     try:
-        output_of(
-            f"{module} cannot be imported",
-            python,
-            "-I",
-            "-c",
-            TRIAL,
-            module,
-            *blocked,
-            variables=variables,
-        )
+        output_of(f"{module} cannot be imported", *command, variables=variables)
     except PacelineError as error:
         # A card's libraries may be only on its node, or come with the device's `setup`.
         if "cannot open shared object file" not in str(error):
