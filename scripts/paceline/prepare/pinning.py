@@ -1,6 +1,5 @@
-"""Answer the planner's questions from the lock, the disk and, where it must, the network."""
+"""Answer the planner's questions about branches, from the lock, the disk and the network."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -11,9 +10,8 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-from paceline.config.keys import Branch, Config, Model, ModelOverride, package_of
+from paceline.config.keys import Branch, package_of
 from paceline.config.packages import (
     EXPORTER,
     OWN_CODE,
@@ -25,18 +23,17 @@ from paceline.config.packages import (
 from paceline.plan.digests import digest
 from paceline.plan.jobs import Build, Environment, Job
 from paceline.plugins import ModelKind, Runtime, Scenario
-from paceline.plugins.loading import Plugins, built_in, load_plugins
+from paceline.plugins.loading import Plugins, load_plugins
 from paceline.plugins.records import PROGRAM
-from paceline.plugins.requests import Export, Source, UserFile
+from paceline.plugins.requests import Export
 from paceline.prepare.branches import resolve
 from paceline.prepare.branches.git import Repository
 from paceline.prepare.branches.installed import Installed, probe
 from paceline.prepare.lock import Lock, lock_of
-from paceline.prepare.models import sources
+from paceline.prepare.model_pinning import ModelPinning
 from paceline.prepare.snapshots import Snapshots
 from paceline.prepare.surroundings import Surroundings
 from paceline.store.artifacts import Project
-from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import EnvironmentFacts
 from paceline.support.commands import variables_set_by, worker_variables
 from paceline.support.credentials import redact
@@ -47,21 +44,17 @@ from paceline.support.scripts import files_named_in
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
 # A wheel fits any patch release, but an environment runs on one.
 INTERPRETER = f"{PLATFORM}-{platform.python_version()}"
-Entry = TypeVar("Entry", bound=ModelOverride)
 
 
-class Pinning:
-    def __init__(self, lock: Lock, cache: Path, plugins: Plugins | None = None) -> None:
-        self._plugins = (plugins or built_in()).with_packages
-        self._builds = builds_of(plugins or built_in())
-        self.lock = lock
+class Pinning(ModelPinning):
+    def __init__(self, lock: Lock, cache: Path, plugins: Plugins) -> None:
+        super().__init__(lock)
+        self._plugins = plugins.with_packages
+        self._builds = builds_of(plugins)
         self.cache = cache
         self._factories: list[str] = []
         self._probe: Callable[[Job[Export]], bool | None] = lambda _: None
-        self._lock_at = functools.cache(lambda path: Lock(path=Path(path)))
         self._local_commits: dict[tuple[str, str], str] = {}
-        self._refusals: dict[str, PacelineError] = {}
-        self.fingerprints = Fingerprints()
         self._stock = functools.cache(self._locked_stock)
         self.snapshots = Snapshots(self.fingerprints, [str(RESULTS), str(cache)])
         self.surroundings = Surroundings(self.fingerprints)
@@ -86,69 +79,6 @@ class Pinning:
     def host_packages(self) -> tuple[str, ...]:
         self._stock(EXPORTER)
         return self._host_packages()
-
-    def user_file(self, path: str) -> UserFile:
-        file = Path(path).expanduser()
-        self.fingerprints.watch(file)
-        return UserFile(self.fingerprints.of_files([file])[0], str(file))
-
-    def shape_of_arrays(self, path: str) -> dict[str, int]:
-        from paceline.prepare.models.user_files import shape_of_arrays
-
-        return dict(self.fingerprints.remembered("shape", Path(path).expanduser(), shape_of_arrays))
-
-    def source(self, model: Model) -> Source:
-        if _is_local(model):
-            return sources.local_source(model, self.fingerprints)
-        key = f"{model.id}@{model.revision or 'main'}"
-        if model.trust_remote_code:
-            key += " with code"
-        if model.weights == "random":
-            key += " without weights"
-        own = self._lock_at(model.lock).pins.models if model.lock else {}
-        whole = own.get(key) or self.lock.pins.models.get(key)
-        # A repository's only graph is pinned with the repository.
-        if model.file and not (whole and whole.graph == model.file):
-            key += f" file {model.file}"
-        if key in own:
-            return sources.hub_source(model, own[key])
-        if key in self._refusals:
-            raise self._refusals[key]
-        try:
-            pin = self.lock.pinned(self.lock.pins.models, key, lambda: sources.pin_hub_model(model))
-        except PacelineError as error:
-            self._refusals[key] = error
-            raise
-        return sources.hub_source(model, pin)
-
-    def with_hub_graphs(self, config: Config) -> Config:
-        """Give `file` to each model whose repository holds one graph, and nothing to export."""
-
-        def found(entry: Entry, model: Model) -> Entry:
-            with contextlib.suppress(PacelineError):
-                is_pinned = model.file or model.kind.is_code or _is_local(model)
-                is_open = entry.id == model.id and not is_pinned
-                if is_open and (file := self.source(model).hub_file):
-                    return entry.model_copy(update={"file": file})
-            return entry
-
-        branches = []
-        for branch in config.branches:
-            if checkout := branch.checkout:
-                whole = {"models": [found(model, model) for model in checkout.models]}
-                branches.append(
-                    branch.model_copy(update={"checkout": checkout.model_copy(update=whole)})
-                )
-                continue
-            applied = {k: m for m in config.models_of(branch) for k in (m.family, m.name)}
-            own = {key: found(entry, applied[key]) for key, entry in branch.models.items()}
-            branches.append(branch.model_copy(update={"models": own}) if own else branch)
-        is_used = not all(branch.checkout for branch in branches)
-        models = [found(model, model) if is_used else model for model in config.models]
-        changed = {"models": models, "branches": branches}
-        return config.model_copy(
-            update={k: v for k, v in changed.items() if v != getattr(config, k)}
-        )
 
     def build(self, branch: Branch) -> Build:
         git = branch.git
@@ -344,10 +274,6 @@ class Pinning:
         digests += [self.fingerprints.survey("packages", folder) for folder in found.sites]
         digests += [self.fingerprints.survey("modules", folder) for folder in found.code_elsewhere]
         return digest(digests)
-
-
-def _is_local(model: Model) -> bool:
-    return not model.file and (bool(model.kind.suffixes) or Path(model.id).expanduser().is_dir())
 
 
 def lock_wheel_needs(project: Project) -> None:
