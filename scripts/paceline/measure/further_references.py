@@ -1,8 +1,8 @@
 """A ready graph's further sets of inputs, and its unoptimised answers to them."""
 
-import contextlib
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,72 +27,37 @@ MAY_BE_RANDOM = (*RANDOM_OPERATORS, "Dropout")
 FEW_VALUES, MORE_SEEDS = 3, 16
 
 
-def write_further_sets(
-    inputs: Artifact[Any], stack: Artifact[Run], style: Style, folder: Path, timeout_s: float
-) -> bool:
-    """Return True, and leave no set, if the graph draws random numbers."""
-    first, expected = load_arrays(folder / INPUTS), load_arrays(folder / EXPECTED)
-    sets, operators = (
-        _sets(inputs, first, expected, style),
-        stack.need("export").facts(ExportFacts).operators,
-    )
-    with (
-        tempfile.TemporaryDirectory(dir=folder) as scratch,
-        contextlib.closing(_Unoptimised(stack, Path(scratch), timeout_s)) as graph,
-    ):
-        further.write_sets(folder, sets, graph.answer, expected)
-        if graph.still_gives(first, expected) and graph.still_gives(first, expected):
-            return False
-        shutil.rmtree(folder / further.SETS, ignore_errors=True)
-        if any(name.startswith(MAY_BE_RANDOM) for name in operators):
-            return True
-        # This runtime goes wrong as it is used, so only a process's first answer is the truth.
-        graph.is_fresh_each_time = True
-        further.write_sets(folder, sets, graph.answer, expected)
-    return False
+@dataclass
+class Unoptimised:
+    """A ready graph in a worker. `stack` gives the environment and export."""
 
+    stack: Artifact[Run]
+    folder: Path
+    timeout_s: float
+    is_fresh_each_time: bool = False
+    _worker: Worker | None = None
 
-def _sets(
-    inputs: Artifact[Any], first: Arrays, expected: Arrays, style: Style
-) -> dict[str, Arrays]:
-    if inputs.spec.file:
-        # The user's values may have to stay in their range.
-        return {further.SHIFTED: shifted(first)}
-    free = inputs.facts(InputFacts).made_up
-    values = {name: first[name] for name, spec in free.items() if spec.values is None}
-    own = {further.RESEEDED: made_up(free, style, seed=1), **further.scaled(values)}
-    if 0 < sum(t.size for value in expected.values() for t in tensors_in(value)) <= FEW_VALUES:
-        own |= {f"seed-{seed}": made_up(free, style, seed) for seed in range(2, 2 + MORE_SEEDS)}
-    # A branch with a graph of its own gets the baseline's sets.
-    folders = further.folders_of_sets(inputs.folder)
-    taken = {name: load_arrays(path / INPUTS) for name, path in folders.items()}
-    names = taken or (own if values else {})
-    return {name: first | own.get(name, {}) | taken.get(name, {}) for name in names}
-
-
-class _Unoptimised:
-    def __init__(self, stack: Artifact[Run], scratch: Path, timeout_s: float) -> None:
-        self._stack, self._scratch, self._timeout_s = stack, scratch, timeout_s
-        self._worker: Worker | None = None
-        self.is_fresh_each_time = False
+    def load(self, inputs: Path) -> Worker:
+        """Start a fresh process, in place of any earlier one."""
+        self.close()
+        worker = self._worker = stack_of(self.stack).start(self.timeout_s)
+        worker.seed(device := REFERENCE_DEVICE.settings())
+        worker.load(device, str(self.stack.need("export").folder / MODEL), str(inputs), None)
+        return worker
 
     def answer(self, _: str, inputs: Arrays) -> tuple[Arrays, Arrays]:
-        save_arrays(fed := self._scratch / INPUTS, inputs)
-        if self.is_fresh_each_time:
-            self.close()
-        try:
-            if self._worker:
-                self._worker.feed([str(fed)])
-            else:
-                self._worker = stack_of(self._stack).start(self._timeout_s)
-                graph = self._stack.need("export").folder / MODEL
-                self._worker.seed(REFERENCE_DEVICE.settings())
-                self._worker.load(REFERENCE_DEVICE.settings(), str(graph), str(fed), None)
-            self._worker.save_outputs(str(self._scratch / EXPECTED))
-        except WorkerError:
-            self.close()
-            raise
-        return inputs, load_arrays(self._scratch / EXPECTED)
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            save_arrays(fed := Path(scratch, INPUTS), inputs)
+            try:
+                if (worker := self._worker) and not self.is_fresh_each_time:
+                    worker.feed([str(fed)])
+                else:
+                    worker = self.load(fed)
+                worker.save_outputs(outputs := str(Path(scratch, EXPECTED)))
+            except WorkerError:
+                self.close()
+                raise
+            return inputs, load_arrays(outputs)
 
     def still_gives(self, inputs: Arrays, expected: Arrays) -> bool:
         try:
@@ -104,3 +69,42 @@ class _Unoptimised:
         if worker := self._worker:
             self._worker = None
             worker.__exit__()
+
+
+def write_further_sets(graph: Unoptimised, inputs: Artifact[Any], style: Style) -> bool:
+    """Return True, and leave no set, if the graph draws random numbers."""
+    folder, operators = graph.folder, graph.stack.need("export").facts(ExportFacts).operators
+    first, expected = load_arrays(folder / INPUTS), load_arrays(folder / EXPECTED)
+    sets = _sets(inputs, first, expected, style)
+    further.write_sets(folder, sets, graph.answer, expected)
+    if graph.still_gives(first, expected) and graph.still_gives(first, expected):
+        return False
+    shutil.rmtree(folder / further.SETS, ignore_errors=True)
+    if any(name.startswith(MAY_BE_RANDOM) for name in operators):
+        return True
+    # This runtime goes wrong as it is used, so only a process's first answer is the truth.
+    graph.is_fresh_each_time = True
+    further.write_sets(folder, sets, graph.answer, expected)
+    return False
+
+
+def has_few_values(outputs: Arrays) -> bool:
+    return 0 < sum(t.size for value in outputs.values() for t in tensors_in(value)) <= FEW_VALUES
+
+
+def _sets(
+    inputs: Artifact[Any], first: Arrays, expected: Arrays, style: Style
+) -> dict[str, Arrays]:
+    if inputs.spec.file:
+        # The user's values may have to stay in their range.
+        return {further.SHIFTED: shifted(first)}
+    free = inputs.facts(InputFacts).made_up
+    values = {name: first[name] for name, spec in free.items() if spec.values is None}
+    own = {further.RESEEDED: made_up(free, style, seed=1), **further.scaled(values)}
+    if has_few_values(expected):
+        own |= {f"seed-{seed}": made_up(free, style, seed) for seed in range(2, 2 + MORE_SEEDS)}
+    # A branch with a graph of its own gets the baseline's sets.
+    folders = further.folders_of_sets(inputs.folder)
+    taken = {name: load_arrays(path / INPUTS) for name, path in folders.items()}
+    names = taken or (own if values else {})
+    return {name: first | own.get(name, {}) | taken.get(name, {}) for name in names}

@@ -4,18 +4,23 @@ import dataclasses
 import enum
 import itertools
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paceline.analysis.accuracy import tensors_in
-from paceline.measure.further_references import FEW_VALUES, write_further_sets
+from paceline.measure.further_references import (
+    FEW_VALUES,
+    Unoptimised,
+    has_few_values,
+    write_further_sets,
+)
 from paceline.measure.process import WorkerError, WorkerHung
-from paceline.measure.stack import scenario_of, stack_of
-from paceline.plan.builder import REFERENCE_DEVICE
+from paceline.measure.stack import scenario_of
 from paceline.plan.jobs import Run, role_at
-from paceline.plugins.records import DECODER_IDS, EXPECTED, INPUTS, MODEL
+from paceline.plugins.records import DECODER_IDS, EXPECTED, INPUTS
 from paceline.prepare.models.made_up import Style, made_up, narrowed, styles_for
 from paceline.store.artifacts import Artifact
 from paceline.store.records import InputFacts, ReferenceFacts
@@ -65,16 +70,14 @@ def compared_positions(verified: Artifact[Run], fed: Mapping[str, Any]) -> np.nd
 
 def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path) -> ReferenceFacts:
     """Store each set of inputs and its outputs. `stack` gives the environment and export."""
-    inputs, device = artifact.need("inputs"), REFERENCE_DEVICE.settings()
+    inputs, graph = artifact.need("inputs"), Unoptimised(stack, folder, artifact.spec.timeout_s)
     first, free = load_arrays(inputs.folder / INPUTS), inputs.facts(InputFacts).made_up
-    graph = stack.need("export").folder / MODEL
 
     def run(style: Style) -> tuple[Fault, str]:
         """Try one style of inputs in a fresh process, since a division by zero can kill it."""
         save_arrays(folder / INPUTS, first | made_up(free, style))
-        with stack_of(stack).start(artifact.spec.timeout_s) as worker:
-            worker.seed(device)
-            worker.load(device, str(graph), str(folder / INPUTS), None)
+        with closing(graph):
+            worker = graph.load(folder / INPUTS)
             try:
                 worker.save_outputs(str(folder / EXPECTED))
             except WorkerError as error:
@@ -100,11 +103,11 @@ def run_unoptimised(artifact: Artifact[Run], stack: Artifact[Run], folder: Path)
     warnings = [f"input `{name}` is fed only 0 or 1" for name in narrowed(free, best)]
     if faults[best][0] is Fault.SOME_NAN:
         warnings.append(faults[best][1])
-    if free and 0 < _count_values(folder / EXPECTED) <= FEW_VALUES:
+    if free and has_few_values(load_arrays(folder / EXPECTED)):
         warnings.append(f"made-up inputs give no more than {FEW_VALUES} values to compare")
     warnings = [f"{warning}, so a wrong answer could hide: {GIVE_INPUTS}" for warning in warnings]
-    is_random = write_further_sets(inputs, stack, best, folder, artifact.spec.timeout_s)
-    return ReferenceFacts(warnings=warnings, is_random=is_random)
+    with closing(graph):
+        return ReferenceFacts(warnings=warnings, is_random=write_further_sets(graph, inputs, best))
 
 
 def thin_outputs(expected: Mapping[str, Any]) -> list[str]:
@@ -115,10 +118,6 @@ def thin_outputs(expected: Mapping[str, Any]) -> list[str]:
         for name, tensors in values.items()
         if sum(t.size for t in tensors) != 1 and _is_uniform([t for t in tensors if t.size])
     ]
-
-
-def _count_values(outputs: Path) -> int:
-    return sum(t.size for value in load_arrays(outputs).values() for t in tensors_in(value))
 
 
 def _is_uniform(tensors: list[np.ndarray]) -> bool:
