@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from paceline.config.tasks import ALL_AXES
-from paceline.kinds._torch.programs import save_program
+from paceline.kinds._torch.saving import save
 from paceline.kinds.checkpoint.tasks import load_task
 from paceline.kinds.checkpoint.tasks.base import Axes, Flat, Task
 from paceline.plugins import Exported, Request
-from paceline.plugins.records import MODEL, STEP_GRAPH
+from paceline.plugins.records import STEP_GRAPH
 from paceline.plugins.requests import Export
 
 RECORDED = ("torch", "transformers", "onnxscript")
@@ -35,27 +35,14 @@ def export(request: Request) -> Exported:
         }
         for name in names
     }
-    automatic = (tuple(dict.fromkeys(axes[name], torch.export.Dim.AUTO) for name in names),)
-    module, file = Flat(task).eval(), MODEL
+    dynamic: dict[str, Any]
+    if spec.exporter == "torchscript":
+        dynamic = {"dynamic_axes": axes | _output_axes(task, spec, outputs)}
+    else:
+        automatic = tuple(dict.fromkeys(axes[name], torch.export.Dim.AUTO) for name in names)
+        dynamic = {"dynamic_shapes": (automatic,)}
     with torch.no_grad():
-        if spec.exporter == "torch":
-            file = save_program(module, tensors, automatic, names, list(outputs), request)
-        else:
-            options: dict[str, Any] = {"dynamo": True, "dynamic_shapes": automatic}
-            if spec.exporter == "torchscript":
-                options = {
-                    "dynamo": False,
-                    "dynamic_axes": axes | _output_axes(task, spec, outputs),
-                }
-            torch.onnx.export(
-                module,
-                tensors,
-                str(request.folder / file),
-                input_names=names,
-                output_names=list(outputs),
-                opset_version=spec.opset,
-                **options,
-            )
+        file = save(Flat(task).eval(), tensors, names, list(outputs), request, **dynamic)
     recorded = [*RECORDED, request.source.library] if request.library else RECORDED
     return Exported(
         file,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from paceline.kinds._torch.programs import save_program
+from paceline.kinds._torch.saving import save
 from paceline.plugins import Exported, Request
 from paceline.plugins.interference import shifted
 from paceline.plugins.records import EXAMPLE, EXPECTED, INPUTS, SHIFTED
@@ -60,8 +60,8 @@ def export(request: Request) -> Exported:
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     spec, found = request.spec, Exported(versions={"torch (export)": torch.__version__})
     factory = imported(spec.factory, request.venv)
-    module, example = _built(factory, spec.factory)
-    found.is_unseeded = _weights_differ(module, _built(factory, spec.factory)[0])
+    module, example = built(factory, spec.factory)
+    found.is_unseeded = _weights_differ(module, built(factory, spec.factory)[0])
     found.warnings += [UNSEEDED] if found.is_unseeded else []
     if request.baseline:
         found.warnings += _take_values(example, load_arrays(request.baseline / INPUTS))
@@ -77,18 +77,7 @@ def export(request: Request) -> Exported:
         expected = _as_arrays({name: tensor.clone() for name, tensor in outputs.items()})
         after = zip(example, used, strict=True)
         flat.copied = {name for name, tensor in after if _differ(tensor, example[name])}
-        if spec.exporter == "torch":
-            found.file = save_program(flat, copies(), None, names, list(outputs), request)
-        else:
-            torch.onnx.export(
-                flat,
-                copies(),
-                str(request.folder / found.file),
-                input_names=names,
-                output_names=list(outputs),
-                opset_version=spec.opset,
-                dynamo=spec.exporter == "dynamo",
-            )
+        found.file = save(flat, copies(), names, list(outputs), request)
         # This comes last, so that a module which keeps state exports none from the further sets.
         _save_answers(flat, _as_arrays(example), expected, request.folder / EXAMPLE)
     return found
@@ -112,12 +101,7 @@ def _differ(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return not torch.equal(tensor.nan_to_num(), other.nan_to_num())
 
 
-def rebuilt(factory: str, venv: Path | None) -> Flat:
-    module, example = _built(imported(factory, venv), factory)
-    return Flat(module, list(example)).eval()
-
-
-def _built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tensors]:
+def built(factory: Callable[[], Any], name: str) -> tuple[torch.nn.Module, Tensors]:
     match returned := factory():
         case (torch.nn.Module() as module, Mapping() as example) if example:
             for key, value in example.items():

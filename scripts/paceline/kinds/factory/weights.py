@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 
 from paceline.kinds._torch.reads import traced
-from paceline.kinds.factory.export import rebuilt
+from paceline.kinds.factory.export import Flat, built
 from paceline.plugins import Request
 from paceline.prepare.models.handover import save_weights
 from paceline.support.arrays import load_arrays
+from paceline.support.factories import imported
 
 SEED = 0
 
@@ -18,8 +19,8 @@ def store_weights(request: Request) -> None:
     [files] = request.checked.values()
     # Both sides then draw the same values for a part that the factory leaves unseeded.
     torch.manual_seed(SEED)
-    flat = rebuilt(request.spec.factory, request.venv)
-    module = flat.module
+    module, example = built(imported(request.spec.factory, request.venv), request.spec.factory)
+    flat = Flat(module, list(example)).eval()
 
     def run(file: Path) -> dict[str, torch.Tensor]:
         inputs = load_arrays(file)
