@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -71,13 +73,13 @@ def test_only_needed_files_are_taken_safetensors_first_and_code_only_if_trusted(
     names = ["config.json", "vocab.txt", "model.safetensors", "pytorch_model.bin", "tf_model.h5"]
     names += ["modeling.py", "onnx/config.json"]
     plain = ["config.json", "model.safetensors", "vocab.txt"]
-    assert needed_files(Model(id="a/b"), names) == plain
-    assert set(needed_files(Model(id="a/b", trust_remote_code=True), names)) == {
+    assert needed_files(Model(id="a/b"), names, Path) == plain
+    assert set(needed_files(Model(id="a/b", trust_remote_code=True), names, Path)) == {
         *plain,
         "modeling.py",
     }
     names.remove("model.safetensors")
-    assert "pytorch_model.bin" in needed_files(Model(id="a/b"), names)
+    assert "pytorch_model.bin" in needed_files(Model(id="a/b"), names, Path)
 
 
 def test_shards_are_those_that_the_index_names(tmp_path):

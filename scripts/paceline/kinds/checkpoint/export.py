@@ -7,7 +7,7 @@ import torch
 
 from paceline.config.tasks import ALL_AXES
 from paceline.kinds._torch.saving import save
-from paceline.kinds.checkpoint.tasks import load_task
+from paceline.kinds.checkpoint.tasks import Text, load_task
 from paceline.kinds.checkpoint.tasks.base import Axes, Flat, Task
 from paceline.plugins import Exported, Request
 from paceline.plugins.records import STEP_GRAPH
@@ -46,12 +46,19 @@ def export(request: Request) -> Exported:
     recorded = [*RECORDED, request.source.library] if request.library else RECORDED
     return Exported(
         file,
-        encoder=task.fusion_hints(),
+        encoder=_fusion_hints(task),
         versions={f"{name} (export)": importlib.metadata.version(name) for name in recorded},
         warnings=task.warnings,
         left_out=task.left_out,
         missing=task.missing,
     )
+
+
+def _fusion_hints(task: Task) -> tuple[int, int] | None:
+    """Return the attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
+    is_encoder = type(task) is Text and not task.config.is_encoder_decoder
+    heads = getattr(task.config, "num_attention_heads", 0) if is_encoder else 0
+    return (heads, task.config.hidden_size) if heads else None
 
 
 def _output_axes(task: Task, spec: Export, outputs: dict[str, torch.Tensor]) -> Axes:

@@ -28,12 +28,9 @@ SUPPORT_FILES = (
     *TOKENIZER_FILES,
 )
 # Safetensors files come first, because they cannot run code as they load.
-WEIGHT_FILES = (
-    ("model.safetensors",),
-    ("model.safetensors.index.json", "model-*.safetensors"),
-    ("pytorch_model.bin",),
-    ("pytorch_model.bin.index.json", "pytorch_model-*.bin"),
-)
+WHOLE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+INDEX = ".index.json"
+WEIGHT_FILES = tuple(name + ending for name in WHOLE_WEIGHTS for ending in ("", INDEX))
 # sentence-transformers lists its further layers here, each with a folder of its own.
 MODULES = "modules.json"
 
@@ -41,7 +38,7 @@ MODULES = "modules.json"
 def pin(model: Model, names: list[str], fetch: Fetch) -> Pin:
     files = needed_files(model, names, fetch) + module_files(model, names, fetch)
     config = _read_config(fetch("config.json"))
-    watched = [name for name in (*SUPPORT_FILES, *WEIGHT_FILES[0], MODULES) if "*" not in name]
+    watched = [name for name in (*SUPPORT_FILES, WEIGHT_FILES[0], MODULES) if "*" not in name]
     return Pin(files, watched, estimate_weights_bytes(config), **vars(declared(config)))
 
 
@@ -49,25 +46,21 @@ def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
     return sorted(n for n in names if "/" not in n and any(fnmatch(n, p) for p in patterns))
 
 
-def needed_files(model: Model, names: list[str], fetch: Fetch | None = None) -> list[str]:
-    """List the files that the model needs. With `fetch`, shard names are read from the index."""
+def needed_files(model: Model, names: list[str], fetch: Fetch) -> list[str]:
     if "config.json" not in names:
         raise PacelineError(f"{model.id} has no config.json, so it is not a transformers model")
-    weights: tuple[str, ...] | None
-    weights = next((patterns for patterns in WEIGHT_FILES if patterns[0] in names), None)
+    support = matching(names, [*SUPPORT_FILES, *(["*.py"] if model.trust_remote_code else [])])
     if model.weights == "random":
-        weights = ()
-    if weights is None:
+        return support
+    if not (weights := next((name for name in WEIGHT_FILES if name in names), None)):
         raise PacelineError(
             f"{model.id} has no model.safetensors or pytorch_model.bin; try `weights: random`"
         )
-    code = ["*.py"] if model.trust_remote_code else []
-    if not (fetch and weights and weights[0].endswith(".index.json")):
-        return matching(names, [*SUPPORT_FILES, *weights, *code])
-    shards = set(dict(_read_config(fetch(weights[0])).get("weight_map", {})).values())
+    index = _read_config(fetch(weights)) if weights.endswith(INDEX) else {}
+    shards = set(dict(index.get("weight_map", {})).values())
     if missing := sorted(map(str, shards - set(names))):
-        raise PacelineError(f"{model.id} lacks {missing[0]}, which {weights[0]} names")
-    return sorted({*matching(names, [*SUPPORT_FILES, weights[0], *code]), *shards})
+        raise PacelineError(f"{model.id} lacks {missing[0]}, which {weights} names")
+    return sorted({*support, weights, *shards})
 
 
 def module_files(model: Model, names: list[str], fetch: Fetch) -> list[str]:
@@ -80,13 +73,13 @@ def module_files(model: Model, names: list[str], fetch: Fetch) -> list[str]:
         ]
     except (ValueError, LookupError, TypeError) as error:
         raise PacelineError(f"the {MODULES} of {model.id} is no list of modules: {error}") from None
-    choices = ([str(f / kind[0]) for kind in WEIGHT_FILES[::2]] for f in folders if f.parts)
+    choices = ([str(f / name) for name in WHOLE_WEIGHTS] for f in folders if f.parts)
     return sorted({name for files in choices for name in [n for n in files if n in names][:1]})
 
 
 def only_graph(model: Model, names: list[str]) -> str:
     """Name the graph of a repository that has nothing to export, or return "" if it has."""
-    has_weights = model.weights == "random" or any(kind[0] in names for kind in WEIGHT_FILES)
+    has_weights = model.weights == "random" or any(name in names for name in WEIGHT_FILES)
     graphs = sorted(name for name in names if name.lower().endswith(".onnx"))
     if (has_weights and "config.json" in names) or not graphs:
         return ""

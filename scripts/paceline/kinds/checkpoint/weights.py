@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 import transformers
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.modeling_utils import load_state_dict
 
 from paceline.analysis.weights import Weight
 from paceline.kinds._torch.reads import traced, unreached
@@ -85,20 +84,11 @@ def _plain(key: str, prefix: str) -> str:
 def _stored(folder: Path, source: Source) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield the tensors in the files. Those of a subfolder are named after it."""
     for file in map(PurePosixPath, source.files):
-        if file.suffix == ".safetensors":
-            tensors = safetensors.torch.load_file(folder / file)
-        elif file.suffix == ".bin":
-            tensors = _unpickled(folder / file)
-        else:
+        if file.suffix not in (".safetensors", ".bin"):
             continue
-        for key, tensor in tensors.items():
+        for key, tensor in load_state_dict(str(folder / file), weights_only=True).items():
             if isinstance(tensor, torch.Tensor) and tensor.numel():
                 yield str(file.parent / key), tensor
-
-
-def _unpickled(path: Path) -> Any:
-    # Files from before torch 1.6 are no archives, and cannot be mapped.
-    return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
 
 
 def _is_obsolete(key: str, config: Any) -> bool:

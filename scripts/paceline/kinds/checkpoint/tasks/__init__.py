@@ -10,8 +10,7 @@ from paceline.kinds.checkpoint.tasks.encoder_decoders import (
     Generating,
 )
 from paceline.kinds.checkpoint.tasks.generation import Decoder
-from paceline.kinds.checkpoint.tasks.media import Audio, Image
-from paceline.kinds.checkpoint.tasks.pairs import ImageAndText
+from paceline.kinds.checkpoint.tasks.media import Audio, Image, ImageAndText
 from paceline.kinds.checkpoint.tasks.text import EncoderDecoder, Text
 from paceline.plugins.requests import Source
 

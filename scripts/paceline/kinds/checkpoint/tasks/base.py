@@ -114,10 +114,6 @@ class Task(ABC):
             return tensors
         return {name: value for name, value in tensors.items() if "hidden_state" not in name}
 
-    def fusion_hints(self) -> tuple[int, int] | None:
-        """Return the attention heads and hidden size, if ONNX Runtime's BERT optimiser applies."""
-        return None
-
     def _auto_class(self, names: list[str]) -> Any:
         """Choose the first of the task's auto classes that knows this kind of model."""
         classes = [getattr(transformers, name) for name in names]

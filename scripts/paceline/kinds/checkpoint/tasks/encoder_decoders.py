@@ -97,9 +97,6 @@ class Generating(Task):
             ENCODED: outputs.encoder_last_hidden_state,
         }
 
-    def fusion_hints(self) -> None:
-        return None
-
     def _step(self, inputs: Tensors) -> Tensors:
         own, cross = (restored(inputs, prefix) for prefix in (PAST, CROSS))
         cache = transformers.EncoderDecoderCache(own, cross)

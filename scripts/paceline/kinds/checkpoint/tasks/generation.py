@@ -80,9 +80,6 @@ class Decoder(Text):
         cache = restored(inputs, PAST)
         return {"logits": self._call(inputs, cache)} | flattened(cache, PRESENT)
 
-    def fusion_hints(self) -> None:
-        return None
-
     def _greedy_tokens(self, inputs: Arrays, steps: int) -> np.ndarray:
         mask = inputs["attention_mask"]
         tokens, outputs = np.zeros((len(mask), steps), np.int64), self.run(inputs)

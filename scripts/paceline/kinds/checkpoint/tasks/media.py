@@ -9,9 +9,11 @@ import transformers
 
 from paceline.kinds.checkpoint.files import PREPROCESSOR, PROCESSOR
 from paceline.kinds.checkpoint.tasks.base import Arrays, Axes, Task
+from paceline.kinds.checkpoint.tasks.text import Text
 from paceline.support.errors import PacelineError
 
 USUAL_IMAGE_SIZE = 224
+USUAL_CAPTION_TOKENS = 16
 SAMPLING_RATE = 16_000
 DEFAULT_SECONDS = 5
 WAVES = 6
@@ -62,6 +64,30 @@ class Image(Task):
         if isinstance(size, dict):
             size = size.get("shortest_edge") or (size["height"], size["width"])
         return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+class ImageAndText(Image, Text):
+    """As in CLIP, each picture comes with one text, and is scored against every text."""
+
+    MAIN_INPUTS = ("input_ids", "pixel_values")
+
+    @property
+    def text_config(self) -> Any:
+        return getattr(self.config, "text_config", self.config)
+
+    @property
+    def image_config(self) -> Any:
+        return getattr(self.config, "vision_config", self.config)
+
+    def axes(self) -> Axes:
+        return Image.axes(self) | Text.axes(self)
+
+    def trace_sizes(self) -> dict[str, int]:
+        return {"batch": 3, "sequence": 8}
+
+    def make(self, shape: dict[str, int]) -> Arrays:
+        usual = min(USUAL_CAPTION_TOKENS, self.longest_sequence or USUAL_CAPTION_TOKENS)
+        return Image.make(self, shape) | Text.make(self, {"sequence": usual} | shape)
 
 
 class Audio(Task):

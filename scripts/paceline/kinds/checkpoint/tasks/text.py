@@ -79,11 +79,6 @@ class Text(Task):
             row[kept] = self._tokens(int(kept.sum()), random)
         return ids
 
-    def fusion_hints(self) -> tuple[int, int] | None:
-        heads = getattr(self.config, "num_attention_heads", 0)
-        is_bert_like = heads and not self.config.is_encoder_decoder
-        return (heads, self.config.hidden_size) if is_bert_like else None
-
     def _tokens(self, length: int, random: np.random.Generator) -> list[int]:
         if self.tokenizer is None or self.has_any_tokens:
             if self.text:
