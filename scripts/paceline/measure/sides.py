@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from paceline.measure.affinity import confine, pin_threads
 from paceline.measure.machine import free_memory
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.references import at_each_shape, fed_inputs
-from paceline.measure.shipped import Shipped, shipped_by
 from paceline.measure.stack import Stack, compiled_file, scenario_of, stack_of
 from paceline.plan.jobs import Heat, Run
 from paceline.plugins import Scenario
-from paceline.plugins.records import DeviceSettings, Identity
+from paceline.plugins.records import EXAMPLE, DeviceSettings, Identity
+from paceline.plugins.requests import Export, Source
 from paceline.plugins.scenario import SINGLE
-from paceline.store.artifacts import Artifact
-from paceline.store.records import InputFacts, VerifyFacts
+from paceline.prepare.models.download import model_path
+from paceline.store.artifacts import MANIFEST, Artifact
+from paceline.store.records import CompileFacts, ExportFacts, InputFacts, VerifyFacts
+from paceline.support.files import files_under
 
 MEMORY_MARGIN = 1.1
 
@@ -25,6 +28,21 @@ class SideError(Exception):
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(reason)
         self.index = index
+
+
+class Shipped(NamedTuple):
+    """The file of a cell that a user would ship."""
+
+    path: Path
+    # The cell was compiled for one shape alone.
+    is_fixed: bool
+
+    @property
+    def files(self) -> list[Path]:
+        """List the file and all that lies beside it, such as its weights or its engines."""
+        folder = self.path.parent
+        names = (Path(name) for name in files_under(folder))
+        return [folder / name for name in names if name.parts[0] not in (MANIFEST, EXAMPLE)]
 
 
 @dataclass(frozen=True)
@@ -110,7 +128,7 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
                 more_inputs=tuple(more),
                 issuer=scenario if scenario.issues_turns else None,
                 least_cores=verified.job.threads,
-                shipped=shipped_by(compiled),
+                shipped=_shipped_by(compiled),
             )
             sides.append(side)
     return sides
@@ -119,3 +137,14 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
 def fit_together(sides: list[Side]) -> bool:
     needed = sum(side.peak_memory_bytes for side in sides)
     return len(sides) < 2 or MEMORY_MARGIN * needed < free_memory()
+
+
+def _shipped_by(compiled: Artifact[Run]) -> Shipped:
+    facts, export = compiled.facts(CompileFacts), compiled.need("export", Export)
+    path = compiled.folder / (facts.shipped or facts.file)
+    if facts.ships_source and export.spec.is_ready:
+        # Our export has its weights in a file of their own, which a runtime maps and never reads.
+        path = model_path(export.need("download", Source))
+    elif facts.ships_source:
+        path = export.folder / export.facts(ExportFacts).file
+    return Shipped(path, "inputs" in compiled.job.needs)

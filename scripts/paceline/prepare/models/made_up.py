@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paceline.prepare.models.padding import padded_mask
 from paceline.store.records import MadeUp
 from paceline.support.arrays import FOREIGN_TYPES
 
@@ -49,6 +48,13 @@ def narrowed(inputs: Mapping[str, MadeUp], style: Style) -> list[str]:
     if style.integers not in ("bits", "ones", "zeros"):
         return []
     return [n for n, s in inputs.items() if s.values is None and s.limit > 2 < math.prod(s.shape)]
+
+
+def padded_mask(batch: int, sequence: int) -> np.ndarray:
+    """Pad rows unevenly, even a single row, so that a runtime that ignores the mask is caught."""
+    eighths = np.array([7]) if batch == 1 else 8 - np.arange(batch) % 5
+    lengths = np.maximum(1, sequence * eighths // 8)
+    return (np.arange(sequence) < lengths[:, None]).astype(np.int64)
 
 
 def dtype_of(name: str) -> np.dtype:

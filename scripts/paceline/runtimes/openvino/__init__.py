@@ -8,7 +8,6 @@ from typing import Any
 
 from paceline.plugins import DeviceSettings, Option, Session, Target
 from paceline.plugins.runtime import RuntimeWithAdapter
-from paceline.runtimes.openvino.properties import properties_of
 from paceline.support.paths import ENVS
 
 # For each of these precisions, the CPU needs one of the features.
@@ -16,6 +15,9 @@ FEATURES = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
     "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
 }
+# The type is always set, or OpenVINO would use bf16 wherever the CPU has it.
+ELEMENT_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+ACTIVATION_GROUP = 32
 SCRIPT = """
 sys.modules["openvino.tools.ovc"] = None  # It would send telemetry.
 import openvino as ov
@@ -73,3 +75,19 @@ class OpenVino(RuntimeWithAdapter):
     def limits_here(self, cpu_features: Collection[str]) -> tuple[list[str], str]:
         lacking = [name for name, needs in FEATURES.items() if needs.isdisjoint(cpu_features)]
         return lacking, f"it has no {' or '.join(lacking)} instructions" if lacking else ""
+
+
+def properties_of(device: DeviceSettings) -> dict[str, Any]:
+    properties: dict[str, Any] = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": ELEMENT_TYPES[device["precision"]],
+    }
+    if device["options"]["device"] == "CPU":
+        properties.update(
+            INFERENCE_NUM_THREADS=device["threads"],
+            NUM_STREAMS="1",
+            ENABLE_HYPER_THREADING=True,  # or it would quietly take fewer threads
+            ENABLE_CPU_PINNING=False,  # the heat pins both sides alike
+            DYNAMIC_QUANTIZATION_GROUP_SIZE=str(ACTIVATION_GROUP * (device["precision"] == "int8")),
+        )
+    return {**properties, **device["options"]["properties"]}

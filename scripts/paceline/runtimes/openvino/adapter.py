@@ -27,7 +27,7 @@ from paceline.plugins.records import (
     Refusal,
 )
 from paceline.plugins.runtime import Session
-from paceline.runtimes.openvino.properties import ELEMENT_TYPES, properties_of
+from paceline.runtimes.openvino import ELEMENT_TYPES, properties_of
 from paceline.support.arrays import foreign_type, from_bytes, load_arrays, to_bytes
 from paceline.support.errors import nearest
 

@@ -10,7 +10,7 @@ import transformers
 
 from paceline.kinds.checkpoint.files import TOKENIZER_FILES, matching
 from paceline.kinds.checkpoint.tasks.base import SEED, Arrays, Axes, Task
-from paceline.prepare.models.padding import padded_mask
+from paceline.prepare.models.made_up import padded_mask
 from paceline.support.errors import PacelineError
 
 SAMPLE_TEXT = Path(__file__).parent.with_name("sample_text.txt")
