@@ -105,13 +105,6 @@ def test_a_session_gets_the_vendors_providers_and_options_and_no_others(
     assert providers_asked(module) == [*expected, (CPU, {})]
 
 
-def test_shapes_that_are_given_become_a_profile_in_tensorrts_syntax(adapter):
-    chain = adapter("onnxruntime").providers.chain
-    (_, options), *_ = chain(settings("tensorrt"), Path("engines"), {"a": (2, 8), "b": (2,)})
-    keys = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
-    assert [options[key] for key in keys] == ["a:2x8,b:2"] * 3
-
-
 @pytest.mark.parametrize(
     ("target", "provider", "asked", "reported", "claimed"),
     [

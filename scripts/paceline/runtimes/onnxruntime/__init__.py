@@ -122,7 +122,7 @@ class OnnxRuntime(RuntimeWithAdapter):
         level = device["options"]["optimization"]
         return SCRIPT.format(
             level="DISABLE_ALL" if level == "none" else f"ENABLE_{level.upper()}",
-            providers=providers.chain(device, Path(), {}),
+            providers=providers.chain(device, Path()),
             threads=device["threads"],
             session=device["options"]["session"],
         )

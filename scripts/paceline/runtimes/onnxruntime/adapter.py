@@ -182,7 +182,7 @@ def _open(
     is_saving: bool = False,
 ) -> ort.InferenceSession:
     ort.disable_telemetry_events()
-    asked = providers.chain(device, Path(model).absolute().with_name(ENGINES), {})
+    asked = providers.chain(device, Path(model).absolute().with_name(ENGINES))
     if is_saving and device["target"] == "cpu":
         asked = [(providers.NAMES["cpu"], {})]
     # Older releases ignore `enable_fallback`, set this themselves, and would retry on the CPU.

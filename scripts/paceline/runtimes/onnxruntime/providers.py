@@ -19,12 +19,10 @@ SWITCHED_PRECISIONS = ("fp16", "bf16", "int8")
 TRUE = ("1", "true", "True")
 
 
-def chain(
-    device: DeviceSettings, engines: Path, shapes: Mapping[str, tuple[int, ...]]
-) -> list[tuple[str, dict[str, str]]]:
+def chain(device: DeviceSettings, engines: Path) -> list[tuple[str, dict[str, str]]]:
     """List the target's provider, then the fallbacks for the nodes that it does not take.
 
-    Without `shapes`, TensorRT takes those of the first run. Explicit ones must cover every
+    TensorRT is given no shapes, and takes those of the first run. Explicit ones must cover every
     subgraph's dynamic inputs and no other, or it fails, or builds its engines at each load.
     """
     target, precision = device["target"], device["precision"]
@@ -33,10 +31,6 @@ def chain(
     cuda = {**card, "use_tf32": "1" if precision == "tf32" else "0"}
     options = {"cpu": {}, "cuda": cuda}.get(target, card)
     if target == "tensorrt":
-        sizes = ",".join(f"{n}:{'x'.join(map(str, dims))}" for n, dims in shapes.items() if dims)
-        # The syntax of these options cannot express a colon or a comma in a name.
-        if sizes and not any(mark in name for name in shapes for mark in ":,"):
-            options.update({f"trt_profile_{end}_shapes": sizes for end in ("min", "opt", "max")})
         options.update(trt_engine_cache_enable="True", trt_engine_cache_path=str(engines))
     if target == "migraphx":
         options["migraphx_model_cache_dir"] = str(engines)
