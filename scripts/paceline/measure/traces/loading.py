@@ -7,7 +7,6 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +30,21 @@ PHASE = re.compile(r'"ph"\s*:')
 
 
 def load_trace(path: Path) -> Trace:
+    # Garbage collection would walk the millions of new objects again and again.
+    gc.disable()
     try:
-        with _no_collection():
-            document, is_whole = _parse(_text(path))
-            trace = read_document(document)
-            del document
-            if not math.isfinite(sum(event.start + event.duration for event in trace.events)):
-                raise PacelineError(MALFORMED)
-            attribute(trace)
+        document, is_whole = _parse(_text(path))
+        trace = read_document(document)
+        del document
+        if not math.isfinite(sum(event.start + event.duration for event in trace.events)):
+            raise PacelineError(MALFORMED)
+        attribute(trace)
     except (PacelineError, gzip.BadGzipFile, *NOT_A_TRACE) as error:
         causes = {KeyError: f"an event has no {error}", TypeError: MALFORMED}
         cause = causes.get(type(error), error)
         raise PacelineError(f"cannot read {path} as a trace: {cause}") from None
+    finally:
+        gc.enable()
     if not trace.events:
         raise PacelineError(
             f"{path} holds no operator or kernel of ONNX Runtime, Kineto, Paddle or OpenVINO"
@@ -50,16 +52,6 @@ def load_trace(path: Path) -> Trace:
     if not is_whole:
         trace.warnings.append("cut off: the file ends in the middle, so its figures are partial")
     return trace
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause garbage collection, which would walk the millions of new objects again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _text(path: Path) -> str:

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from paceline.measure.traces.events import Event, Kind, RawEvent, Trace, driver_kind
@@ -52,7 +51,11 @@ def read_document(document: Any) -> Trace:
     for event in raw:
         if isinstance(event.get("ts"), str) or isinstance(event.get("dur"), str):
             _read_times(event)
-    return _reader_of(raw)(raw)
+    spans = [event for event in raw if event.get("ph") == "X"]
+    trace = (reader := _reader_of(spans[:EVENTS_TO_RECOGNISE]))(spans)
+    if reader is _onnxruntime and len(raw) >= ORT_EVENT_LIMIT:
+        trace.warnings.append("cut off: ONNX Runtime drops all events past a million")
+    return trace
 
 
 def _read_times(event: RawEvent) -> None:
@@ -63,8 +66,7 @@ def _read_times(event: RawEvent) -> None:
             raise PacelineError(f"an event's `{key}` is not a number: {event[key]!r:.40}") from None
 
 
-def _reader_of(raw: list[RawEvent]) -> Callable[[list[RawEvent]], Trace]:
-    spans = list(islice((event for event in raw if event.get("ph") == "X"), EVENTS_TO_RECOGNISE))
+def _reader_of(spans: list[RawEvent]) -> Callable[[list[RawEvent]], Trace]:
     if any(event.get("cat") in ("Session", "Node") for event in spans):
         return _onnxruntime
     if spans and all(PADDLE_DURATION.search(event["name"]) for event in spans):
@@ -72,13 +74,11 @@ def _reader_of(raw: list[RawEvent]) -> Callable[[list[RawEvent]], Trace]:
     return _kineto
 
 
-def _kineto(raw: list[RawEvent]) -> Trace:
+def _kineto(spans: list[RawEvent]) -> Trace:
     """Read a Kineto trace, or one of our timelines, which adds operator types and providers."""
     trace, kind_of = Trace("Kineto", []), functools.cache(driver_kind)
     add = trace.events.append
-    for event in raw:
-        if event.get("ph") != "X":
-            continue
+    for event in spans:
         name, category = event["name"], event.get("cat", "")
         kind = KINETO_KINDS.get(category)
         if kind is None:
@@ -100,12 +100,10 @@ def _kineto(raw: list[RawEvent]) -> Trace:
     return trace
 
 
-def _paddle(raw: list[RawEvent]) -> Trace:
+def _paddle(spans: list[RawEvent]) -> Trace:
     trace = Trace("Paddle", [])
-    has_copies = any(event.get("cat") == "Memcpy" for event in raw)
-    for event in raw:
-        if event.get("ph") != "X":
-            continue
+    has_copies = any(event.get("cat") == "Memcpy" for event in spans)
+    for event in spans:
         name, category = event["name"].rpartition("[")[0], event.get("cat", "")
         if category == "ProfileStep" and (trace.start is None or event["ts"] < trace.start):
             trace.start = event["ts"]
@@ -124,13 +122,11 @@ def _paddle(raw: list[RawEvent]) -> Trace:
     return trace
 
 
-def _onnxruntime(raw: list[RawEvent]) -> Trace:
+def _onnxruntime(spans: list[RawEvent]) -> Trace:
     """Read an ONNX Runtime trace. It has no launches, so a kernel's node stands in for one."""
     trace = Trace("ONNX Runtime", [])
     add = trace.events.append
-    for event in raw:
-        if event.get("ph") != "X":
-            continue
+    for event in spans:
         name, category, arguments = event["name"], event["cat"], event.get("args", NO_ARGUMENTS)
         span = (event["ts"], event["dur"], (event["pid"], event["tid"]))
         if category == "Node" and name.endswith(ORT_NODE_SUFFIX):
@@ -145,8 +141,6 @@ def _onnxruntime(raw: list[RawEvent]) -> Trace:
             add(Event(driver_kind(name), name, *span))
         elif name == CALL_MARK:
             add(Event("call", name, *span))
-    if len(raw) >= ORT_EVENT_LIMIT:
-        trace.warnings.append("cut off: ONNX Runtime drops all events past a million")
     return trace
 
 
