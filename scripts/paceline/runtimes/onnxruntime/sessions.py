@@ -68,11 +68,22 @@ class CpuSession(Session):
 class ForeignTypeSession(CpuSession):
     """A session for a graph that takes or gives a type that NumPy lacks, such as bf16."""
 
-    def put(self, array: np.ndarray) -> Any:
-        return _value_of(array)
+    def put(self, array: Any) -> Any:
+        if not isinstance(array, np.ndarray) or array.dtype.kind == "U":
+            raise Refusal("onnxruntime takes no text or sequence beside a type that NumPy lacks")
+        if not (name := foreign_type(array)):
+            return ort.OrtValue.ortvalue_from_numpy(array)
+        value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, FOREIGN_TYPES[name][0])
+        if content := to_bytes(array):
+            ctypes.memmove(value.data_ptr(), content, len(content))
+        return value
 
     def get(self, tensor: Any) -> np.ndarray:
-        return _array_of(tensor)
+        if not (name := FOREIGN_TENSORS.get(tensor.data_type())):
+            return np.array(tensor.numpy())
+        size = math.ceil(math.prod(tensor.shape()) * FOREIGN_TYPES[name][1] / 8)
+        content = ctypes.string_at(tensor.data_ptr(), size) if size else b""
+        return from_bytes(content, name, tensor.shape())
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self._outputs, self.prepare(feeds)()))
@@ -137,24 +148,3 @@ class _BoundOutputs(UserDict[str, Any]):
     @functools.cached_property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
         return dict(zip(self._names, self._binding.get_outputs()))
-
-
-def _value_of(array: Any) -> Any:
-    """Convert an array to an OrtValue on the CPU."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind == "U":
-        raise Refusal("onnxruntime takes no text or sequence beside a type that NumPy lacks")
-    if not (name := foreign_type(array)):
-        return ort.OrtValue.ortvalue_from_numpy(array)
-    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, FOREIGN_TYPES[name][0])
-    if content := to_bytes(array):
-        ctypes.memmove(value.data_ptr(), content, len(content))
-    return value
-
-
-def _array_of(value: Any) -> np.ndarray:
-    """Copy an OrtValue on the CPU into an array."""
-    if not (name := FOREIGN_TENSORS.get(value.data_type())):
-        return np.array(value.numpy())
-    size = math.ceil(math.prod(value.shape()) * FOREIGN_TYPES[name][1] / 8)
-    content = ctypes.string_at(value.data_ptr(), size) if size else b""
-    return from_bytes(content, name, value.shape())
