@@ -25,6 +25,13 @@ DEVICES = {
     "inductor": {"runtime": "torch", "options": {"mode": "inductor"}},
     "paddle": {"runtime": "paddle"},
 }
+# This Python has the host's packages, so the launcher is run with those blocked.
+WITH_NO_HOST = """
+import runpy, sys
+host = "huggingface_hub onnx psutil pydantic scipy snakemake transformers typer uv yaml"
+sys.modules.update(dict.fromkeys(host.split()))
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
 
 
 def devices(*names):
@@ -118,7 +125,7 @@ def test_int8_is_refused_where_the_graph_would_stay_fp32(folder, tiny):
 
 
 def test_the_self_contained_check_runs_with_no_host(folder):
-    done = folder.call(sys.executable, "-I", LAUNCHER, "check", "torch", "cpu")
+    done = folder.call(sys.executable, "-I", "-c", WITH_NO_HOST, LAUNCHER, "check", "torch", "cpu")
     report = json.loads(done.out.splitlines()[-1])
     assert (report["passed"], report["provider"], report["rel_error"] < 1e-5) == (
         True,
