@@ -12,6 +12,9 @@ from pathlib import Path
 
 
 def main() -> None:
+    # Our modules would hide a branch's of the same name. `-P` does this only from Python 3.11.
+    if sys.path[0] == str(Path(__file__).resolve().parent):
+        del sys.path[0]
     # The package's parent folder may be the host's site-packages, so it stays off sys.path.
     root = Path(__file__).absolute().parent.parent
     spec = importlib.util.spec_from_file_location("paceline", root / "__init__.py")

@@ -62,7 +62,7 @@ def _call_in(code: Artifact[Environment], kind: ModelKind, method: str, request:
         lent = "" if kind.packages else PACKAGE.parent
         run_logged(
             "the factory" if kind.is_code else "the exporter",
-            *(interpreter(code), "-P", LAUNCHER, "kind", lent, method, asked, reply),
+            *(interpreter(code), LAUNCHER, "kind", lent, method, asked, reply),
             variables=tool_variables() | variables_set_by(code.spec.setup),
             # In the folder of the run, every branch's code would read the working tree's files.
             folder=(own if own.is_dir() else Path(empty)) if kind.is_code else None,

@@ -63,7 +63,7 @@ def pin_hub_model(model: Model) -> HubPin:
         ) from None
     for name in (name for name in pin.files if name not in sizes):
         raise PacelineError(f"{file} keeps weights in {name}, which {model.id} lacks")
-    files = {name: sizes[name] for name in pin.files}
+    files = {name: sizes[name] for name in _own_first(file, pin.files)}
     found = {"files": files, "weights_bytes": max(sum(files.values()), pin.weights_bytes)}
     return HubPin(**pin._asdict() | found, commit=commit, graph=file)
 
@@ -89,6 +89,7 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
         pin = Pin(
             *fingerprints.remembered("pin", path, lambda _: _pin(model, names, folder), state)
         )
+        pin = pin._replace(files=_own_first(file, pin.files))
         for name in (name for name in pin.files if not (folder / name).is_file()):
             raise PacelineError(f"{path} keeps weights in {folder / name}, which is missing")
         contents = fingerprints.of_files(folder / name for name in pin.files)
@@ -104,6 +105,11 @@ def local_source(model: Model, fingerprints: Fingerprints) -> Source:
 def local_version(is_one_file: bool, files: Iterable[str], contents: list[str]) -> str:
     # A file's own name does not matter, and it names the files that belong to it.
     return digest(contents if is_one_file else [list(files), contents])
+
+
+def _own_first(file: str, files: Iterable[str]) -> tuple[str, ...]:
+    """The first is taken for the model's own file. A lock sorts them, and a kind may omit it."""
+    return tuple(dict.fromkeys([file, *files] if file else files))
 
 
 def _files_in(folder: Path) -> list[str]:
@@ -126,8 +132,7 @@ def _pin(model: Model, names: list[str], folder: Path) -> Pin:
 def _source(model: Model, pin: Pin | HubPin, version: str, location: str, file: str) -> Source:
     return Source(
         version,
-        # A lock sorts them, and the model's own file must come first.
-        tuple(sorted(pin.files, key=lambda name: name != file)),
+        _own_first(file, pin.files),
         location,
         pin.weights_bytes,
         entry=file and f"{ENTRY}{Path(file).suffix.lower()}",
