@@ -37,7 +37,7 @@ class Installed(Record):
     @property
     def own_code(self) -> list[Path]:
         """List the module's files alone. A single file shares its folder with anything."""
-        is_one_file = self.module_file and self.module_file.stem != "__init__"
+        is_one_file = self.module_file and not self.module_file.name.startswith("__init__.")
         return [self.module_file] if self.module_file and is_one_file else self.module_folders
 
 

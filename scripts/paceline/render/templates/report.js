@@ -163,6 +163,16 @@ function openCell(cell) {
   dialog.scrollTop = 0;
 }
 
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return [...groups];
+}
+
 // Set up a section that draws the chosen group. It stays hidden if there are no groups.
 function chooser(id, groups, draw) {
   const section = document.getElementById(id), select = section.querySelector("select");
@@ -176,7 +186,7 @@ function chooser(id, groups, draw) {
 const timed = cells.filter((cell) => cell.p50);
 
 chooser("tradeoff",
-  [...Map.groupBy(timed.filter((cell) => typeof cell.error === "number"), (cell) => `${cell.model} ${cell.shape}, ${cell.branch}`)].filter(([, group]) => group.length > 1),
+  grouped(timed.filter((cell) => typeof cell.error === "number"), (cell) => `${cell.model} ${cell.shape}, ${cell.branch}`).filter(([, group]) => group.length > 1),
   (group) => {
     const ms = (cell) => cell.rank?.[0] ?? cell.p50;
     const mark = (cell) => (cell.states.includes("inaccurate") ? "✕" : cell.rank?.[1] ? "★" : "●");
@@ -193,13 +203,13 @@ chooser("tradeoff",
 // Draw a line for each branch and kind of hardware along one size, with the other sizes fixed.
 const alongSizes = timed.flatMap((cell) => Object.keys(cell.sizes).map((axis) => ({ cell, axis })));
 chooser("scaling",
-  [...Map.groupBy(alongSizes, ({ cell, axis }) => {
+  grouped(alongSizes, ({ cell, axis }) => {
     const held = Object.entries(cell.sizes).filter(([name]) => name !== axis).map((pair) => `, ${pair.join(" ")}`);
     return `${[cell.model, cell.scenario].join(" ").trim()} on ${cell.device}: by ${axis}${held.join("")}`;
-  })].filter(([, group]) => new Set(group.map(({ cell, axis }) => cell.sizes[axis])).size > 1),
+  }).filter(([, group]) => new Set(group.map(({ cell, axis }) => cell.sizes[axis])).size > 1),
   (group) => {
     const { axis } = group[0];
-    const series = [...Map.groupBy(group.map(({ cell }) => cell), (cell) => `${cell.branch} ${cell.hardware}`)].map(([, line]) => ({
+    const series = grouped(group.map(({ cell }) => cell), (cell) => `${cell.branch} ${cell.hardware}`).map(([, line]) => ({
       name: line[0].branch, line: true,
       points: line.map((cell) => [cell.sizes[axis], cell.p50]).sort((a, b) => a[0] - b[0]),
     })).sort((a, b) => (b.name === baseline) - (a.name === baseline));
