@@ -116,7 +116,10 @@ class ModelKind(ABC):
             save_arrays(request.folder / place / EXPECTED, self.answers(request.model, inputs))
 
     def weights(self, request: Request) -> Any:
-        """List its weights, with the rows that the checked inputs reach."""
+        """List its weights, with the rows that the checked inputs reach.
+
+        In an environment of its own, it hands them over by prepare/models/handover.py instead.
+        """
         raise Refusal(f"the kind `{self.name}` declares `lists_weights`, but has no `weights`")
 
 
