@@ -5,7 +5,14 @@ import json
 import pytest
 
 from benchmarks import planted
+from paceline.config.validation import validate
+from paceline.measure import extension
+from paceline.prepare.lock import Lock
+from paceline.store import plan_file
+from paceline.support.errors import PacelineError
+from paceline.workflow.loading import plan_project
 from tests import direct, graphs, plants
+from tests.gate import objections
 from tests.projects import ENOUGH
 
 # No heat of identical sides can settle this.
@@ -126,3 +133,28 @@ def test_no_heat_ranks_a_device_when_all_the_others_are_gone(folder):
     # With no comparison, that heat is the only one to give the device a latency.
     result = direct.run(folder, [graph], devices=[{"name": "cpu"}, broken])
     assert result.cells[0].summary.p50_ms > 0
+
+
+def test_an_undecided_heat_whose_extension_fails_does_not_pass(folder, monkeypatch):
+    def broken(*_):
+        raise PacelineError("no more pairs")
+
+    monkeypatch.setattr(extension, "extend", broken)
+    graph = graphs.unary(folder.path / "g.onnx", dims=LARGE)
+    timing = {"total_budget_s": 0.5, "threshold": UNDECIDABLE, "margin": 0.9, "soak_s": 0.01}
+    timing["confidence"] = 0.9999
+    result = direct.run(folder, [graph], ["profile"], branches=TWINS, timing=timing)
+    assert {(each.kind, each.evidence) for each in objections(result)} == {
+        ("failed", "extend: no more pairs")
+    }
+
+
+def test_a_partial_plan_holds_the_heat_that_its_profile_waits_for(folder, monkeypatch):
+    monkeypatch.chdir(folder.path)
+    graph = graphs.unary(folder.path / "g.onnx")
+    models = [{"id": graph, "name": name, "threshold": t} for name, t in (("a", 0.05), ("b", 0.1))]
+    config = validate({"models": models, "branches": TWINS})
+    project = plan_project(config, Lock(), save=False, only=["b"])
+    again = plan_file.project_of(plan_file.document_of(project))
+    assert again.plan.jobs.keys() == project.plan.jobs.keys()
+    assert [cell.labels for cell in again.plan.cells] == [c.labels for c in project.plan.cells]

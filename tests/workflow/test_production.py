@@ -47,7 +47,7 @@ def run(session, names, feeds):
         return real(session, names, feeds)
 
 def init(session, path, *rest, **keys):
-    if plant == "unloadable" and "paceline-graph" in str(path):
+    if plant == "unloadable" and "paceline-model" in str(path):
         raise RuntimeError("this file does not load")
     real_init(session, path, *rest, **keys)
 

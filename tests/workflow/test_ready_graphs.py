@@ -79,7 +79,7 @@ def test_more_threads_than_cores_is_refused(folder):
     done = folder.run("--cores", "1", status=1)
     assert "`c` needs 2 threads, but --cores is 1" in done.err
     assert not list(folder.path.glob("results/jobs/*/*.json"))
-    folder.run("--cores", "2", "--set-threads", "time=1", status=1)
+    folder.run("--cores", "2", "--set-threads", "heat=1", status=1)
     [cell] = folder.table("summary")
     assert (cell["status"], cell["p50_ms"]) == ("failed", "")
 
@@ -130,7 +130,7 @@ def test_a_worker_that_crashes_or_hangs_in_a_heat_fails_only_its_cell(folder, st
     graph = graphs.unary(folder.path / "g.onnx")
     direct.run(folder, [graph], timing=HASTY | {"timeout_s": 4}, branches=branches)
     cells = folder.table("summary", "branch")
-    assert cells["bad"]["reason"].startswith("time: the worker")
+    assert cells["bad"]["reason"].startswith("heat: the worker")
     assert reason in cells["bad"]["reason"]
     assert (cells["base"]["status"], cells["bad"]["p50_ms"]) == ("ok", "")
 

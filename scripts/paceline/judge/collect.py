@@ -38,7 +38,7 @@ from paceline.metrics.cold_start import ArtifactSize
 from paceline.plan.cells import Cell, Plan
 from paceline.plan.unused import unused_in
 from paceline.store.artifacts import Project
-from paceline.store.continued import Heats
+from paceline.store.continued import timed
 from paceline.store.records import Distributions, HeatFacts, Profile, Samples
 from paceline.support.credentials import redacted
 
@@ -46,11 +46,11 @@ NODES_KEPT = 10
 
 
 def collect(project: Project) -> RunResult:
-    plan, config, heats = project.plan, project.plan.config, Heats(project)
+    plan, config = project.plan, project.plan.config
     stored = records_of(project)
     apply_corrections(stored.values())
     models = [list(cells) for _, cells in groupby(plan.cells, lambda cell: cell.model.name)]
-    parts = map_over(lambda cells: _of_model(cells, stored, plan, heats), models, len(plan.cells))
+    parts = map_over(lambda cells: _of_model(cells, stored, project), models, len(plan.cells))
     results = dict(zip(plan.cells, (r for found, _ in parts for r in found), strict=True))
     ranking = [row for _, rows in parts for row in rows]
     add_uncompared(results, plan)
@@ -75,9 +75,10 @@ def collect(project: Project) -> RunResult:
 
 
 def _of_model(
-    cells: list[Cell], stored: dict[Cell, CellRecords], plan: Plan, heats: Heats
+    cells: list[Cell], stored: dict[Cell, CellRecords], project: Project
 ) -> tuple[list[CellResult], list[RankRow]]:
     """A model's cells share heats with no other's, so their samples are read once and let go."""
+    plan = project.plan
     results: dict[Cell, CellResult] = {}
     samples: dict[Path, Samples] = {}
     tokens: dict[Cell, Distributions] = {}
@@ -105,7 +106,9 @@ def _of_model(
             _add_measured(result, records, plan)
     _pool_token_agreement(tokens, results)
     own = (planned for planned in plan.rankings if planned.cells[0] in results)
-    ranking = [row for planned in own for row in rank(planned, results, heats[planned.job])]
+    ranking = [
+        row for planned in own for row in rank(planned, results, timed(project, planned.job))
+    ]
     return list(results.values()), ranking
 
 

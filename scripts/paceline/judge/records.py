@@ -12,7 +12,7 @@ from paceline.plan.cells import Cell, PlannedHeat
 from paceline.plan.jobs import Corpus, Heat, Run
 from paceline.plugins.requests import Export
 from paceline.store.artifacts import SAMPLES, Artifact, Project, profile_file
-from paceline.store.continued import Heats
+from paceline.store.continued import timed
 from paceline.store.records import (
     ExportFacts,
     Failure,
@@ -29,7 +29,6 @@ from paceline.store.records import (
 class CellRecords:
     cell: Cell
     project: Project
-    heats: Heats
     # Cells that share this mapping read the samples of a heat only once.
     read_before: dict[Path, Samples] = field(default_factory=dict)
 
@@ -82,7 +81,7 @@ class CellRecords:
 
     @cached_property
     def _timings(self) -> dict[PlannedHeat, Artifact[Heat]]:
-        return {planned: self.heats[planned.job] for planned in self.cell.heats}
+        return {planned: timed(self.project, planned.job) for planned in self.cell.heats}
 
     @cached_property
     def planned(self) -> PlannedHeat:
@@ -144,8 +143,7 @@ class CellRecords:
 
 
 def records_of(project: Project) -> dict[Cell, CellRecords]:
-    heats = Heats(project)
-    return {cell: CellRecords(cell, project, heats) for cell in project.plan.cells if cell.verify}
+    return {cell: CellRecords(cell, project) for cell in project.plan.cells if cell.verify}
 
 
 def _ran(heat: Artifact[Heat]) -> bool:

@@ -1,13 +1,12 @@
 """The extend stage, which gives undecided heats what is left of `total_budget_s`."""
 
 import dataclasses
-import shutil
 from pathlib import Path
 
 from paceline.measure.heat import heat as run_heat
 from paceline.plan.jobs import Extension, Heat
-from paceline.store.artifacts import Artifact
-from paceline.store.continued import Continuations, Stored
+from paceline.store.artifacts import SAMPLES, Artifact
+from paceline.store.continued import Stored
 from paceline.store.records import ExtensionFacts, HeatFacts
 
 
@@ -37,23 +36,22 @@ class _Heat:
         longer = dataclasses.replace(job, spec=dataclasses.replace(job.spec, budget_s=budget_s))
         (scratch := folder / "partial").mkdir()
         facts = run_heat(self.artifact.store.artifact(longer), scratch, self.stored)
-        shutil.rmtree(folder / job.name, ignore_errors=True)
-        self.stored = Stored(facts, scratch.rename(folder / job.name))
+        self.stored = self.stored.continue_with(facts, scratch)
         return self.spent_s - before_s
 
 
 def extend(artifact: Artifact[Extension], folder: Path) -> ExtensionFacts:
-    spec, earlier, heats = artifact.spec, Continuations(), []
-    for heat in (need for role in artifact.job.needs if (need := artifact.need(role, Heat)).ok):
-        stored = earlier.latest(Stored(heat.facts(HeatFacts), heat.folder))
-        if stored.folder != heat.folder:
-            copy = shutil.copytree(stored.folder, folder / heat.job.name)
-            stored = Stored(stored.facts, copy)
-        heats.append(_Heat(heat, stored))
-    while _share_out(heats, spec, folder) > 0:
+    """Each heat is stored as soon as it has its pairs, so a job that is cut short loses few."""
+    needs = (artifact.need(role, Heat) for role in artifact.job.needs)
+    heats = [_Heat(h, Stored(h.facts(HeatFacts), h.folder).to_go_on_from()) for h in needs if h.ok]
+    while _share_out(heats, artifact.spec, folder) > 0:
         pass
-    longer = (heat.stored for heat in heats if heat.stored.folder.parent == folder)
-    return ExtensionFacts(heats={stored.folder.name: stored.facts for stored in longer})
+    for heat in heats:
+        (folder / f"{heat.artifact.job.name}.json").symlink_to(
+            heat.stored.folder.absolute() / SAMPLES
+        )
+    has_failures = any(h.artifact.outcome.complete and not h.stored.facts.complete for h in heats)
+    return ExtensionFacts(has_failures=has_failures)
 
 
 def _share_out(heats: list[_Heat], spec: Extension, folder: Path) -> float:

@@ -70,6 +70,8 @@ def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
     for cell in cells:
         ends += [cell.quality, cell.quality_reference, cell.baseline_export, cell.weights]
         ends += [job for heat in cell.heats for job in (heat.job, heat.profile)]
+    # Two heats of the same sides share a profile, which waits for only one of them.
+    ends += [end.after for end in ends if end]
     return {job for end in ends if end for job in (end, *end.earlier)}
 
 

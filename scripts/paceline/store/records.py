@@ -325,12 +325,12 @@ class HeatFacts(SidesFacts):
 
 
 class ExtensionFacts(Facts):
-    # These heats got more pairs. Each has a folder of its job's name, with all of its samples.
-    heats: dict[str, HeatFacts] = {}
+    # A side failed in one of its heats.
+    has_failures: bool = False
 
     @property
     def complete(self) -> bool:
-        return all(heat.complete for heat in self.heats.values())
+        return not self.has_failures
 
 
 class SlicedCall(Record):

@@ -17,7 +17,7 @@ from paceline.plan.jobs import AnySpec, Environment, Run
 from paceline.prepare.hardware import hardware_of
 from paceline.store import effects
 from paceline.store.artifacts import Artifact, reusable_outcome, seal
-from paceline.store.continued import Continuations, Stored
+from paceline.store.continued import Stored
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.job_files import job_file
 from paceline.store.records import Facts, HeatFacts, Outcome
@@ -116,7 +116,7 @@ def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: 
         if not outcome or wants_diagnosis(job, outcome):
             return _make(artifact, folder, made_from, afresh)
         if wants_more_pairs(job, outcome):
-            earlier = Continuations().latest(Stored(HeatFacts(**outcome.facts), folder))
+            earlier = Stored(HeatFacts(**outcome.facts), folder).to_go_on_from()
             return _make(artifact, folder, made_from, False, earlier)
         print(f"reused {folder}")
         return outcome
