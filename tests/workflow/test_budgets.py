@@ -135,6 +135,7 @@ def test_no_heat_ranks_a_device_when_all_the_others_are_gone(folder):
     assert result.cells[0].summary.p50_ms > 0
 
 
+@pytest.mark.long
 def test_an_undecided_heat_whose_extension_fails_does_not_pass(folder, monkeypatch):
     def broken(*_):
         raise PacelineError("no more pairs")

@@ -8,6 +8,7 @@ import pytest
 from tests import direct
 from tests.projects import Folder
 
+pytestmark = pytest.mark.long
 SHAPE = {"batch": 1, "sequence": 16}
 # Nothing listens there, so any call to the Hub fails.
 NO_HUB = {"HF_ENDPOINT": "http://127.0.0.1:9"}
@@ -103,7 +104,6 @@ def test_the_trace_is_a_chrome_trace_without_warm_up(ran, cells):
     assert operators["base", "b1_s16", "Attention"]["calls"] == "2"
 
 
-@pytest.mark.long
 def test_a_real_model_runs_beside_ones_that_cannot_be_downloaded_or_exported(folder, tiny_bert):
     broken = folder.path / "broken"
     broken.mkdir()
@@ -129,7 +129,6 @@ def test_a_real_model_runs_beside_ones_that_cannot_be_downloaded_or_exported(fol
     assert set(folder.run(**NO_HUB).jobs) == {"compare", "report"}
 
 
-@pytest.mark.long
 @pytest.mark.outside_ci
 def test_a_local_folder_needs_no_hub_and_a_branch_can_pin_its_exporter(folder, tiny_bert):
     branches = [{"name": "base"}, {"name": "older", "pip": ["transformers==4.57.1"]}]
