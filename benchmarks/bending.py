@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import planted, rig
 from benchmarks.cases import MODELS, Case, in_whole_calls
 from paceline.analysis import slices
-from paceline.analysis.statistics import trimmed_mean
+from paceline.analysis.rounds import trimmed_mean
 from paceline.measure import turns
 from tests import plants
 

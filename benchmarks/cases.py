@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.analysis.statistics import Pair, round_log_ratios, trimmed_mean
+from paceline.analysis.rounds import Pair, round_log_ratios, trimmed_mean
 from paceline.measure.sides import Side, sides_of
 from paceline.plan.cells import Cell
 from paceline.store.artifacts import Project

@@ -1,4 +1,4 @@
-"""How often identical branches of a real model pass the whole gate, with no option set."""
+"""How often identical branches of a real model pass the whole gate, if they are timed anyway."""
 
 import argparse
 import os
@@ -28,7 +28,11 @@ def main() -> None:
     os.makedirs("defaults", exist_ok=True)
     os.chdir("defaults")
     branches = [{"name": "a"}, {"name": "b"}]
-    configs = {model: {"models": [{"id": model}], "branches": branches} for model in options.models}
+    timing = {"identical": "measure"}
+    configs = {
+        model: {"models": [{"id": model}], "branches": branches, "timing": timing}
+        for model in options.models
+    }
     projects = {model: gate.verify(config, with_losses=True) for model, config in configs.items()}
     runs, seconds = defaultdict(list), defaultdict(list)
     with rig.cpu_hog(options.hog):

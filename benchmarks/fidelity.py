@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import cases, rig
-from paceline.analysis.statistics import interval
+from paceline.analysis.estimates import typical
 from paceline.measure.cold_starts import start_each
 from paceline.measure.sides import Side, sides_of
 from paceline.measure.turns import PairRunner
@@ -47,7 +47,7 @@ def stretch(side: Side) -> WorkerSamples:
 
 
 def show(name: str, ours: Sequence[float], theirs: Sequence[float]) -> None:
-    found = interval(np.log(np.divide(ours, theirs)).tolist(), 0.05)
+    found = typical(np.log(np.divide(ours, theirs)).tolist()).interval(0.05)
     medians = f"ours {np.median(ours):.4g}, bare {np.median(theirs):.4g}"
     print(f"{name}: {medians}; {found.ratio:.3f} [{found.low:.3f}, {found.high:.3f}]")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from paceline.analysis.change_points import OUTSIDE, Track
-from paceline.analysis.statistics import Interval
+from paceline.analysis.estimates import Interval
 from paceline.history.recording import STAMP
 from paceline.judge.result import CellResult
 from tests.history import WholeRecord

@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import planted, rig
-from paceline.analysis.statistics import interval, trimmed_mean
+from paceline.analysis.estimates import typical
+from paceline.analysis.rounds import trimmed_mean
 from paceline.commands.quick import engines
 from paceline.measure.process import worker_variables
 from paceline.measure.sides import Side, sides_of
@@ -100,7 +101,7 @@ def main() -> None:
         os.sched_setaffinity(0, cpus[: options.threads])
         pairs = [one_pair(runner, sides[0], stretch_s) for _ in range(options.pairs)]
     log_ratios, bare_ns = zip(*pairs, strict=True)
-    found = interval(log_ratios, alpha=0.05)
+    found = typical(log_ratios).interval(0.05)
     print(vars(options))
     print(f"the bare loop's p50: {np.median(bare_ns) / 1e6:.3f} ms")
     print(f"p50 over the bare loop's: {found.ratio:.4f} [{found.low:.4f}, {found.high:.4f}]")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from paceline.analysis.statistics import Pair
+from paceline.analysis.rounds import Pair
 from paceline.config.validation import validate
 from paceline.gate.objections import decide
 from paceline.judge.comparisons import Compared
@@ -48,6 +48,7 @@ def enter_work_folder() -> None:
 
 def prepare(config: dict[str, Any]) -> Project:
     """Run the real workflow up to the heats."""
+    config = config | {"timing": {"identical": "measure", **config.get("timing", {})}}
     Path("config.json").write_text(json.dumps(config))
     command = [sys.executable, "-m", "paceline", "run", "--until", "verify"]
     done = subprocess.run([*command, "--configfile", "config.json"], capture_output=True, text=True)

@@ -12,6 +12,7 @@ rule compare:
         objections=report(outputs.OBJECTIONS, caption="captions/objections.rst", category="Tables"),
         summary=report(outputs.SUMMARY, caption="captions/summary.rst", category="Tables"),
         comparison=report(outputs.COMPARISON, caption="captions/comparison.rst", category="Tables"),
+        suite=report(outputs.SUITE, caption="captions/suite.rst", category="Tables"),
         metrics=report(outputs.METRICS, caption="captions/metrics.rst", category="Tables"),
         operators=report(outputs.OPERATORS, caption="captions/operators.rst", category="Tables"),
         changes=report(outputs.CHANGES, caption="captions/changes.rst", category="Tables"),

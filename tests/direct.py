@@ -10,7 +10,7 @@ from paceline.store import outputs
 from paceline.store.records import VerifyFacts
 from paceline.workflow import runner, steps
 from paceline.workflow.loading import plan_project
-from tests.projects import HASTY
+from tests.projects import HASTY, MEASURED
 
 AFTER_INPUTS = (
     "export",
@@ -27,6 +27,7 @@ AFTER_INPUTS = (
 def build(folder, models, skip=(), **sections):
     models = [{"id": str(model)} if not isinstance(model, dict) else model for model in models]
     raw = {"models": models, "timing": HASTY, "cache": str(folder.cache), **sections}
+    raw["timing"] = MEASURED | raw["timing"]
     with contextlib.chdir(folder.path):
         project = plan_project(validate(raw), Lock(), save=True)
         for job in (job for job in project.plan.jobs.values() if job.stage not in skip):

@@ -19,6 +19,8 @@ PACELINE = (sys.executable, "-m", "paceline")
 HASTY = {"budget_s": 0.5, "threshold": 0.5}
 # Enough for a change of 2× and more, on a busy machine too.
 ENOUGH = {"budget_s": 30, "threshold": 0.3, "soak_s": 0.3}
+# Twin branches are the cheapest way to get a real heat.
+MEASURED = {"identical": "measure"}
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Folder:
 
     def configure(self, models, timing=HASTY, **sections):
         models = [{"id": str(m)} if isinstance(m, str | Path) else m for m in models]
-        config = {"models": models, "timing": timing, **sections}
+        config = {"models": models, "timing": MEASURED | timing, **sections}
         (self.path / "config/config.yaml").write_text(yaml.safe_dump(config))
         return self
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paceline.analysis.statistics import Interval
+from paceline.analysis.estimates import Interval
 from paceline.commands.bisect.search import Unusable, bisect, of_latency
 from paceline.support.errors import PacelineError
 

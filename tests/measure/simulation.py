@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from paceline.analysis.verdicts import Evidence
 from paceline.config.keys import Timing
 from paceline.gate.objections import decide
 from paceline.judge.comparisons import Compared
@@ -13,8 +12,8 @@ from paceline.judge.result import CellResult, Provenance, RunResult, SummaryRow
 from paceline.measure.pairs import ProcessPairs
 from paceline.measure.process import WorkerError
 from paceline.measure.sides import Side
-from paceline.measure.soak import Soaked, soak
-from paceline.measure.stopping import analysis_of
+from paceline.measure.soak import time_and_soak
+from paceline.measure.stopping import Sampled
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import Heat
 from paceline.plugins.loading import built_in
@@ -185,6 +184,7 @@ def run(
     margin=None,
     soak_s=0,
     off=(),
+    borrowed=(),
     **options,
 ):
     """The product's own loop and report, on one simulated comparison."""
@@ -197,23 +197,23 @@ def run(
     spec = Heat(threshold, budget_s, 0.95, 60, comparisons, soak_s=soak_s, **settings)
     further = [metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
     of_pairs = [m for m in further if not (m.from_cold_starts or m.from_soak)]
-    timed, soaked = ProcessPairs(pair_runner, spec, stored, of_pairs).run(), Soaked()
-    if soak_s:
-        soaked = soak(pair_runner, spec, of_soak, Evidence(timed.pairs, analysis_of(spec, True)))
+    timed = Sampled(stored.pairs, stored.seconds) if stored else Sampled()
+    pairs = ProcessPairs(pair_runner, spec, of_pairs, timed, borrowed=list(borrowed))
+    pairs.lender = lambda _: list(borrowed)
+    soaked = time_and_soak(pairs, of_soak, None)
     facts = HeatFacts(
         id="",
         started="",
         seconds=timed.seconds,
-        ended=timed.ended,
         schedule="turns",
         machine=MACHINE,
         sides=[0, 1],
         why_whole=pair_runner.why_whole,
         is_settled=timed.is_settled,
-        continued=timed.continued,
+        comparisons=comparisons,
     )
     timing = Timing(threshold=threshold, budget_s=budget_s)
-    samples = Samples(pairs=timed.pairs, soak=soaked.pairs)
+    samples = Samples(pairs=timed.pairs, soak=soaked.pairs, borrowed=pairs.borrowed)
     summary = SummaryRow(model="m", shape="s", branch="b", device="d", status="ok")
     cell = CellResult(summary=summary, provenance=Provenance())
     Compared(LABELS, samples, facts, timing, spec).add_to(cell, metrics.values())

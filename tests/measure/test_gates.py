@@ -8,14 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paceline.analysis.chances import Analysis
+from paceline.analysis.evidence import Evidence
 from paceline.analysis.soak import growth_per_call
 from paceline.analysis.tails import Tails
-from paceline.analysis.verdicts import Evidence
 from paceline.gate import wording
 from paceline.measure.cold_starts import compare_starts
 from paceline.measure.sides import SideError
-from paceline.measure.stopping import analysis_of
 from paceline.plan.jobs import Heat
 from paceline.plugins.loading import built_in
 from paceline.render.junit import junit_xml
@@ -61,7 +59,7 @@ def cold_starts(
 
     spec = Heat(0.02, budget_s, 0.95, gates=gates or {}, default_gates=default_gates)
     pairs, facts = compare_starts(next_pair, spec, COLD, stored, lambda: now[0])
-    evidence = Evidence(pairs, analysis_of(spec, facts.ended == "budget", facts.continued))
+    evidence = Evidence(pairs, spec)
     return {metric.name: metric.compare(evidence) for metric in COLD}, pairs, facts
 
 
@@ -104,7 +102,6 @@ def test_a_larger_budget_adds_to_undecided_cold_starts_and_leaves_decided_ones()
     _, more, later = cold_starts(2, gates, budget_s=1200, stored=(pairs, facts), noise=0.15)
     assert more[: len(pairs)] == pairs
     assert later.is_settled
-    assert later.continued > facts.continued
     assert cold_starts(3, gates, budget_s=12000, stored=(more, later))[1] == more
 
 
@@ -126,19 +123,12 @@ def test_a_change_below_the_floor_is_the_same_whatever_its_ratio():
         sides = (WorkerSamples(load_ns=round(ms * 1e6)) for ms in (baseline_ms, branch_ms))
         return [dict(enumerate(sides))] * 5
 
-    analysis = Analysis(0.02, 0.95, 1, True, gates={"load_time": 0.25})
+    spec = Heat(0.02, 60, 0.95, gates={"load_time": 0.25})
     small, large = (
-        METRICS["load_time"].compare(Evidence(pairs(0.2, ms), analysis)) for ms in (0.6, 20)
+        METRICS["load_time"].compare(Evidence(pairs(0.2, ms), spec)) for ms in (0.6, 20)
     )
     assert (small.finding.verdict, small.finding.interval.ratio) == ("same", pytest.approx(3))
     assert (large.is_harmful, large.finding.interval.ratio) == (True, pytest.approx(100))
-
-
-@pytest.mark.parametrize("gates", [{}, {"latency": 0.1}, {"load_time": 1, "p99_latency": 1}])
-def test_the_gates_share_one_chance_of_error(gates):
-    analysis = Analysis(0.02, 0.95, 1, True, gates=gates)
-    gated = {"latency", "mean_latency", *gates}
-    assert sum(map(analysis.share_of, gated)) == pytest.approx(1)
 
 
 @given(

@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 
-from paceline.analysis.chances import Analysis
-from paceline.analysis.statistics import Interval
-from paceline.analysis.verdicts import Evidence
+from paceline.analysis.estimates import Interval
 from paceline.judge.comparisons import noise_warnings
 from paceline.measure import sides, warmup
 from paceline.measure.pairs import ProcessPairs
 from paceline.plan.jobs import Heat
-from paceline.store.records import HeatFacts, Samples, WorkerSamples
+from paceline.store.records import HeatFacts, Samples
 from tests.measure.simulation import MACHINE, World, heat, runner
 
 
@@ -31,7 +29,7 @@ def test_an_interval_is_judged_against_one_and_against_the_threshold(interval, v
 @pytest.mark.parametrize(("factor", "verdict"), [(2, "slower"), (0.5, "faster"), (1, "same")])
 def test_a_clear_case_stops_early(factor, verdict):
     row, timed = heat(World(run_s=0.01), threshold=0.02, budget_s=60, factor=factor)
-    assert (row.verdict, timed.ended) == (verdict, "decided")
+    assert (row.verdict, timed.is_settled) == (verdict, True)
     assert row.ratio == pytest.approx(factor, rel=0.01)
     assert timed.seconds < 10
 
@@ -41,7 +39,7 @@ def test_models_of_any_speed_get_several_pairs_within_the_budget(run_s):
     # With the usual margin, so few pairs would leave a doubt, and the heat would overrun.
     budget_s = 80 if run_s > 1 else 5
     row, timed = heat(World(run_s=run_s, process_bias=0.02), budget_s=budget_s, margin=0.5)
-    assert timed.ended == "budget"
+    assert not timed.is_settled
     assert 0.6 * budget_s < timed.seconds <= budget_s
     assert row.pairs >= 3
     assert sum(timed.pairs[0][0].turns[0]) / 1e9 < max(0.005, 2 * run_s)
@@ -127,19 +125,13 @@ def test_where_calls_are_noisy_and_pairs_are_dear_half_of_the_budget_goes_to_sli
     assert np.median([sliced_s(seed) for seed in range(15)]) > 20
 
 
-def test_the_noise_of_short_process_pairs_is_not_taken_for_processes_that_differ():
-    rng = np.random.default_rng(0)
+def test_pairs_are_short_where_processes_differ_and_long_where_calls_do():
+    def calls_in_a_pair(**noise):
+        worlds = (World(seed, run_s=0.01, start_s=0.3, **noise) for seed in range(10))
+        runs = (heat(world, threshold=1e-6, budget_s=20, margin=0.5)[1] for world in worlds)
+        return np.median([pair[1].calls for timed in runs for pair in timed.pairs])
 
-    def differ(process_bias):
-        def samples(rounds):
-            times = 1e8 * np.exp(rng.normal(0, process_bias) + rng.normal(0, 0.02, rounds))
-            return WorkerSamples(turns=[[round(time)] for time in times])
-
-        pairs = [{0: samples(rounds), 1: samples(rounds)} for rounds in [12] * 3 + [1] * 7]
-        return Evidence(pairs, Analysis(0.02, 0.95, 1, False)).processes_differ_most
-
-    assert np.mean([differ(0) for _ in range(100)]) < 0.1
-    assert np.mean([differ(0.06) for _ in range(100)]) > 0.8
+    assert calls_in_a_pair(jitter=0.05) > 3 * calls_in_a_pair(jitter=0.005, process_bias=0.02)
 
 
 def test_a_later_warm_up_of_long_calls_ends_at_the_first_fast_one():

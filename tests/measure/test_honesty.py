@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from paceline.analysis import statistics
-from paceline.analysis.chances import LATENCY_SHARE, MEAN_SHARE, Analysis
 from tests.gate import objections
 from tests.measure.simulation import World, blocks, heat, run
 
@@ -83,6 +81,7 @@ def test_the_estimate_is_centred_and_one_kind_of_noise_does_not_hide_it(machine)
     assert machine == "all" or share(rows, "slower") >= 0.5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("factor", "threshold", "budget_s", "verdict"),
     [(1.05, 0.02, 40, "slower"), (1, 0.05, 40, "same"), (1, 0.02, 120, "same")],
@@ -92,11 +91,11 @@ def test_a_heat_decides_in_the_world_with_every_kind_of_noise(factor, threshold,
     assert share(rows, verdict) >= 0.85
 
 
+@pytest.mark.long
 def test_other_comparisons_in_a_run_do_not_make_same_harder_to_show():
-    options = {"trials": 60, "threshold": 0.05}
+    options = {"trials": 60, "threshold": 0.05, "budget_s": 13, "soak_s": 10}
     alone, among = (rows_on("process bias", comparisons=n, **options) for n in (1, 1000))
     assert share(among, "same") >= share(alone, "same") - 0.05 > 0.7
-    assert any(row.verdict == "same" and row.ci_high > 1.05 for row in among)
 
 
 @pytest.mark.long
@@ -106,16 +105,6 @@ def test_a_run_of_many_cells_has_one_chance_of_error_between_them():
     rows = rows_on("process bias", trials=runs * cells, **options)
     alarms = np.reshape([row.verdict in ALARMS for row in rows], (runs, cells))
     assert alarms.any(axis=1).mean() <= 0.05
-
-
-def test_all_the_analyses_together_spend_no_more_than_the_stated_error():
-    early = len(statistics.INTERIM_PAIRS) * Analysis(0.02, 0.95, 7, is_final=False).interval_alpha(
-        1
-    )
-    ends = sum(
-        Analysis(0.02, 0.95, 7, True, continued).interval_alpha(1) for continued in range(10_000)
-    )
-    assert 0.0499 < 7 * (early + ends) * (LATENCY_SHARE + MEAN_SHARE) <= 0.05
 
 
 @pytest.mark.parametrize(

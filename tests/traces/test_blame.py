@@ -86,6 +86,29 @@ def test_a_graphs_only_operator_is_named():
     assert found.top == "LRN"
 
 
+@pytest.mark.parametrize(("us", "outside", "ratio"), [(3825, 270, 0.86), (4370, 90, 0.935)])
+def test_case_69_an_operator_that_is_nearly_all_of_the_time_is_named(us, outside, ratio):
+    def top(seed):
+        before = profile({"Where": 4500}, seed, 0.02, outside=270)
+        after = profile({"Where": us}, seed + 500, 0.02, outside=outside)
+        return blame(before, after, ratio, ratio + 0.015).top
+
+    assert Counter(map(top, range(100)))["Where"] >= 95
+
+
+@pytest.mark.parametrize(
+    ("branch", "outside", "guilty"), [({"Add": 100}, 350, OUTSIDE), ({"Add": 350}, 100, "Add")]
+)
+def test_an_error_in_the_heats_ratio_is_not_laid_on_the_largest_operator(branch, outside, guilty):
+    def top(seed):
+        before = profile({"Where": 4800, "Add": 100}, seed, 0.02, outside=100)
+        after = profile({"Where": 4800} | branch, seed + 500, 0.02, outside=outside)
+        # The truth is 1.05.
+        return blame(before, after, 1.08, 1.04).top
+
+    assert set(map(top, range(100))) == {guilty}
+
+
 def test_a_lost_fusion_and_a_moved_node_are_named():
     unfused = {"MatMul": 9000, "Softmax": 1500, "Gelu": 500}
     found = blame(profile(BERT, provider="CUDA"), profile(unfused), 1.1)

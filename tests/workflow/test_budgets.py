@@ -13,7 +13,7 @@ from paceline.support.errors import PacelineError
 from paceline.workflow.loading import plan_project
 from tests import direct, graphs, plants
 from tests.gate import objections
-from tests.projects import ENOUGH
+from tests.projects import ENOUGH, MEASURED
 
 # No heat of identical sides can settle this.
 UNDECIDABLE = 1e-9
@@ -154,7 +154,7 @@ def test_a_partial_plan_holds_the_heat_that_its_profile_waits_for(folder, monkey
     monkeypatch.chdir(folder.path)
     graph = graphs.unary(folder.path / "g.onnx")
     models = [{"id": graph, "name": name, "threshold": t} for name, t in (("a", 0.05), ("b", 0.1))]
-    config = validate({"models": models, "branches": TWINS})
+    config = validate({"models": models, "branches": TWINS, "timing": MEASURED})
     project = plan_project(config, Lock(), save=False, only=["b"])
     again = plan_file.project_of(plan_file.document_of(project))
     assert again.plan.jobs.keys() == project.plan.jobs.keys()

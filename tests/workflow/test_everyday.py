@@ -62,6 +62,7 @@ def test_a_branchs_settings_are_compared_read_back_and_named(folder):
 
 def test_a_partial_plan_has_the_very_jobs_of_the_whole_one():
     raw = {"models": [{"id": "org/a"}, {"id": "org/b"}], "branches": [{"name": "x"}, {"name": "y"}]}
+    raw["timing"] = {"identical": "measure"}
     whole, part = (make_plan(validate(raw), FakePins(), only=only) for only in ([], ["b"]))
     assert {cell.model.name for cell in part.cells} == {"b"}
     assert part.jobs.keys() < whole.jobs.keys()

@@ -3,10 +3,14 @@
 # The mean is noisier than the typical call, so a heat need only bound it to within this margin.
 MEAN_MARGIN = 0.05
 USUAL_MARGIN = 0.10
+# From this many cells on, a suite is held to half of their threshold.
+LARGE_SUITE = 5
+# A bound beyond this ratio tells a reader nothing.
+WIDEST_BOUND = 2
 
 
 def could_hide(high: float, what: str = "slowdown") -> str:
-    if high > 1000:
+    if high >= WIDEST_BOUND:
         return f"could hide any {what}"
     return f"could hide a {what} of {max(high - 1, 0):.1%}"
 

@@ -7,14 +7,9 @@ from statistics import median
 
 import numpy as np
 
-from paceline.analysis.statistics import (
-    INTERIM_PAIRS,
-    Interval,
-    Pair,
-    interval,
-    round_log_ratios,
-    trimmed_mean,
-)
+from paceline.analysis.estimates import typical
+from paceline.analysis.rounds import Pair, round_log_ratios, trimmed_mean
+from paceline.analysis.rule import FEWEST_PAIRS
 
 # A change beyond this ratio is obvious in whole calls, so it is read from those.
 LARGEST_CHANGE = 1.2
@@ -49,11 +44,6 @@ def sliced_log_ratios(pair: Pair) -> np.ndarray:
     return np.log(times[:, 1] / times[:, 0])
 
 
-def widened(found: Interval) -> Interval:
-    slack = math.exp(BEND * abs(math.log(found.ratio)))
-    return Interval(found.ratio, found.low / slack, found.high * slack)
-
-
 def objection(pairs: Sequence[Pair]) -> str:
     """Say why the ratio must come from whole calls, or return "" if slices can be trusted."""
     if not all(pair[0].sliced for pair in pairs):
@@ -65,13 +55,13 @@ def objection(pairs: Sequence[Pair]) -> str:
     by_pair = [sliced_log_ratios(pair) for pair in pairs]
     rounds, centers = np.concatenate(by_pair).tolist(), map(trimmed_mean, by_pair)
     largest = LARGEST_CHANGE if len(rounds) >= ROUNDS_TO_SIZE_CHANGE else PLAIN_CHANGE
-    if len(rounds) >= INTERIM_PAIRS[0] and abs(median(rounds)) > math.log(largest):
+    if len(rounds) >= FEWEST_PAIRS and abs(median(rounds)) > math.log(largest):
         return "the change is large"
     if any(_is_slowed(pairs, side) for side in (0, 1)):
         return "slices slow the calls"
     # A pair's own bias is in both readings and cancels, so here each round counts as a sample.
     gaps = np.concatenate([round_log_ratios(p) - c for p, c in zip(pairs, centers, strict=True)])
-    gap = interval(gaps.tolist(), DISAGREEMENT_ALPHA)
+    gap = typical(gaps.tolist()).interval(DISAGREEMENT_ALPHA)
     if gap.low > LARGEST_DISAGREEMENT or gap.high < 1 / LARGEST_DISAGREEMENT:
         return "slices and whole calls disagree"
     return ""
@@ -80,7 +70,7 @@ def objection(pairs: Sequence[Pair]) -> str:
 def _waits_for_the_clock(pairs: Sequence[Pair]) -> bool:
     if any(call.on_clock for pair in pairs for side in (0, 1) for call in pair[side].sliced):
         return True
-    if len(pairs) < INTERIM_PAIRS[0]:
+    if len(pairs) < FEWEST_PAIRS:
         return False
     sliced = np.median(np.concatenate([round_times(pair) for pair in pairs]), axis=0)
     shortest = [min(min(chain(p[side].warmup, *p[side].turns)) for p in pairs) for side in (0, 1)]
@@ -100,6 +90,5 @@ def _is_slowed(pairs: Sequence[Pair], side: int) -> bool:
     for samples in (pair[side] for pair in pairs):
         sliced_ns = median(call.cpu_ns for call in samples.sliced)
         slowing += [math.log(sliced_ns / median(turn)) for turn in samples.kept()]
-    return (
-        len(slowing) >= INTERIM_PAIRS[0] and interval(slowing, SLOWING_ALPHA).low > LARGEST_SLOWING
-    )
+    least = typical(slowing).interval(SLOWING_ALPHA).low
+    return len(slowing) >= FEWEST_PAIRS and least > LARGEST_SLOWING

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.analysis.chances import Analysis
+from paceline.analysis.estimates import Interval
 from paceline.analysis.readings import Reading, read, threshold_for
-from paceline.analysis.statistics import Interval, Pair
+from paceline.analysis.rounds import Pair
+from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 
 PAIRS_TO_CONFIRM = 3
@@ -28,7 +29,7 @@ class Seen(NamedTuple):
 
 def read_soak(
     metric: Metric,
-    analysis: Analysis,
+    spec: Heat,
     seen: Sequence[Seen],
     least_threshold: float = 0.0,
     allowed: float = 1.0,
@@ -36,11 +37,11 @@ def read_soak(
     """Judge a metric by the least harm that any pair showed."""
     values, found = min(seen, key=lambda each: each.interval.high)
     low = min(each.interval.low for each in seen)
-    threshold = threshold_for(metric, analysis, values[0], least_threshold, allowed)
+    threshold = threshold_for(metric, spec, values[0], least_threshold, allowed)
     found = Interval(found.ratio, low, found.high)
     if len(seen) < PAIRS_TO_CONFIRM and found.verdict(threshold) == "slower":
         found = Interval(found.ratio, 0.0, math.inf)
-    return read(metric, analysis, values, lambda _: found, least_threshold, allowed=allowed)
+    return read(metric, spec, values, lambda _: found, 1, least_threshold, allowed=allowed)
 
 
 def worst_stretch(pair: Pair, usual_ratio: float) -> Seen:

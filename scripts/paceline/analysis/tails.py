@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtrit
 
-from paceline.analysis.statistics import Interval, Pair, lead_ins_are_warm
+from paceline.analysis.estimates import Interval
+from paceline.analysis.rounds import Pair, lead_ins_are_warm
 
 TAIL = 0.01
 # Each candidate ratio puts so much more of the branch in the tail, and so much less of the other.

@@ -189,6 +189,7 @@ def history(
     results: ResultsFolder = Path("results"),
     all_metrics: AllMetrics = False,
     changes: Annotated[bool, typer.Option("--changes", help="List steps and creep.")] = False,
+    suite: Annotated[bool, typer.Option("--suite", help="Show only the suites.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the listing as CSV.")] = False,
     pull: Annotated[
         str | None, typer.Option(metavar="BRANCH", help="Only take the records of this git branch.")
@@ -198,6 +199,7 @@ def history(
     ] = None,
 ) -> None:
     """Show cells over time, or their change points. Each kind of hardware is a series."""
+    from paceline.history.suites import SUITE_MODEL
     from paceline.render.listing import listing
     from paceline.store import outputs
 
@@ -206,6 +208,7 @@ def history(
 
         print(exchange(results / outputs.HISTORY.name, kept_on, pushes=bool(push)))
         return
+    model = SUITE_MODEL if suite else model
     given = {"model": model, "shape": shape, "branch": branch, "device": device}
     labels = {key: name for key, name in given.items() if name}
     print(listing(results, labels, changes, as_csv, all_metrics).removesuffix("\n"))

@@ -33,6 +33,7 @@ from paceline.config.shapes import expand_grids
 from paceline.config.tasks import TaskName
 from paceline.plugins import ModelKind
 from paceline.plugins.loading import DEFAULT_KIND, load_plugins
+from paceline.plugins.metric import SUITE
 from paceline.plugins.scenario import SINGLE
 
 Shape = Annotated[dict[Text, Count], Field(min_length=1)]
@@ -273,7 +274,7 @@ class Timing(Section):
         "heat's budget if that is less.",
     )
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = Field(
-        0.95, description="The chance that all of a run's intervals hold at once."
+        0.95, description="The chance that an interval holds, wherever its heat stopped."
     )
     timeout_s: Positive = Field(120.0, description="The most seconds for a load or an inference.")
     compile_timeout_s: Positive = Field(1800.0, description="The most seconds for a compile.")
@@ -281,6 +282,9 @@ class Timing(Section):
         None, description="The seconds for all of a run's heats, spent where they are undecided."
     )
     slices: StrictBool = Field(True, description="Swap the sides inside long calls, where safe.")
+    identical: Literal["skip", "measure"] = Field(
+        "skip", description="Whether to time sides whose artifact, stack and settings are the same."
+    )
 
     @property
     def most_s(self) -> float:
@@ -372,7 +376,8 @@ class Config(SectionWithPlugins):
 
     @property
     def named_gates(self) -> dict[str, float]:
-        return {name: threshold for name, threshold in self.gates.items() if threshold}
+        """Give the thresholds of the metrics that `gates` names."""
+        return {name: limit for name, limit in self.gates.items() if limit and name != SUITE}
 
     @property
     def default_gates(self) -> tuple[str, ...]:

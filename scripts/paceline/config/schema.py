@@ -8,6 +8,7 @@ from paceline.config.keys import Config
 from paceline.config.options import options_section
 from paceline.plugins import Runtime, Scenario
 from paceline.plugins.loading import Plugins, built_in
+from paceline.plugins.metric import SUITE
 
 
 def schema_text(plugins: Plugins | None = None) -> str:
@@ -15,7 +16,7 @@ def schema_text(plugins: Plugins | None = None) -> str:
     sections = schema["$defs"]
     sections["Device"]["properties"]["runtime"]["enum"] = list(plugins.runtimes)
     sections["Device"]["allOf"] = list(map(_devices_of, plugins.runtimes.values()))
-    schema["properties"]["gates"]["propertyNames"] = {"enum": list(plugins.metrics)}
+    schema["properties"]["gates"]["propertyNames"] = {"enum": [*plugins.metrics, SUITE]}
     del sections["Model"]["required"]
     sections["Model"]["anyOf"] = [{"required": ["id"]}, {"required": ["factory"]}]
     mappings = map(_mapping_of, plugins.scenarios.values())

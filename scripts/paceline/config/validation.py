@@ -22,7 +22,7 @@ from paceline.config.sections import Text
 from paceline.config.shapes import MOST_CELLS, shape_label, size_problem
 from paceline.plugins import Runtime, Scenario
 from paceline.plugins.loading import Plugins, load_plugins
-from paceline.plugins.metric import ALWAYS_GATED
+from paceline.plugins.metric import ALWAYS_GATED, SUITE
 from paceline.support.credentials import redact, redacted
 from paceline.support.errors import PacelineError, suggest
 
@@ -156,13 +156,13 @@ def _problems(written: Config, config: Config) -> Iterator[str]:
 
 
 def _gate_problems(config: Config) -> Iterator[str]:
-    metrics = config.loaded.metrics
+    metrics, times = config.loaded.metrics, (*ALWAYS_GATED, SUITE)
     for name, threshold in config.gates.items():
-        if name not in metrics:
-            yield f"gates.{name}: there is no such metric; {suggest(name, metrics)}"
+        if name not in (known := [*metrics, SUITE]):
+            yield f"gates.{name}: there is no such metric; {suggest(name, known)}"
         elif not threshold and name in ALWAYS_GATED:
             yield f"gates.{name}: it always gates; give it a wider threshold, or add a waiver"
-        elif threshold >= 1 and (name in ALWAYS_GATED or not metrics[name].higher_is_worse):
+        elif threshold >= 1 and (name in times or not metrics[name].higher_is_worse):
             yield f"gates.{name}: must be a fraction, such as 0.02 for 2%, not {threshold:g}"
 
 

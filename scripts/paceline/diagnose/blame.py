@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from paceline.analysis.statistics import trimmed_mean
+from paceline.analysis.rounds import trimmed_mean
 from paceline.store.records import Node, Profile
 
 OUTSIDE = "(outside operators)"
@@ -75,11 +75,14 @@ def provider_shares(profile: Profile, usual: str) -> dict[str, float]:
     return dict(zip(names, (times / (times.sum() or 1)).round(4).tolist(), strict=True))
 
 
-def blame(baseline: Profile, branch: Profile, ratio: float) -> Blame:
-    """Split the change among operators and nodes. `ratio` is the heat's, as it is far sharper."""
+def blame(baseline: Profile, branch: Profile, ratio: float, least: float | None = None) -> Blame:
+    """Split the change among operators and nodes. `ratio` is the heat's, as it is far sharper.
+
+    `least` is the end of its interval that is nearer to no change.
+    """
     providers = {node.name: node.provider for node in baseline.nodes}
     by_operator = _Sides(baseline, branch, ratio, _by_operator)
-    top = by_operator.top()
+    top = by_operator.dominant(least or ratio) or by_operator.top()
     # Where the profiles show no cause at all, the time went where they cannot see.
     is_unseen = top == OUTSIDE and not by_operator.stands_out[-1]
     nodes = _Sides(baseline, branch, ratio, _by_node).changes(is_unseen)
@@ -111,6 +114,7 @@ class _Sides:
         times = [_with_outside(profile, names, key, has_between) for profile in (baseline, branch)]
         totals = [np.maximum(t.sum(axis=1, keepdims=True), SMALLEST_US) for t in times]
         self.total_us = float(np.median(totals[0]))
+        self.calls_log_ratio = float(trimmed_mean(np.log(totals[1] / totals[0]).ravel()))
         self.shares = [t / total for t, total in zip(times, totals, strict=True)]
         self.before, self.after = (_adding_to_one(trimmed_mean(s)) for s in self.shares)
         operators_us = [np.maximum(t[:, :-1].sum(axis=1), SMALLEST_US) for t in times]
@@ -135,6 +139,19 @@ class _Sides:
         is_called_more = (more_calls * (self.ratio - 1) > 0) & (self.parts > MOST_PART)
         is_large = np.minimum(own, self.parts) > LEAST_PART
         return (is_large & (own > margin)) | is_called_more
+
+    def dominant(self, least: float) -> str:
+        """Name an operator that is nearly all of a call, if much of the change is left for it.
+
+        Its share cannot grow, so it never stands out by itself.
+        """
+        index = int(np.argmax(self.before))
+        is_dominant = self.names[index] != OUTSIDE and self.before[index] > NEARLY_ALL
+        is_seen = self.calls_log_ratio / (math.log(self.ratio) or 1.0) > LEAST_PART
+        # Any error in the heat's ratio would fall to it, so something must be left at the least.
+        is_left = (least * self.after[index] - self.before[index]) * (self.ratio - 1) > 0
+        is_large = self.parts[index] > LEAST_PART and not self.stands_out[:-1].any()
+        return self.names[index] if is_dominant and is_seen and is_left and is_large else ""
 
     def top(self) -> str:
         if self.stands_out.any():

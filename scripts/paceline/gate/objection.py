@@ -3,6 +3,7 @@
 from paceline.judge.result import CellLabels
 
 NOT_SHOWN, NOT_COMPARED, NO_VERDICT = "not shown", "not compared", "no verdict"
+SLOWER_SUITE = "slower suite"
 
 
 class ObjectionRow(CellLabels):

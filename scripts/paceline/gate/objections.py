@@ -13,6 +13,7 @@ from paceline.gate import wording
 from paceline.gate.gaps import chosen_gaps, unmeant_gaps
 from paceline.gate.harm import Harm, harm_of, latency_of
 from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, Objection
+from paceline.gate.suites import slower_suites
 from paceline.gate.waivers import LATENCIES, excuse, waivers_of
 from paceline.judge.result import (
     FAILED_START,
@@ -106,7 +107,8 @@ def decide(result: RunResult, terms: Terms | None = None) -> Decision:
         judged.append((_marked(cell, rulings, found), found))
     marked = result.model_copy(update={"cells": [cell for cell, _ in judged]})
     judged.sort(key=lambda entry: wording.rank(entry[0]))
-    every = [*(objection for _, found in judged for objection in found), *unmeant_gaps(result)]
+    every = [objection for _, found in judged for objection in found]
+    every += [*slower_suites(result, waivers, terms.today), *unmeant_gaps(result)]
     chosen = list(chosen_gaps(result))
     if terms.strict or terms.in_ci:
         return Decision(marked, [*every, *chosen], [], terms)

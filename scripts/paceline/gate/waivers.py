@@ -50,7 +50,13 @@ def excuse(
 
 def idle_waivers(judged: RunResult, today: date) -> Iterator[str]:
     """Flag each waiver that matches nothing: it is misspelt, or would excuse some later change."""
-    rows = [row for cell in judged.cells for row in cell.metrics if row.waiver]
+    slower = [suite for suite in judged.suite if suite.gates and suite.verdict == "slower"]
+    rows = [
+        row
+        for cell in judged.cells
+        for row in cell.metrics
+        if row.waiver or (row.metric == LATENCIES[0] and any(s.covers(row) for s in slower))
+    ]
     for waiver in waivers_of(judged):
         if waiver.model in judged.models_not_run or any(_is_about(waiver, row) for row in rows):
             continue

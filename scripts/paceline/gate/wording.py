@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from paceline.analysis.margins import could_hide
+from paceline.analysis.margins import WIDEST_BOUND, could_hide
 from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN
-from paceline.judge.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult
+from paceline.judge.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult, SuiteRow
 from paceline.plugins.metric import ALWAYS_GATED
 from paceline.store.records import THEY_DISAGREE
 from paceline.support.errors import shortened
@@ -67,11 +67,6 @@ def further_metrics(cell: CellResult) -> list[MetricRow]:
     ]
 
 
-def threshold_of(cell: CellResult, usual: float) -> float:
-    """Return the threshold of a cell's latency, which may be its model's own."""
-    return next((m.threshold for m in cell.metrics if m.metric == "latency"), None) or usual
-
-
 def waivers(cell: CellResult, waived: bool) -> str:
     """Describe the waivers that hold or, with `waived` false, those that did not suffice."""
     return by_metric((row.metric, row.waiver) for row in cell.metrics if row.waived == waived)
@@ -100,7 +95,12 @@ def percent(fraction: float) -> str:
 
 def gated_at(row: MetricRow) -> str:
     fraction = row.limit if row.by_default else row.threshold
-    return percent(fraction) if row.gates and fraction else ""
+    if not (row.gates and fraction):
+        return ""
+    # A floor on a small value would read as thousands of percent.
+    if 1 + fraction > WIDEST_BOUND and row.baseline_value > 0:
+        return f"{amount(fraction * row.baseline_value)} {row.unit} more"
+    return percent(fraction)
 
 
 def change(row: MetricRow) -> str:
@@ -189,7 +189,7 @@ def doubt(cell: CellResult) -> str:
     open_gates = (m for m in further_metrics(cell) if m.doubt and not m.waived)
     doubts = [f"{gate.doubt} ({gate.metric})" for gate in open_gates]
     if row.verdict == "inconclusive" and "latency" not in waived:
-        doubts.insert(0, could_hide(min(row.ci_high, row.bound_high or math.inf)))
+        doubts.insert(0, could_hide(row.bound_high or row.ci_high))
         doubts += [f"{mean.doubt} (mean_latency)"] if mean and mean.blocks and mean.doubt else []
     elif mean and mean.doubt and not mean.waived:
         doubts.insert(0, f"{mean.doubt} (mean_latency)")
@@ -240,7 +240,8 @@ def headline(result: RunResult) -> str:
     counts = Counter(state for cell in result.cells for state in states(cell))
     compared = sum(1 for cell in result.cells if cell.comparison)
     # "0 of 1 slower" would read as all clear, so it is said only where that is so.
-    is_clear = not any(counts[state] for state in (*BAD, "inconclusive"))
+    slower = sum(row.verdict == "slower" and row.cells > 1 for row in result.suite)
+    is_clear = not (slower or any(counts[state] for state in (*BAD, "inconclusive")))
     parts = [f"{counts['slower']} of {compared} slower"] if counts["slower"] or is_clear else []
     if not compared:
         timed = sum(1 for cell in result.cells if cell.summary.p50_ms)
@@ -256,6 +257,9 @@ def headline(result: RunResult) -> str:
     )
     others += ("waived", "inconclusive", "faster", "same", "skipped")
     parts += [f"{counts[state]} {state}" for state in others if counts[state]]
+    # Where a cell is slower, its suite would only say so again.
+    if slower and not counts["slower"]:
+        parts.insert(0, f"{slower} suite{'s' * (slower > 1)} slower")
     return ", ".join(parts) + (", in a partial run" if result.models_not_run else "")
 
 
@@ -267,12 +271,23 @@ def error(value: float | None) -> str:
     return "" if value is None else f"{value:.1e}" if value else "0"
 
 
-def ratio_with_interval(row: ComparisonRow | MetricRow | RankRow | None) -> str:
+def ratio_with_interval(row: ComparisonRow | MetricRow | RankRow | SuiteRow | None) -> str:
     if row is None:
         return ""
-    if row.ci_high > 1000 * row.ratio:
-        return f"{row.ratio:.3f} [too few pairs]"
-    return f"{row.ratio:.3f} [{row.ci_low:.3f}, {row.ci_high:.3f}]"
+    known = f"{row.ci_low:.3f}, {row.ci_high:.3f}"
+    if row.ci_high > max(1, WIDEST_BOUND**2 * row.ratio):
+        known = f"over {row.ci_low:.3f}" if row.ci_low > 1 else "too few pairs"
+    return f"{row.ratio:.3f} [{known}]"
+
+
+def suite(row: SuiteRow) -> str:
+    cells = f"{row.cells} cell{'s' * (row.cells > 1)} of {row.branch} on {row.device}"
+    return f"the geometric mean of {cells} is {ratio_with_interval(row)}"
+
+
+def suites(result: RunResult) -> list[str]:
+    """A suite of one cell would only repeat that cell's row."""
+    return [f"Suite: {row.verdict}; {suite(row)}." for row in result.suite if row.cells > 1]
 
 
 def is_news(cell: CellResult) -> bool:

@@ -9,6 +9,7 @@ from paceline.analysis.change_points import LEAST_RUNS, ChangePoint, Span
 from paceline.gate.harm import BUILT_IN_RATE
 from paceline.history.lineage import Lineage, lineages_of, parts_of
 from paceline.history.reading import Series, Version
+from paceline.history.suites import SUITE_MODEL
 from paceline.judge.recipes import differences
 from paceline.judge.result import CellLabels
 from paceline.plugins.metric import ALWAYS_GATED
@@ -118,7 +119,7 @@ def _row(series: Series, lineage: Lineage, metric: str, change: ChangePoint) -> 
     numbers = {id(run): number for number, run in enumerate(series, 1)}
     flags = [f"--model={row.model}", f"--device={row.device}"]
     flags += [f"--find={metric}"] if metric != LATENCY else []
-    versions = bisect_range(old, new, row.runtime) if is_worse else []
+    versions = bisect_range(old, new, row.runtime) if is_worse and row.model != SUITE_MODEL else []
     return ChangePointRow(
         **{key: getattr(row, key) for key in CellLabels.model_fields},
         hardware=f"{after.machine.cpu}, {after.machine.hardware}",

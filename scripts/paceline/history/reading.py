@@ -1,7 +1,4 @@
-"""Read the few fields of the history that its series need, and skip the rest unparsed.
-
-A thousand runs are gigabytes of JSON, which the full records would take minutes to validate.
-"""
+"""Read the history's records as series of measurements."""
 
 import contextlib
 import functools
@@ -11,94 +8,17 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import msgspec
 
 from paceline.gate import wording
+from paceline.history.stored import Comparison, Heats, Machine, Metric, Provenance, Run, Summary
+from paceline.history.suites import SUITE_MODEL, as_cells
 from paceline.judge.result import CellResult, metric_verdict
 from paceline.support.credentials import redacted, shown_recipe
 
 DAMAGED = (OSError, ValueError, msgspec.MsgspecError)
-
-
-class Light(msgspec.Struct, gc=False, kw_only=True):
-    """Each field has the name and the meaning that it has in result.py."""
-
-
-class Summary(Light, gc=False, kw_only=True):
-    model: str
-    shape: str
-    branch: str
-    device: str
-    status: str
-    scenario: str = "single"
-    runtime: str = ""
-    runtime_version: str = ""
-    p50_ms: float | None = None
-    precision: str = ""
-    threads: int | None = None
-    card: str = ""
-
-
-class Comparison(Light, gc=False, kw_only=True):
-    baseline: str
-    ratio: float
-    ci_low: float
-    ci_high: float
-    verdict: str
-    top_operator: str = ""
-
-
-class Metric(Light, gc=False):
-    metric: str
-    ratio: float
-    ci_low: float
-    ci_high: float
-    verdict: Literal["worse", "better", "same", "inconclusive"] = "same"
-    gates: bool = False
-    blocks: bool = False
-    waived: bool = False
-    by_default: bool = False
-
-
-class Machine(Light, gc=False, kw_only=True):
-    cpu: str
-    hardware: str
-
-
-class Provenance(Light, gc=False, kw_only=True):
-    # Most cells share these three, so each distinct text is decoded once.
-    recipe: msgspec.Raw = msgspec.Raw(b"{}")
-    device: msgspec.Raw = msgspec.Raw(b"{}")
-    scenario_options: msgspec.Raw = msgspec.Raw(b"{}")
-    heat_id: str = ""
-    earlier_heat_ids: tuple[str, ...] = ()
-    measured: str = ""
-    machine: Machine | None = None
-
-
-class Cell(Light, gc=False, kw_only=True):
-    summary: Summary
-    provenance: Provenance
-    comparison: Comparison | None = None
-    metrics: tuple[Metric, ...] = ()
-    lacking: dict[str, str] | None = None
-    unchecked: tuple[str, ...] = ()
-
-
-class Result(Light, kw_only=True):
-    cells: list[Cell]
-    rates: tuple[str, ...] = ()
-
-
-class Run(Light, kw_only=True):
-    format: Literal[1] = 1
-    result: Result
-
-
-class Heats(Light, kw_only=True):
-    samples: dict[str, msgspec.Raw]
 
 
 class Version(msgspec.Struct, gc=False):
@@ -172,19 +92,27 @@ def say_passed_over(path: Path) -> None:
 
 
 def read_series(
-    folder: Path, labels: Mapping[str, str], most_bytes: float = math.inf
+    folder: Path,
+    labels: Mapping[str, str],
+    most_bytes: float = math.inf,
+    suites_from: float = math.inf,
 ) -> dict[SeriesKey, Series]:
-    """Give each cell's measurements, oldest first, from the latest `most_bytes` of records."""
+    """Give each cell's measurements, oldest first, from the latest `most_bytes` of records.
+
+    A suite has a series too, if it has `suites_from` cells.
+    """
     found: dict[SeriesKey, dict[str, Measurement]] = {}
     version_of = functools.cache(_version)
     for path in latest_records(folder, most_bytes):
         try:
-            entries = list(_entries(path, labels, version_of))
+            entries = list(_entries(path, labels, version_of, suites_from))
         except DAMAGED:
             say_passed_over(path)
             continue
         for key, source, measurement in entries:
-            (heats := found.setdefault(key, {})).setdefault(source.heat_id, measurement)
+            heats = found.setdefault(key, {})
+            if source.heat_id not in heats or measurement.summary.model == SUITE_MODEL:
+                heats[source.heat_id] = measurement
             # A heat that gained pairs later replaces its earlier self.
             for earlier in source.earlier_heat_ids:
                 heats.pop(earlier, None)
@@ -199,9 +127,11 @@ def recorded_heats(paths: list[Path]) -> Iterator[str]:
 
 
 def _entries(
-    path: Path, labels: Mapping[str, str], version_of: Callable[..., Version]
+    path: Path, labels: Mapping[str, str], version_of: Callable[..., Version], suites_from: float
 ) -> Iterator[tuple[SeriesKey, Provenance, Measurement]]:
     result, versions = msgspec.json.decode(path.read_bytes(), type=Run, strict=False).result, {}
+    large = (suite for suite in result.suite if suite.cells >= suites_from)
+    result.cells += [cell for suite in large for cell in as_cells(suite, result.cells)]
     for cell in result.cells:
         row, source = cell.summary, cell.provenance
         versions[row.model, row.shape, row.device, row.branch] = version_of(

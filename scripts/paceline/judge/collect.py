@@ -8,7 +8,7 @@ from typing import Literal
 from paceline import __version__
 from paceline.diagnose.blame import Change, blame, operator_times
 from paceline.judge.cells import skipped_row, summary_row, verified_row
-from paceline.judge.comparisons import Compared, judge_new_inputs, noise_warnings, untouched_row
+from paceline.judge.comparisons import Compared, identical_row, judge_new_inputs, noise_warnings
 from paceline.judge.counterparts import add_baselines_faults, add_uncompared
 from paceline.judge.language import judge_loss
 from paceline.judge.next_steps import next_command
@@ -33,6 +33,7 @@ from paceline.judge.result import (
     RunResult,
     SummaryRow,
 )
+from paceline.judge.suite import suites_of
 from paceline.judge.unchecked import unchecked_weights, unseen_outputs
 from paceline.metrics.cold_start import ArtifactSize
 from paceline.plan.cells import Cell, Plan
@@ -59,7 +60,7 @@ def collect(project: Project) -> RunResult:
         baseline = results[cell.baseline] if cell.baseline else None
         result.next_command = next_command(result, baseline)
     ran, metrics = plan.only or [m.name for m in config.models], config.loaded.metrics.values()
-    return RunResult(
+    run = RunResult(
         plan=plan.digest,
         paceline_version=__version__,
         config=redacted(config.model_dump(mode="json", exclude_unset=True, exclude_none=True)),
@@ -72,6 +73,8 @@ def collect(project: Project) -> RunResult:
         models_not_run=[model.name for model in config.models if model.name not in ran],
         rates=[metric.name for metric in metrics if not metric.higher_is_worse],
     )
+    run.suite = suites_of(run)
+    return run
 
 
 def _of_model(
@@ -146,7 +149,7 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
     if profile:
         labels = cell.labels
         result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
-    if cell.baseline and len(heat.sides) == 2 and not cell.is_untouched:
+    if cell.baseline and len(heat.sides) == 2 and not cell.is_identical:
         labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
         timing, spec = plan.config.timing_of(cell.model), records.planned.job.spec
         compared = Compared(labels, records.samples, heat, timing, spec, records.items)
@@ -162,13 +165,14 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
         elif row.verdict in ("slower", "faster") and result.summary.profile_note:
             row.top_operator = f"({NOT_CAPTURED})"
     judge_new_inputs(result, heat, records.side)
-    if cell.baseline and cell.is_untouched:
-        result.comparison = untouched_row(result.summary, cell.baseline.branch.name)
+    if cell.baseline and cell.is_identical:
+        result.comparison = identical_row(result.summary, cell.baseline.branch.name)
 
 
 def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:
     assert result.comparison
-    found = blame(baseline, branch, result.comparison.ratio)
+    row = result.comparison
+    found = blame(baseline, branch, row.ratio, row.ci_low if row.ratio > 1 else row.ci_high)
     result.comparison.top_operator = found.top
     kinds: list[tuple[Literal["operator", "node"], list[Change]]]
     kinds = [("operator", found.operators), ("node", found.nodes[:NODES_KEPT])]

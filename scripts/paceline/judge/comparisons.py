@@ -7,11 +7,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from paceline.analysis import slices, statistics
-from paceline.analysis.chances import Analysis
+from paceline.analysis import rounds, slices
+from paceline.analysis.evidence import Evidence
 from paceline.analysis.readings import Reading, unmeasured
-from paceline.analysis.verdicts import Evidence
 from paceline.config.keys import Timing
+from paceline.judge.advice import advice
 from paceline.judge.result import (
     FAILED_START,
     CellResult,
@@ -21,8 +21,6 @@ from paceline.judge.result import (
     metric_verdict,
 )
 from paceline.measure.new_inputs import LEAST_GAIN
-from paceline.measure.pairs import full_pair_seconds
-from paceline.measure.stopping import analysis_of
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
@@ -45,9 +43,8 @@ class Compared:
 
     @functools.cached_property
     def evidence(self) -> Evidence:
-        return Evidence(
-            self.samples.pairs, self._analysis(self.heat), self.items, self.samples.soak
-        )
+        samples, spec = self.samples, as_timed(self.spec, self.heat)
+        return Evidence(samples.pairs, spec, self.items, samples.soak, samples.borrowed)
 
     def add_to(self, result: CellResult, metrics: Iterable[Metric]) -> ComparisonRow:
         """Give the cell its rows. A plug-in's error is a warning, so the run keeps its report."""
@@ -64,10 +61,11 @@ class Compared:
                 else:
                     result.summary.warnings.append(cause)
         result.comparison = self._row(result.metrics)
+        result.estimate = vars(self.evidence.typical)
         return result.comparison
 
     def _row(self, metrics: list[MetricRow]) -> ComparisonRow:
-        evidence, latency = self.evidence, self.evidence.latency
+        evidence, latency = self.evidence, self.evidence.latency.finding
         row = ComparisonRow(
             **self.labels,
             ratio=latency.interval.ratio,
@@ -85,8 +83,8 @@ class Compared:
             row.method = "slices"
         else:
             row.method_reason = self.heat.why_whole or slices.objection(evidence.pairs)
-        if row.verdict == "inconclusive" and evidence.mean.verdict != "slower":
-            row.budget_needed_s, row.note = _advice(evidence, self.heat, self.timing)
+        if row.verdict == "inconclusive" and not evidence.mean.is_worse:
+            row.budget_needed_s, row.note = advice(evidence, self.heat.seconds, self.timing)
         if soak := max(self.samples.soak, key=lambda pair: pair[1].calls, default=None):
             row.soak_calls = soak[1].calls
             row.soak_s = sum(side.sampled_ns for side in soak.values()) / 1e9
@@ -124,20 +122,22 @@ class Compared:
             return metric.compare(self.evidence)
         starts = self.heat.cold_starts or ColdStartFacts()
         if self.samples.cold_starts:
-            return metric.compare(Evidence(self.samples.cold_starts, self._analysis(starts)))
+            return metric.compare(Evidence(self.samples.cold_starts, self.evidence.spec))
         cause = FAILED_START if starts.failures else "was not measured"
-        return unmeasured(metric, self._analysis(starts), cause)
-
-    def _analysis(self, facts: HeatFacts | ColdStartFacts) -> Analysis:
-        return analysis_of(self.spec, facts.ended == "budget", facts.continued)
+        return unmeasured(metric, self.spec, cause)
 
 
-def untouched_row(own: SummaryRow, baseline: str) -> ComparisonRow:
+def as_timed(spec: Heat, facts: HeatFacts) -> Heat:
+    """Cells that a later run adds change no verdict that stands."""
+    return dataclasses.replace(spec, comparisons=facts.comparisons)
+
+
+def identical_row(own: SummaryRow, baseline: str) -> ComparisonRow:
     """Both sides are one job, which was timed alone, so its ratio is 1 with no error."""
     assert own.p50_ms
     return ComparisonRow(
         **own.model_dump(include={"model", "shape", "device", "branch", "scenario"}),
-        **dict.fromkeys(("ratio", "ci_low", "ci_high"), 1.0),
+        **dict.fromkeys(("ratio", "ci_low", "ci_high", "bound_low", "bound_high"), 1.0),
         baseline=baseline,
         verdict="same",
         baseline_p50_ms=own.p50_ms,
@@ -195,28 +195,7 @@ def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[
     return warnings
 
 
-def _scatter(pairs: list[statistics.Pair]) -> float:
+def _scatter(pairs: list[rounds.Pair]) -> float:
     """Return the scatter of the rounds, sliced or whole, that the ratio is read from."""
-    of_pair = statistics.round_log_ratios if slices.objection(pairs) else slices.sliced_log_ratios
-    return statistics.scatter(np.concatenate([of_pair(pair) for pair in pairs]))
-
-
-def _advice(evidence: Evidence, heat: HeatFacts, timing: Timing) -> tuple[int | None, str]:
-    if heat.is_settled or heat.ended == "decided":
-        return math.ceil(timing.budget_s), "it was timed for a far smaller run: use --remeasure"
-    analysis = dataclasses.replace(evidence.analysis, continued=heat.continued + 1)
-    # An estimate inside the threshold is heading for `same`, which has its own alpha.
-    share = analysis.share_of("latency")
-    is_inside = abs(evidence.latency.interval.ratio - 1) < timing.threshold
-    alpha = analysis.same_alpha if is_inside else analysis.interval_alpha(share)
-    needed = statistics.pairs_to_settle(evidence.log_ratios, timing.threshold, alpha)
-    if needed is None:
-        return None, "no practical budget would settle it: the change is too near `threshold`"
-    pair_s = full_pair_seconds(list(evidence.pairs), heat.seconds)
-    spent_s = max(heat.seconds, heat.budget_s or timing.budget_s)
-    seconds = math.ceil(max(needed * pair_s, 1.5 * spent_s))
-    if timing.total_budget_s is None:
-        return seconds, f"`budget_s: {seconds}` should settle it, by adding to its pairs"
-    more = f"{math.ceil(seconds - heat.seconds)} s more of `total_budget_s` should settle it"
-    is_capped = "budget_s" in timing.model_fields_set and timing.budget_s < seconds
-    return seconds, f"{more}, with `budget_s: {seconds}`" if is_capped else more
+    of_pair = rounds.round_log_ratios if slices.objection(pairs) else slices.sliced_log_ratios
+    return rounds.scatter(np.concatenate([of_pair(pair) for pair in pairs]))

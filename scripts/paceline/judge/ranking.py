@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paceline.analysis.statistics import Finding, Interval, between
-from paceline.analysis.verdicts import Evidence
+from paceline.analysis.estimates import Interval
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.rounds import between
+from paceline.analysis.rule import Finding
+from paceline.judge.comparisons import as_timed
 from paceline.judge.records import latencies_ms, read_samples
 from paceline.judge.result import CellResult, RankRow
-from paceline.measure.stopping import analysis_of
 from paceline.plan.cells import Cell, PlannedHeat
 from paceline.plan.jobs import Heat
 from paceline.store.artifacts import SAMPLES, Artifact
@@ -29,13 +31,13 @@ def rank(
     if not (sides and facts.pairs):
         return []
     samples = read_samples(heat.folder / SAMPLES)
-    analysis = analysis_of(heat.spec, facts.ended == "budget", facts.continued)
 
     @functools.cache
     def against(baseline: int, side: int) -> Finding:
         if side == baseline:
             return Finding(Interval(1.0, 1.0, 1.0), Interval(1.0, 1.0, 1.0), "same")
-        return Evidence([between(pair, baseline, side) for pair in samples.pairs], analysis).latency
+        pairs = [between(pair, baseline, side) for pair in samples.pairs]
+        return Evidence(pairs, as_timed(heat.spec, facts)).latency.finding
 
     order = sorted(sides, key=lambda side: against(sides[0], side).interval.ratio)
     best = next((side for side in order if summaries[side].status == "ok"), None)

@@ -127,7 +127,7 @@ class ComparisonRow(Record):
     memory_ratio: float | None = None
     memory_verdict: str = ""
     note: str = ""
-    # The equivalence test gives `same` if both of these bounds lie inside the threshold.
+    # The verdict is `same` if both of these bounds lie inside the threshold.
     bound_low: float | None = None
     bound_high: float | None = None
     # The ratio was read from `slices` or `whole calls`. The reason explains a use of whole calls.
@@ -228,6 +228,23 @@ class RankRow(CellLabels):
     loss: float | None = None
 
 
+class SuiteRow(Record):
+    baseline: str
+    branch: str
+    device: str
+    cells: int
+    # This is the geometric mean of the cells' ratios.
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: str
+    threshold: float
+    gates: bool = True
+
+    def covers(self, row: SummaryRow | MetricRow) -> bool:
+        return (row.branch, row.device) == (self.branch, self.device)
+
+
 class Provenance(Record):
     # The recipe names what made the cell: model commit, exporter, opset, packages and so on.
     recipe: dict[str, str] = {}
@@ -248,6 +265,8 @@ class CellResult(Record):
     summary: SummaryRow
     provenance: Provenance
     comparison: ComparisonRow | None = None
+    # These are the fields of the ratio's Estimate, if the sides were timed against each other.
+    estimate: dict[str, float] = {}
     metrics: list[MetricRow] = []
     operators: list[OperatorRow] = []
     changes: list[ChangeRow] = []
@@ -271,6 +290,11 @@ class CellResult(Record):
     # These weights or outputs may differ from the baseline's, and no cell's check reaches them.
     unchecked: list[str] = []
 
+    @property
+    def threshold(self) -> float | None:
+        """Return the threshold of its latency, which may be its model's own."""
+        return next((row.threshold for row in self.metrics if row.metric == "latency"), None)
+
 
 class RunResult(Record):
     format: Literal[1] = 1
@@ -284,6 +308,7 @@ class RunResult(Record):
     warnings: list[str]
     cells: list[CellResult]
     ranking: list[RankRow] = []
+    suite: list[SuiteRow] = []
     # This is None in the history, and in results from releases that did not record it.
     basis: Basis | None = None
     # If the run was partial, it left out these models of its config.

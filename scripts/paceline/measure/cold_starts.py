@@ -1,6 +1,5 @@
 """Fresh processes that load the file that a user would ship, until their metrics are decided."""
 
-import math
 import random
 import tempfile
 import time
@@ -8,19 +7,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from paceline.analysis.chances import Analysis
-from paceline.analysis.readings import Reading, are_decided
-from paceline.analysis.statistics import INTERIM_PAIRS, Pair
-from paceline.analysis.verdicts import Evidence
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.rounds import Pair
+from paceline.analysis.rule import FEWEST_PAIRS
 from paceline.measure.affinity import choose_cpus
 from paceline.measure.process import Worker
 from paceline.measure.sides import Side, SideError
-from paceline.measure.stopping import (
-    Sampling,
-    TimedPairs,
-    gate_reading,
-    interim_analysis,
-)
+from paceline.measure.stopping import Sampled, Standing, add_pairs, gate_reading, standing_of
 from paceline.plan.jobs import GATED_STARTS_SHARE, Heat
 from paceline.plugins import Metric
 from paceline.store.records import ColdStartFacts, WorkerSamples
@@ -104,57 +97,30 @@ def compare_starts(
     clock: Callable[[], float] = time.monotonic,
 ) -> Starts:
     """Add pairs of cold starts, until the gates among the metrics are decided or time is up."""
-    pairs, before = stored or ([], ColdStartFacts(is_settled=False))
-    if pairs and before.is_settled:
-        return pairs, before
-    earlier = TimedPairs(pairs, before.seconds, before.ended, before.continued, False)
-    sampling = _ColdStarts(next_pair, spec, metrics, earlier, clock)
+    pairs, before = stored or ([], ColdStartFacts())
+    done, named = Sampled([*pairs], before.seconds), [m for m in metrics if m.name in spec.gates]
+    brief_s = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S)
+    budget_s = GATED_STARTS_SHARE * spec.budget_s if named else brief_s
+    has_gates = any(spec.is_gate(metric.name) for metric in metrics)
+
+    def standing() -> Standing:
+        count, evidence = len(done.pairs), Evidence(done.pairs, spec)
+        readings = {metric: gate_reading(metric, evidence) for metric in metrics}
+        if count < PAIRS_IN_DOUBT and any(each.looks_worse for each in readings.values()):
+            return Standing.UNSHOWN
+        if count < FEWEST_PAIRS:
+            is_worse = any(each.is_worse for each in readings.values())
+            return Standing.UNSHOWN if is_worse else Standing.OPEN
+        return standing_of(list(readings.values()), [readings[metric] for metric in named])
+
     try:
-        timed = sampling.run()
+        # A gate gets the fewest pairs that give a verdict, however long they take.
+        while has_gates and len(done.pairs) < FEWEST_PAIRS:
+            began = clock()
+            done.pairs.append(next_pair())
+            done.seconds += clock() - began
+        add_pairs(done, lambda _: next_pair(), standing, budget_s, spec.overrun_s, clock)
     except SideError as error:
-        return [], ColdStartFacts(seconds=sampling.seconds, failures={error.index: str(error)})
-    return timed.pairs, ColdStartFacts.model_validate(timed, from_attributes=True)
-
-
-class _ColdStarts(Sampling):
-    def __init__(
-        self,
-        start: Callable[[], Pair],
-        spec: Heat,
-        metrics: Sequence[Metric],
-        stored: TimedPairs,
-        clock: Callable[[], float],
-    ) -> None:
-        self.start, self.metrics = start, metrics
-        self.named = [metric for metric in metrics if metric.name in spec.gates]
-        brief_s = max(UNGATED_SHARE * spec.budget_s, LEAST_UNGATED_S)
-        budget_s = GATED_STARTS_SHARE * spec.budget_s if self.named else brief_s
-        super().__init__(spec, budget_s, stored, clock)
-        self.most_pairs = math.inf if self.named else INTERIM_PAIRS[0]
-
-    def next_pair(self) -> Pair:
-        return self.start()
-
-    def next_pair_s(self) -> float:
-        return self.seconds / len(self.pairs)
-
-    def goes_on(self) -> bool:
-        """A gate gets the fewest pairs that give a verdict, however long they take."""
-        has_gates = self.named or any(m.name in self.spec.default_gates for m in self.metrics)
-        return bool(has_gates and len(self.pairs) < INTERIM_PAIRS[0]) or super().goes_on()
-
-    def is_clear(self) -> bool:
-        is_a_look = bool(self.named) and len(self.pairs) in INTERIM_PAIRS
-        return is_a_look and self.is_settled(interim_analysis(self.spec))
-
-    def is_in_doubt(self, final: Analysis) -> bool:
-        is_few = len(self.pairs) < PAIRS_IN_DOUBT
-        readings = self._readings(self.metrics, final)
-        return any(each.is_unshown or (is_few and each.looks_worse) for each in readings)
-
-    def is_settled(self, final: Analysis) -> bool:
-        has_verdicts = are_decided(self._readings(self.named, final), False, final.is_final)
-        return has_verdicts and not any(r.is_unshown for r in self._readings(self.metrics, final))
-
-    def _readings(self, metrics: Sequence[Metric], analysis: Analysis) -> list[Reading]:
-        return [gate_reading(metric, Evidence(self.pairs, analysis)) for metric in metrics]
+        return [], ColdStartFacts(seconds=done.seconds, failures={error.index: str(error)})
+    is_settled = done.is_settled or not has_gates
+    return done.pairs, ColdStartFacts(seconds=done.seconds, is_settled=is_settled)

@@ -18,7 +18,8 @@ class _Heat:
     @property
     def spent_s(self) -> float:
         starts = self.artifact.spec.has_gated_starts and self.stored.facts.cold_starts
-        return self.stored.facts.seconds + (starts.seconds if starts else 0.0)
+        facts = self.stored.facts
+        return facts.seconds + facts.stall_search_s + (starts.seconds if starts else 0.0)
 
     @property
     def pair_s(self) -> float:
@@ -63,6 +64,7 @@ def _share_out(heats: list[_Heat], spec: Extension, folder: Path) -> float:
         waiting.pop()
     for index, heat in enumerate(waiting):
         share_s = (left_s - spent_s) / (len(waiting) - index)
-        budget_s = (heat.spent_s + share_s) / heat.artifact.spec.stretch
+        in_pairs_s = heat.spent_s - heat.stored.facts.stall_search_s
+        budget_s = (in_pairs_s + share_s) / heat.artifact.spec.stretch
         spent_s += heat.add_pairs(min(budget_s, spec.most_s), folder)
     return spent_s

@@ -1,34 +1,38 @@
 """The heat stage: fresh pairs of processes, until the verdict is clear or the budget is spent."""
 
-import dataclasses
 import functools
 import shutil
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median
 
-from paceline.analysis.verdicts import Evidence
+from paceline.analysis.estimates import deviations
+from paceline.analysis.rule import FEWEST_PAIRS
+from paceline.analysis.slices import LARGEST_CHANGE
 from paceline.measure.cold_starts import Starts, compare_starts, start_each, start_once
 from paceline.measure.late_answers import LateCheck
 from paceline.measure.machine import CpuUse, describe_machine
-from paceline.measure.pairs import PAIR_SHARE, ProcessPairs
+from paceline.measure.pairs import ProcessPairs
 from paceline.measure.sides import Side, fit_together, sides_of
-from paceline.measure.soak import Soaked, soak
-from paceline.measure.stopping import TimedPairs, analysis_of
+from paceline.measure.soak import Soaked, time_and_soak
+from paceline.measure.stopping import Sampled
 from paceline.measure.turns import PairRunner
+from paceline.plan.digests import digest
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.plugins.metric import ALWAYS_GATED
 from paceline.prepare.hardware import hardware_of
 from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, Artifact
+from paceline.store.noise import Noise
 from paceline.store.records import HeatFacts, Samples
 
 # A side's first warm-up may take this share of the budget, or this long if that is more.
 WARMUP_SHARE = 0.08
 LEAST_WARMUP_LIMIT_S = 0.2
-# A scenario's turn may take a pair's share of the budget, or this long if that is more.
-LEAST_TURN_LIMIT_S = 0.25
+# A scenario's turn may take this share of the budget, or this long if that is more.
+TURN_SHARE, LEAST_TURN_LIMIT_S = 1 / 12, 0.25
 
 
 def heat(
@@ -40,44 +44,37 @@ def heat(
     gates = [artifact.job.plugins.metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
     runner = _runner(artifact, sides, gates, folder)
     late = runner.check_answers = LateCheck(artifact, folder)
-    before, stored, samples = None, None, Samples(pairs=[])
+    noise = _noise_of(artifact, sides)
+    of_pairs = [metric for metric in gates if not (metric.from_cold_starts or metric.from_soak)]
+    pairs = ProcessPairs(runner, spec, of_pairs, lender=noise.lend)
+    before, old_soak, samples = None, None, Samples(pairs=[])
     if earlier and earlier[0].pairs:
-        before, samples = (
-            earlier[0],
-            Samples.model_validate_json((earlier[1] / SAMPLES).read_bytes()),
-        )
-        stored = TimedPairs(
-            samples.pairs, before.seconds, before.ended, before.continued, before.is_settled
-        )
+        before = earlier[0]
+        samples = Samples.model_validate_json((earlier[1] / SAMPLES).read_bytes())
         print(f"adding to {len(samples.pairs)} stored pairs")
-        runner.why_whole, late.found = (
-            before.why_whole or runner.why_whole,
-            dict(before.late_answers),
-        )
+        pairs.done, pairs.borrowed = Sampled(samples.pairs, before.seconds), samples.borrowed
+        runner.why_whole = before.why_whole or runner.why_whole
+        late.found = dict(before.late_answers)
+        if before.is_soak_settled and before.soak_limit_s >= spec.soak_s:
+            old_soak = Soaked(samples.soak, before.soak_seconds, True, before.stall_search_s)
         if (earlier[1] / SCENARIO_LOGS).exists():
             shutil.copytree(earlier[1] / SCENARIO_LOGS, folder / SCENARIO_LOGS)
     started, machine, use = datetime.now(UTC), describe_machine(), CpuUse()
-    of_pairs = [metric for metric in gates if not (metric.from_cold_starts or metric.from_soak)]
     runner.checks_first_pair = not (spec.soak_s and len(sides) == 2)
-    timed = (
-        stored
-        if stored and stored.is_settled
-        else ProcessPairs(runner, spec, stored, of_pairs).run()
-    )
-    print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, ended by: {timed.ended}")
-    if before and before.is_soak_settled and before.soak_limit_s >= spec.soak_s:
-        soaked = Soaked(samples.soak, before.soak_seconds)
-    else:
-        soaked = _soak(runner, spec, timed, gates)
-    # If a side failed in the soak test, its earlier samples go too.
-    kept = [{side: pair[side] for side in runner.indices} for pair in timed.pairs]
-    timed = dataclasses.replace(timed, pairs=kept)
+    of_soak = [metric for metric in _with_built_in(gates) if metric.from_soak]
+    soaked, timed = time_and_soak(pairs, of_soak, old_soak), pairs.done
+    print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, decided: {timed.is_settled}")
+    print(f"{len(soaked.pairs)} long pairs in {soaked.seconds:.1f} s")
+    if not before:
+        _lend(pairs, noise)
     old_starts = (
         (samples.cold_starts, before.cold_starts) if before and before.cold_starts else None
     )
     starts, start_facts = _cold_starts(runner, spec, gates, old_starts)
     print(f"{len(starts)} cold starts a side in {start_facts.seconds:.1f} s")
-    made = Samples(pairs=timed.pairs, cold_starts=starts, soak=soaked.pairs)
+    made = Samples(
+        pairs=timed.pairs, cold_starts=starts, soak=soaked.pairs, borrowed=pairs.borrowed
+    )
     (folder / SAMPLES).write_text(made.model_dump_json())
     soak_limit_s = max(spec.soak_s, before.soak_limit_s if before else 0.0)
     if before and made == samples:
@@ -89,7 +86,6 @@ def heat(
         id=uuid.uuid4().hex,
         started=started.isoformat(timespec="seconds"),
         seconds=timed.seconds,
-        ended=timed.ended,
         schedule="turns" if runner.together else "processes",
         machine=machine,
         card_ids=(before.card_ids if before else {}) | runner.card_ids,
@@ -100,12 +96,13 @@ def heat(
         budget_s=spec.budget_s,
         is_settled=timed.is_settled,
         pairs=len(timed.pairs),
-        continued=timed.continued,
+        comparisons=spec.comparisons,
         earlier_ids=[*before.earlier_ids, before.id] if before else [],
         cold_starts=start_facts,
         soak_limit_s=soak_limit_s,
         soak_seconds=soaked.seconds,
         is_soak_settled=soaked.is_settled,
+        stall_search_s=soaked.stall_search_s,
         late_answers=late.found,
     )
 
@@ -130,7 +127,7 @@ def _runner(
         max(WARMUP_SHARE * spec.budget_s, LEAST_WARMUP_LIMIT_S),
         why_whole=why_whole,
         logs=folder.absolute() / SCENARIO_LOGS,
-        longest_turn_s=max(PAIR_SHARE * spec.budget_s, LEAST_TURN_LIMIT_S),
+        longest_turn_s=max(TURN_SHARE * spec.budget_s, LEAST_TURN_LIMIT_S),
     )
 
 
@@ -138,13 +135,21 @@ def _with_built_in(gates: list[Metric]) -> list[Metric]:
     return list({m.name: m for m in [*built_in(("metrics",)).metrics.values(), *gates]}.values())
 
 
-def _soak(runner: PairRunner, spec: Heat, timed: TimedPairs, gates: list[Metric]) -> Soaked:
-    if not spec.soak_s or len(runner.sides) != 2:
-        return Soaked()
-    metrics = [metric for metric in _with_built_in(gates) if metric.from_soak]
-    soaked = soak(runner, spec, metrics, Evidence(timed.pairs, analysis_of(spec, True)))
-    print(f"{len(soaked.pairs)} long pairs in {soaked.seconds:.1f} s")
-    return soaked
+def _noise_of(artifact: Artifact[Heat], sides: list[Side]) -> Noise:
+    assert artifact.job.device
+    kinds = {(s.device["runtime"], s.device["target"], s.cores, s.scenario) for s in sides}
+    return Noise(digest([hardware_of(artifact.job.device), sorted(kinds)]))
+
+
+def _lend(heat: ProcessPairs, noise: Noise) -> None:
+    """Sides that differ much also scatter more, which says nothing of the machine."""
+    pairs = heat.done.pairs
+    took_turns = heat.runner.together and not heat.spec.is_ranking
+    if not took_turns or len(pairs) < FEWEST_PAIRS or len(pairs[0]) < 2:
+        return
+    found = heat.evidence()
+    if 1 / LARGEST_CHANGE < found.latency.finding.interval.ratio < LARGEST_CHANGE:
+        noise.add(median(pairs[0][0].turns[0]), deviations(found.log_ratios))
 
 
 def _cold_starts(

@@ -4,13 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from paceline.analysis.rounds import Pair
 from paceline.analysis.soak import PAIRS_TO_CONFIRM
-from paceline.analysis.statistics import Pair
-from paceline.analysis.verdicts import Evidence
 from paceline.measure.machine import free_memory
+from paceline.measure.pairs import LONG_PAIR_SHARE, ProcessPairs
 from paceline.measure.stopping import gate_reading
-from paceline.measure.turns import PairRunner
-from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 
 # With fewer rounds, neither the quarters nor the growth can be read.
@@ -25,26 +23,50 @@ class Soaked:
     pairs: list[Pair] = field(default_factory=list)
     seconds: float = 0.0
     is_settled: bool = True
+    stall_search_s: float = 0.0
 
 
-def soak(runner: PairRunner, spec: Heat, metrics: Sequence[Metric], heat: Evidence) -> Soaked:
+def time_and_soak(heat: ProcessPairs, metrics: Sequence[Metric], stored: Soaked | None) -> Soaked:
+    """Decide the calls, soak, and add pairs once more if the soak test leaves stalls in doubt."""
+    soaked = stored or Soaked()
+    if not stored and heat.spec.soak_s and len(heat.runner.sides) == 2:
+        heat.soak = None
+        heat.run()
+        if len(heat.runner.sides) == 2:
+            soaked = _soak(heat, metrics)
+        # If a side failed in the soak test, its earlier samples go too.
+        heat.done.pairs = [{i: pair[i] for i in heat.runner.indices} for pair in heat.done.pairs]
+        heat.done.pairs = list(filter(None, heat.done.pairs))
+    heat.soak = soaked.pairs
+    heat.run()
+    return soaked if len(heat.runner.sides) == 2 else Soaked(seconds=soaked.seconds)
+
+
+def _soak(heat: ProcessPairs, metrics: Sequence[Metric]) -> Soaked:
     """Run one long pair, and more while it seems to show harm. A side that fails ends it."""
+    runner, spec, found = heat.runner, heat.spec, heat.evidence()
     runner.most_growth_bytes = min(MOST_GROWTH_BYTES, MOST_GROWTH_SHARE * free_memory())
+    calls = 0 if found.latency.is_worse else found.calls_to_show_stalls
+    spare_s = max(spec.budget_s - heat.done.seconds, LONG_PAIR_SHARE * spec.budget_s)
+    began, done = runner.clock(), Soaked()
 
     def go_on(_: float, rounds: int, seconds: float) -> bool:
-        return rounds < FEWEST_ROUNDS or seconds < spec.soak_s
+        if not done.pairs:
+            done.stall_search_s = max(0.0, seconds - spec.soak_s)
+        # Each later pair has to reach the call at which the first one showed harm.
+        lacks_calls = runner.calls < calls and seconds < spec.soak_s + spare_s
+        return rounds < FEWEST_ROUNDS or seconds < spec.soak_s or lacks_calls
 
-    began, done = runner.clock(), Soaked()
     while len(pair := runner.pair(go_on, is_long=True)) == 2:
         done.pairs.append(pair)
         done.seconds = runner.clock() - began
-        evidence = dataclasses.replace(heat, soak=done.pairs)
+        evidence = dataclasses.replace(found, soak=done.pairs)
         readings = [gate_reading(metric, evidence) for metric in metrics]
         done.is_settled = not any(reading.is_unshown for reading in readings)
         is_unconfirmed = any(r.looks_worse and r.finding.interval.low == 0 for r in readings)
         if len(done.pairs) < PAIRS_TO_CONFIRM and (is_unconfirmed or not done.is_settled):
             continue
-        is_late = done.seconds > spec.soak_s + spec.overrun_s
+        is_late = done.seconds > spec.soak_s + done.stall_search_s + spec.overrun_s
         if done.is_settled or len(done.pairs) == MOST_PAIRS or is_late:
             return done
     return Soaked(seconds=runner.clock() - began)

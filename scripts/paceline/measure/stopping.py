@@ -1,43 +1,72 @@
-"""The stopping rule, for process pairs and for cold starts alike."""
+"""When to stop adding pairs, for process pairs and for cold starts alike."""
 
-import dataclasses
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from paceline.analysis.chances import Analysis
+from paceline.analysis.evidence import Evidence
 from paceline.analysis.readings import Reading
-from paceline.analysis.statistics import INTERIM_PAIRS, STOP_HEADROOM, Pair
-from paceline.analysis.verdicts import Evidence
-from paceline.plan.jobs import Heat
+from paceline.analysis.rounds import Pair
 from paceline.plugins import Metric
 from paceline.support.errors import PacelineError
 
-# Past its budget, a heat is judged again each time that its pairs have grown by this factor.
-OVERRUN_GROWTH = 2
+# A look reads all the samples, so a long heat takes one only when it has grown by this factor.
+LOOK_GROWTH = 1.1
 
 
-@dataclass(frozen=True)
-class TimedPairs:
-    pairs: list[Pair]
-    seconds: float
-    ended: Literal["decided", "budget"]
-    # This counts the earlier budgets that ended. Each was an analysis, with its chance of error.
-    continued: int = 0
-    is_settled: bool = True
+class Standing(Enum):
+    DECIDED = auto()
+    # It goes on to the end of its budget.
+    OPEN = auto()
+    # A gate would block as not shown, so it goes on past its budget.
+    UNSHOWN = auto()
 
 
-def analysis_of(spec: Heat, is_final: bool, continued: int = 0) -> Analysis:
-    settings = spec.threshold, spec.confidence, spec.comparisons
-    return Analysis(*settings, is_final, continued, spec.gates, spec.default_gates, spec.margin)
+@dataclass
+class Sampled:
+    pairs: list[Pair] = field(default_factory=list)
+    seconds: float = 0.0
+    is_settled: bool = False
 
 
-def interim_analysis(spec: Heat) -> Analysis:
-    """Return the analysis that may stop a heat early. It leaves the run room to grow."""
-    larger = dataclasses.replace(spec, comparisons=spec.comparisons * STOP_HEADROOM)
-    return analysis_of(larger, is_final=False)
+def add_pairs(
+    done: Sampled,
+    next_pair: Callable[[float], Pair],
+    standing_of: Callable[[], Standing],
+    budget_s: float,
+    overrun_s: float,
+    clock: Callable[[], float],
+) -> None:
+    """Add to `done` for as long as its standing asks. `next_pair` is told the seconds left."""
+    limits = {Standing.DECIDED: 0, Standing.OPEN: budget_s, Standing.UNSHOWN: budget_s + overrun_s}
+    pair_s = done.seconds / len(done.pairs) if done.pairs else math.inf
+    standing, looked_at, began = Standing.UNSHOWN, 0, clock() - done.seconds
+    while True:
+        if count := len(done.pairs):
+            if count >= LOOK_GROWTH * looked_at or done.seconds + pair_s >= limits[standing]:
+                standing, looked_at = standing_of(), count
+            done.is_settled = standing is Standing.DECIDED
+            if done.seconds + pair_s >= limits[standing]:
+                return
+        pair = next_pair(limits[standing] - done.seconds)
+        # If a side failed part of the way, drop its samples from the earlier pairs too.
+        done.pairs = [{side: each[side] for side in pair} for each in [*done.pairs, pair] if pair]
+        pair_s, done.seconds = min(pair_s, clock() - began - done.seconds), clock() - began
+        if not pair:
+            done.is_settled = True
+            return
+
+
+def standing_of(gates: Sequence[Reading], awaited: Sequence[Reading]) -> Standing:
+    """Once one of the awaited blocks the merge, only those that could block too are waited for."""
+    # Past the budget every look could end it, so there harm has to be clear.
+    if any(r.gates and not (r.bound < r.margin or (r.is_harmful and r.is_clear)) for r in gates):
+        return Standing.UNSHOWN
+    waiting = [reading for reading in awaited if not reading.is_clear]
+    if any(reading.is_worse and reading.is_clear for reading in awaited):
+        waiting = [reading for reading in waiting if reading.looks_worse or reading.is_worse]
+    return Standing.OPEN if waiting else Standing.DECIDED
 
 
 def gate_reading(metric: Metric, evidence: Evidence) -> Reading:
@@ -45,67 +74,3 @@ def gate_reading(metric: Metric, evidence: Evidence) -> Reading:
         return metric.compare(evidence)
     except Exception as error:
         raise PacelineError(f"the metric `{metric.name}` gates, but failed: {error!r}") from error
-
-
-class Sampling(ABC):
-    """Add pairs until a look at them is clear, or the time is spent and no gate is in doubt."""
-
-    def __init__(
-        self, spec: Heat, budget_s: float, stored: TimedPairs | None, clock: Callable[[], float]
-    ) -> None:
-        self.spec, self.clock = spec, clock
-        self.stored = stored or TimedPairs([], 0.0, "budget")
-        self.pairs, self.began = self.stored.pairs, clock() - self.stored.seconds
-        self.limit_s, self.longest_s = budget_s, budget_s + spec.overrun_s
-        self.most_pairs = math.inf
-        # This counts the final analyses so far. One pair has no interval, so it spends no error.
-        self.ends = self.stored.continued + (len(self.pairs) > 1)
-
-    @property
-    def seconds(self) -> float:
-        return self.clock() - self.began
-
-    def run(self) -> TimedPairs:
-        """Run at least one pair, or go on from the stored ones, whose time counts as spent."""
-        if self.pairs and not self.goes_on():
-            return self.stored
-        while pair := self.next_pair():
-            # If a side failed part of the way, drop its samples from the earlier pairs too.
-            self.pairs = [{side: each[side] for side in pair} for each in [*self.pairs, pair]]
-            if self.is_clear():
-                return TimedPairs(self.pairs, self.seconds, "decided", self.ends)
-            if not self.goes_on():
-                is_settled = self.is_settled(analysis_of(self.spec, True, self.ends))
-                return TimedPairs(self.pairs, self.seconds, "budget", self.ends, is_settled)
-        return TimedPairs([], self.seconds, "decided")
-
-    def goes_on(self) -> bool:
-        if self.seconds + self.next_pair_s() < self.limit_s and len(self.pairs) < self.most_pairs:
-            return True
-        has_time = self.seconds + self.next_pair_s() < self.longest_s
-        if not (has_time and self.is_in_doubt(analysis_of(self.spec, True, self.ends))):
-            return False
-        self.limit_s = self.longest_s
-        self.most_pairs = max(INTERIM_PAIRS[0], OVERRUN_GROWTH * len(self.pairs))
-        self.ends += len(self.pairs) > 1
-        return True
-
-    @abstractmethod
-    def next_pair(self) -> Pair:
-        """Run a pair. An empty one ends the sampling, with no result."""
-
-    @abstractmethod
-    def next_pair_s(self) -> float:
-        """Estimate the least seconds that another pair takes."""
-
-    @abstractmethod
-    def is_clear(self) -> bool:
-        """Say whether it may stop before its time is spent."""
-
-    @abstractmethod
-    def is_in_doubt(self, final: Analysis) -> bool:
-        """Say whether it has to go on past its budget."""
-
-    @abstractmethod
-    def is_settled(self, final: Analysis) -> bool:
-        """Say whether a larger budget would have nothing left to decide."""

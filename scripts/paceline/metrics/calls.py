@@ -10,8 +10,8 @@ from paceline.analysis.margins import could_hide
 from paceline.plugins import Metric
 
 if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
     from paceline.analysis.readings import Reading
-    from paceline.analysis.verdicts import Evidence
     from paceline.store.records import WorkerSamples
 
 CALLS_FOR_P99 = 100
@@ -26,13 +26,13 @@ class Latency(Metric):
 
     def compare(self, evidence: Evidence) -> Reading:
         """Its ratio is taken round by round, which cancels the machine's drift."""
-        found, sides = evidence.latency, [evidence.pooled(side) for side in (0, 1)]
+        found, sides = evidence.latency.finding, [evidence.pooled(side) for side in (0, 1)]
         values = list(map(self.value, sides))
         if evidence.pairs[0][0].spans:
             # The ratio is then that of the turns' means, and the values must tell the same story.
             values = [statistics.median(map(statistics.fmean, s.turns)) / 1e6 for s in sides]
-        doubt = could_hide(found.interval.high) if found.verdict == "inconclusive" else ""
-        return dataclasses.replace(evidence.latency_gate, values=values, doubt=doubt)
+        doubt = could_hide(found.bounds.high) if found.verdict == "inconclusive" else ""
+        return dataclasses.replace(evidence.latency, values=values, doubt=doubt)
 
 
 class MeanLatency(Metric):
@@ -45,13 +45,13 @@ class MeanLatency(Metric):
     def compare(self, evidence: Evidence) -> Reading:
         """Its ratio is of total times, sliced calls included, so that every rare stall counts."""
         found, doubt = evidence.mean, ""
-        is_worse = "slower" in (found.verdict, evidence.latency.verdict)
-        if not (is_worse or evidence.would_show_stalls or evidence.mean_gate.is_unshown):
+        is_worse = found.is_worse or evidence.latency.is_worse
+        if not (is_worse or evidence.would_show_stalls or found.is_unshown):
             doubt = "could hide a stall in one call of twenty, as it made too few calls"
-        elif not (is_worse or evidence.mean_is_bounded):
-            doubt = could_hide(found.interval.high)
+        elif not (is_worse or found.is_clear):
+            doubt = could_hide(found.finding.bounds.high)
         values = [ns / 1e6 for ns in evidence.mean_ns]
-        return dataclasses.replace(evidence.mean_gate, values=values, doubt=doubt)
+        return dataclasses.replace(found, values=values, doubt=doubt)
 
 
 class P99Latency(Metric):
@@ -74,10 +74,11 @@ class P99Latency(Metric):
 
         if (tails := evidence.tails).calls < CALLS_FOR_P99:
             cause = f"needs {CALLS_FOR_P99} whole calls, and had {tails.calls}"
-            return unmeasured(self, evidence.analysis, cause)
+            return unmeasured(self, evidence.spec, cause)
         values = [ns / 1e6 for ns in tails.p99_ns]
         is_long = any(pair[1].calls >= CALLS_FOR_P99 for pair in evidence.pairs)
-        return read(self, evidence.analysis, values, tails.interval, may_be_same=is_long)
+        pairs = len(evidence.pairs)
+        return read(self, evidence.spec, values, tails.interval, pairs, may_be_same=is_long)
 
 
 class Throughput(Metric):
@@ -92,7 +93,14 @@ class Throughput(Metric):
         """Its ratio is of total times, as the mean's is, but overlapping calls count once."""
         from paceline.analysis.readings import read
 
-        values = [evidence.items * rate for rate in evidence.calls_per_s]
-        floor, may_be_same = evidence.noise_floor, evidence.would_show_stalls
-        found = read(self, evidence.analysis, values, evidence.rate_interval, floor, may_be_same)
-        return dataclasses.replace(found, bound=min(found.bound, evidence.rate_bound))
+        spans, total = evidence.spans, evidence.total(evidence.spans)
+        found = read(
+            self,
+            evidence.spec,
+            list(1e9 * evidence.items * sum(evidence.calls) / spans.sum(axis=0)),
+            lambda alpha: total.interval(alpha).inverted(),
+            len(spans),
+            evidence.noise_floor,
+            evidence.would_show_stalls,
+        )
+        return dataclasses.replace(found, bound=min(found.bound, evidence.calm_bound(spans)))

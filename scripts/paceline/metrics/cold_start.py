@@ -8,8 +8,8 @@ from paceline.plugins import Metric
 from paceline.plugins.metric import DefaultGate
 
 if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
     from paceline.analysis.readings import Reading
-    from paceline.analysis.verdicts import Evidence
     from paceline.store.records import WorkerSamples
 
 GROSS_MEMORY = DefaultGate(0.25, 50.0)
@@ -55,9 +55,9 @@ class ArtifactSize(ColdStartMetric):
 
     def compare(self, evidence: Evidence) -> Reading:
         """A size is exact, so its interval is one point."""
+        from paceline.analysis.estimates import Interval
         from paceline.analysis.readings import read
-        from paceline.analysis.statistics import Interval
 
         values = [self.value(evidence.pairs[0][side]) for side in (0, 1)]
         exact = Interval(*[values[1] / values[0]] * 3)
-        return read(self, evidence.analysis, values, lambda _: exact)
+        return read(self, evidence.spec, values, lambda _: exact)

@@ -12,9 +12,9 @@ from paceline.plugins import Metric
 from paceline.plugins.metric import DefaultGate
 
 if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
     from paceline.analysis.readings import Reading
-    from paceline.analysis.statistics import Pair
-    from paceline.analysis.verdicts import Evidence
+    from paceline.analysis.rounds import Pair
     from paceline.store.records import WorkerSamples
 
 # A healthy worker's memory wanders by less than this, however few its calls are.
@@ -36,10 +36,10 @@ class LateLatency(Metric):
         from paceline.analysis.soak import read_soak, worst_stretch
 
         if not evidence.soak:
-            return unmeasured(self, evidence.analysis, "was not measured")
-        usual = evidence.latency.interval.ratio
+            return unmeasured(self, evidence.spec, "was not measured")
+        usual = evidence.latency.finding.interval.ratio
         stretches = [worst_stretch(pair, usual) for pair in evidence.soak]
-        return read_soak(self, evidence.analysis, stretches, evidence.noise_floor, max(1.0, usual))
+        return read_soak(self, evidence.spec, stretches, evidence.noise_floor, max(1.0, usual))
 
 
 class MemoryGrowth(Metric):
@@ -55,12 +55,12 @@ class MemoryGrowth(Metric):
 
     def compare(self, evidence: Evidence) -> Reading:
         """No growth has no ratio, so in the ratio a growth below the floor counts as the floor."""
+        from paceline.analysis.estimates import Interval
         from paceline.analysis.readings import unmeasured
         from paceline.analysis.soak import Seen, read_soak
-        from paceline.analysis.statistics import Interval
 
         seen, measured = [], []
-        for pair in evidence.soak:
+        for pair in evidence.soak or ():
             if not math.isnan(sum(values := [self.value(pair[side]) for side in (0, 1)])):
                 values = list(map(max, values, _gross_gains(pair)))
                 floor = max(self.floor, WANDERING_KB / pair[1].memory[-1][0])
@@ -68,8 +68,8 @@ class MemoryGrowth(Metric):
                 seen.append(Seen(floored, Interval(*[floored[1] / floored[0]] * 3)))
                 measured.append((seen[-1].interval.ratio, values))
         if not seen:
-            return unmeasured(self, evidence.analysis, "was not measured")
-        reading = read_soak(self, evidence.analysis, seen)
+            return unmeasured(self, evidence.spec, "was not measured")
+        reading = read_soak(self, evidence.spec, seen)
         return dataclasses.replace(reading, values=min(measured)[1])
 
 

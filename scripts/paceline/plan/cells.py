@@ -32,6 +32,8 @@ class Cell:
     # If the baseline has other weights, this job compares those that no check reaches.
     weights: Job[Weights] | None = None
     baseline: "Cell | None" = None
+    # It has the baseline's artifact, stack and settings, so the two are not timed in turns.
+    is_identical: bool = False
     # The cell takes part in all these heats, and its own figures come from the first.
     heats: list["PlannedHeat"] = field(default_factory=list)
     # If the baseline is a ready graph or a factory, this export's precision sets the tolerance.
@@ -53,12 +55,6 @@ class Cell:
     @property
     def shapes(self) -> list[dict[str, int]]:
         return self.mixed or [self.shape]
-
-    @property
-    def is_untouched(self) -> bool:
-        """Say whether a pull request changes none of the cell's artifact, stack and settings."""
-        theirs = self.baseline.verify if self.baseline and self.branch.checkout else None
-        return bool(theirs and self.verify and theirs.digest == self.verify.digest)
 
     @property
     def given_tolerance(self) -> float | None:

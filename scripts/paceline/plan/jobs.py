@@ -129,6 +129,9 @@ class Heat:
     # This is not in the digest either: a longer one runs only the soak test again.
     soak_s: float = incidental(0.0)
 
+    def is_gate(self, metric: str) -> bool:
+        return metric in self.gates or metric in self.default_gates
+
     @property
     def overrun_s(self) -> float:
         return max(OVERRUN_BUDGETS * self.budget_s, LEAST_OVERRUN_S)

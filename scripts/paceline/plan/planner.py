@@ -37,7 +37,7 @@ def make_plan(
     runnable = [cell for cell in cells if cell.verify]
     plan_weights(builder, runnable)
     compared = [
-        [cell.baseline, cell] for cell in runnable if cell.baseline and not cell.is_untouched
+        [cell.baseline, cell] for cell in runnable if cell.baseline and not cell.is_identical
     ]
     ranked = _sharing_hardware(runnable)
     in_a_heat = {cell for group in compared + ranked for cell in group}
@@ -104,6 +104,9 @@ def _counterparts(sides: list[Side], config: Config, builder: JobBuilder) -> Ite
                 builder.equip(cell, sides[0][1], labels <= on_baseline)
                 if branch is first:
                     baselines[key] = cell
+                elif config.timing.identical == "skip" and cell.baseline and cell.verify:
+                    theirs = cell.baseline.verify
+                    cell.is_identical = bool(theirs and theirs.digest == cell.verify.digest)
             yield cell
 
 

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 ALWAYS_GATED = ("latency", "mean_latency")
+# `gates` takes this name too, for the geometric mean of a branch's ratios on a device.
+SUITE = "suite"
 
 
 class DefaultGate(NamedTuple):

@@ -1,5 +1,6 @@
 """The tables and the history as pandas frames."""
 
+import math
 import os
 import types
 from collections.abc import Iterable
@@ -9,9 +10,11 @@ from typing import Any, Literal, get_args, get_origin
 
 import pandas as pd
 
+from paceline.analysis.margins import LARGE_SUITE
 from paceline.gate.objections import Decision, decide
 from paceline.history.changes import ChangePointRow, Search
 from paceline.history.reading import Series, read_series
+from paceline.history.suites import SUITE_MODEL
 from paceline.judge.result import RunResult, read_result
 from paceline.render.listing import history_table
 from paceline.render.tables import tables_of
@@ -35,6 +38,7 @@ class Results:
     objections = _table(outputs.OBJECTIONS)
     summary = _table(outputs.SUMMARY)
     comparison = _table(outputs.COMPARISON)
+    suite = _table(outputs.SUITE)
     metrics = _table(outputs.METRICS)
     operators = _table(outputs.OPERATORS)
     changes = _table(outputs.CHANGES)
@@ -51,19 +55,23 @@ class Results:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        return _frame(*history_table(self._series))
+        return _frame(*history_table(self._series({}, math.inf)))
+
+    @cached_property
+    def suite_history(self) -> pd.DataFrame:
+        return _frame(*history_table(self._series({"model": SUITE_MODEL}, 1)))
 
     @cached_property
     def change_points(self) -> pd.DataFrame:
-        return _frame_of(ChangePointRow, Search(self._series).rows)
+        return _frame_of(ChangePointRow, Search(self._series({}, LARGE_SUITE)).rows)
 
     @cached_property
     def _decision(self) -> Decision:
         return decide(self.result)
 
-    @cached_property
-    def _series(self) -> list[Series]:
-        return list(read_series(self.folder / outputs.HISTORY.name, {}).values())
+    def _series(self, labels: dict[str, str], suites_from: float) -> list[Series]:
+        folder = self.folder / outputs.HISTORY.name
+        return list(read_series(folder, labels, suites_from=suites_from).values())
 
 
 def load(folder: str | os.PathLike[str] = RESULTS) -> Results:

@@ -42,7 +42,7 @@ def junit_of(objection: Objection) -> str:
 
 
 def _case_of(objection: Objection) -> Element:
-    name = ": ".join(filter(None, [objection.kind, objection.branch]))
+    name = ": ".join(filter(None, [objection.kind, objection.branch, objection.device]))
     _add_problem(case := Element("testcase", classname="paceline", name=name), [objection])
     return case
 

@@ -8,9 +8,11 @@ from typing import Any
 from msgspec.structs import asdict
 from tabulate import tabulate
 
+from paceline.analysis.margins import LARGE_SUITE
 from paceline.gate import wording
 from paceline.history.changes import ChangePointRow, Search
 from paceline.history.reading import Series, read_series
+from paceline.history.suites import SUITE_MODEL
 from paceline.render.tables import csv_text, table_text
 from paceline.store import outputs
 from paceline.support.errors import PacelineError
@@ -36,7 +38,10 @@ def listing(
     results: Path, labels: Mapping[str, str], changes: bool, as_csv: bool, all_metrics: bool
 ) -> str:
     folder = results / outputs.HISTORY.name
-    if not (every := list(read_series(folder, labels).values())):
+    # A table of measurements has either cells or suites, so that its rows can be averaged.
+    least = math.inf if as_csv and not changes else LARGE_SUITE
+    least = 1 if labels.get("model") == SUITE_MODEL else least
+    if not (every := list(read_series(folder, labels, suites_from=least).values())):
         raise PacelineError(f"{folder} holds no measurement{' of such a cell' if labels else ''}")
     if changes:
         return (

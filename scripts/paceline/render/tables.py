@@ -15,6 +15,7 @@ from paceline.judge.result import (
     QualityRow,
     RankRow,
     RunResult,
+    SuiteRow,
     SummaryRow,
 )
 from paceline.store import outputs
@@ -33,6 +34,7 @@ def tables_of(decision: Decision) -> dict[Path, tuple[type[Record], Iterable[Rec
         outputs.OBJECTIONS: (ObjectionRow, (objection.row for objection in decision.objections)),
         outputs.SUMMARY: (SummaryRow, (cell.summary for cell in cells)),
         outputs.COMPARISON: (ComparisonRow, (cell.comparison for cell in cells if cell.comparison)),
+        outputs.SUITE: (SuiteRow, result.suite),
         outputs.METRICS: (MetricRow, (row for cell in cells for row in cell.metrics)),
         outputs.OPERATORS: (OperatorRow, (row for cell in cells for row in cell.operators)),
         outputs.CHANGES: (ChangeRow, (row for cell in cells for row in cell.changes)),

@@ -40,7 +40,8 @@ def terminal_report(result: RunResult, terms: Terms | None = None) -> str:
     opening += [f"{verdict.doubt} {verdict.advice}"] if verdict.doubt else []
     opening += _at_most(list(map(str, decision.to_the_run)), MOST_WARNINGS, "objections")
     warnings = [f"warning: {text}" for text in grouped_warnings(result)]
-    closing = _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")
+    closing = _at_most(wording.suites(result), MOST_WARNINGS, "suites")
+    closing += _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")
     closing += [f"Next: {verdict.command}"] if verdict.command else []
     closing.append(f"Report: {outputs.HTML}")
     room = MOST_ROWS * (1 + is_small) - len(opening) - len(closing)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from paceline.gate import wording
-from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, Objection
+from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, SLOWER_SUITE, Objection
 from paceline.gate.objections import Decision
 from paceline.judge.result import CellResult, RunResult
 
@@ -80,6 +80,9 @@ def _headline(
         verb = "blocks" if len(others) == 1 else "block"
         fault = _fault(blocking[0], _first_kind(blocking[0], decision))
         return fault + (f"; {_names(others)} {verb} too" if others else "")
+    blocked = {(o.branch, o.device) for o in decision.objections if o.kind == SLOWER_SUITE}
+    if row := next((row for row in result.suite if (row.branch, row.device) in blocked), None):
+        return f"The suite is {_slower(row.ratio)} on {row.branch}"
     if inherited:
         names = _model_names(inherited)
         return f"The baseline has faults that block too, in {names}"
@@ -100,6 +103,8 @@ def _headline(
             (c for c in wording.worst_first(result) if state in wording.states(c)), None
         ):
             return _fault(cell, wording.own_states(cell)[0]) + ending
+    if row := next((row for row in result.suite if row.verdict == "slower"), None):
+        return f"The suite is {_slower(row.ratio)} on {row.branch}, which does not block"
     names = _model_names(undecided or compared)
     if undecided:
         return f"The typical call of {names} is no slower, but more was not shown"
@@ -120,7 +125,7 @@ def _fault(cell: CellResult, state: str) -> str:
     how = {
         "failed": "fails",
         "inaccurate": "gives wrong answers",
-        "slower": f"is {ratio:.1f} times as slow" if ratio >= 2 else f"is {_percent(ratio)} slower",
+        "slower": f"is {_slower(ratio)}",
         "faster": f"takes {_percent(ratio)} less time",
         "inconclusive": "could be worse",
         NOT_SHOWN: "was not shown to be no worse",
@@ -129,6 +134,10 @@ def _fault(cell: CellResult, state: str) -> str:
     if state == "no counterpart":
         return f"{row.model} was not compared on {', '.join(cell.lacking)}"
     return f"{row.model} {how} on {row.branch}"
+
+
+def _slower(ratio: float) -> str:
+    return f"{ratio:.1f} times as slow" if ratio >= 2 else f"{_percent(ratio)} slower"
 
 
 def _percent(ratio: float) -> str:

@@ -8,6 +8,7 @@ from paceline.support.paths import RESULTS
 OBJECTIONS = RESULTS / "objections.csv"
 SUMMARY = RESULTS / "summary.csv"
 COMPARISON = RESULTS / "comparison.csv"
+SUITE = RESULTS / "suite.csv"
 METRICS = RESULTS / "metrics.csv"
 OPERATORS = RESULTS / "operators.csv"
 CHANGES = RESULTS / "changes.csv"
@@ -19,7 +20,7 @@ RESULT = RESULTS / "result.json"
 MARKDOWN = RESULTS / "report.md"
 TERMINAL = RESULTS / "report.txt"
 HISTORY = RESULTS / "history"
-TABLES = (OBJECTIONS, SUMMARY, COMPARISON, METRICS, OPERATORS, CHANGES, QUALITY, RANKING)
+TABLES = (OBJECTIONS, SUMMARY, COMPARISON, SUITE, METRICS, OPERATORS, CHANGES, QUALITY, RANKING)
 
 
 def remove_all() -> None:

@@ -277,11 +277,9 @@ class SidesFacts(Facts):
 
 
 class ColdStartFacts(Record):
-    """How a heat's cold starts ended. They have their own analyses, as its process pairs do."""
+    """How a heat's cold starts ended."""
 
     seconds: float = 0.0
-    ended: Literal["decided", "budget"] = "budget"
-    continued: int = 0
     is_settled: bool = True
     failures: dict[int, str] = {}
     # The failures fail their cells: a gate needs the cold starts, or the branch alone has none.
@@ -292,7 +290,6 @@ class HeatFacts(SidesFacts):
     id: str
     started: str
     seconds: float
-    ended: Literal["decided", "budget"]
     schedule: Literal["turns", "processes"]
     machine: Machine
     card_ids: dict[int, str] = {}
@@ -302,14 +299,17 @@ class HeatFacts(SidesFacts):
     # `budget_s` is the largest budget so far. A heat is settled if more time would decide nothing.
     budget_s: float = 0.0
     is_settled: bool = False
-    # The heat resumed this many times after a budget ran out, and had these ids before it did.
-    continued: int = 0
+    # It was timed in a run of this many comparisons, and is judged as one of those ever after.
+    comparisons: int = 1
+    # It had these ids before it gained pairs.
     earlier_ids: list[str] = []
     cold_starts: ColdStartFacts | None = None
     # The soak test was given this long a pair, and all its pairs took this long.
     soak_limit_s: float = 0.0
     soak_seconds: float = 0.0
     is_soak_settled: bool = True
+    # Of those seconds, this many came from the budget, to make enough calls to see a stall.
+    stall_search_s: float = 0.0
     # This compares each side's answers after timing with those that it gave when it was verified.
     late_answers: dict[int, LateAnswers] = {}
 
@@ -393,6 +393,8 @@ class Samples(Record):
     cold_starts: list[dict[int, WorkerSamples]] = []
     # Each of these pairs lived long, and made whole calls.
     soak: list[dict[int, WorkerSamples]] = []
+    # Earlier heats' pairs lay this far from their own heat's log ratio.
+    borrowed: list[float] = []
 
 
 class Node(Record):

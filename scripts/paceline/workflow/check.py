@@ -79,7 +79,7 @@ def _why_it_passes(row: MetricRow) -> str:
 
 def _remarks(decision: Decision, all_metrics: bool) -> list[str]:
     result = decision.result
-    remarks = metric_lines(result, all_metrics)
+    remarks = [*wording.suites(result), *metric_lines(result, all_metrics)]
     remarks += [f"{gap.kind}: {gap.evidence}" for gap in decision.accepted]
     remarks += [
         f"waived: {cell.summary.title}: {wording.ratio_with_interval(cell.comparison)}; {text}"

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from paceline.analysis.statistics import Interval
+from paceline.analysis.estimates import Interval
 from paceline.support.errors import PacelineError
 
 # An unclear step is measured again with these multiples of the budget.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from paceline.analysis.statistics import Interval
+from paceline.analysis.estimates import Interval
 from paceline.commands.bisect.search import Step, Unusable, bisect, of_latency
 from paceline.commands.elsewhere import run_in
 from paceline.config.devices import Device
@@ -119,7 +119,7 @@ class Bisection:
         if row.verdict == "slower" and self.model.shapes and not mixes:
             # Later steps measure only the shape that shows the slowdown most.
             self.model = self.model.model_copy(update={"shapes": [sizes]})
-        # A heat stops on these bounds, so a wider interval might never clear the threshold.
+        # A heat stops on these bounds, which hold wherever it stopped.
         bounds = Interval(row.ratio, row.bound_low or 0.0, row.bound_high or math.inf)
         details = [f"ratio: {shown}, {row.verdict}", f"operator: {operator}"]
         return of_latency(bounds, threshold, details)
@@ -167,7 +167,9 @@ class Bisection:
             "branches": branches,
             **({} if is_default else {"devices": [device]}),
             "timing": timing.model_dump(exclude={"total_budget_s"})
-            | {"threshold": threshold, "budget_s": factor * timing.budget_s, **brief},
+            | {"threshold": threshold, "budget_s": factor * timing.budget_s, **brief}
+            # Versions that cannot differ would have no row for another metric than latency.
+            | {"identical": "measure"},
             "gates": {name: False for name, metric in metrics.items() if metric.default_gate},
             "quality": quality,
             "plugins": [str(Path(file).expanduser().absolute()) for file in self.config.plugins],

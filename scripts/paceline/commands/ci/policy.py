@@ -11,6 +11,7 @@ from paceline.config.keys import Config, Model, Quality, Timing, Waiver
 from paceline.config.sections import Section
 from paceline.config.shapes import shape_label
 from paceline.plan.jobs import USUAL_SOAK_S
+from paceline.plugins.metric import SUITE
 from paceline.plugins.precisions import LANGUAGE_LIMITS, TOLERANCES
 
 # A setting that is left out stands for a value between these two. Lower is stricter.
@@ -181,6 +182,8 @@ def _limits(config: Config, gate: str) -> Range:
         return _range([config.timing.threshold])
     if gate == "mean_latency":
         return _thresholds(config)
+    if gate == SUITE:
+        return _thresholds(config)[0] / 2, _thresholds(config)[1]
     default = getattr(config.loaded.metrics.get(gate), "default_gate", None)
     return _range([default.fraction if default else math.inf])
 

@@ -6,8 +6,7 @@ import statistics
 import sys
 from collections.abc import Sequence
 
-from paceline.analysis.chances import Analysis
-from paceline.analysis.verdicts import Evidence
+from paceline.analysis.evidence import Evidence
 from paceline.diagnose.faults.runners import OnWorker
 from paceline.diagnose.faults.symptoms import Sighting, Slower
 from paceline.diagnose.faults.trials import Trial
@@ -65,11 +64,11 @@ def confirm_by_heat(report: Reproducer, symptom: Slower, kept: list[list[int]], 
     for nodes in reversed(kept):
         trial = symptom.trials.prepare(symptom.trials.graph.piece(nodes))
         evidence = _heat_of(trial, symptom, dataclasses.replace(heat, comparisons=1))
-        if evidence.latency.verdict == "slower":
+        if evidence.latency.is_worse:
             break
     before, after = (statistics.median(evidence.pooled(side).latencies_ms) for side in (0, 1))
     report.keep(trial, Sighting(times_ms=(before, after)))
-    found, verdict = evidence.latency.interval, evidence.latency.verdict
+    found, verdict = evidence.latency.finding.interval, evidence.latency.finding.verdict
     report.is_confirmed = verdict == "slower"
     report.checks = [
         f"In paired runs against {symptom.baseline.name}, it is {verdict}, at a ratio of "
@@ -90,6 +89,4 @@ def _heat_of(trial: Trial, symptom: Slower, heat: Heat) -> Evidence:
         timed = ProcessPairs(pairs, heat).run()
     if pairs.failures:
         raise PacelineError(f"the reduced graph cannot be timed: {min(pairs.failures.values())}")
-    return Evidence(
-        timed.pairs, Analysis(heat.threshold, heat.confidence, 1, timed.ended == "budget")
-    )
+    return Evidence(timed.pairs, heat)
