@@ -9,7 +9,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from paceline.measure.sides import Side
+from paceline.support.arrays import load_arrays
 
 ROOT = Path(__file__).parent.parent
 RELEASE, PYPERF = "31e2ab6", "pyperf==2.11.0"
@@ -70,7 +73,9 @@ class Pyperf:
         for side in sides:
             (file := Path(f"pyperf-{side.index}.json")).unlink(missing_ok=True)
             counts = f"-p{PROCESSES}", f"-n{max(2, calls // PROCESSES)}", "-w1", "-l1"
-            setup = "--inherit-environ", "PYTHONPATH", "-s", SETUP.format(**_described(side))
+            np.savez(inputs := "pyperf-inputs.npz", **load_arrays(side.inputs))
+            code = SETUP.format(**_described(side) | {"inputs": inputs})
+            setup = "--inherit-environ", "PYTHONPATH", "-s", code
             self._run(side, "timeit", *counts, *setup, "-o", file, "session.run(None, feeds)")
             runs = json.loads(file.read_text())["benchmarks"][0]["runs"]
             values = [value for run in runs for value in run["values"]]

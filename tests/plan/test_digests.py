@@ -103,6 +103,7 @@ OTHER_FIELDS = {
     "devices.0.options.mode": (TORCH, "inductor", FROM_COMPILE),
     "devices.0.options.inductor": (TORCH, {"a": 1}, FROM_COMPILE),
     "devices.0.options.onednn": ({"devices.0.runtime": "paddle"}, False, FROM_COMPILE),
+    "timing.identical": ({}, "measure", set()),
     "timing.slices": ({}, False, {"heat"}),
     "timing.total_budget_s": ({}, 100, {"extend"}),
     "quality.data": (DECODER, "d.csv", {"corpus", "quality"}),

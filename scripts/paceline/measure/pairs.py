@@ -100,9 +100,9 @@ class ProcessPairs:
             if self.runner.calls < least_calls and sampled_s < LONG_PAIR_SHARE * budget_s:
                 return has_time
             wanted_s = min(self._sampling_s, max(MOST_PER_SETUP * setup_s, LEAST_SAMPLING_S))
-            # In the first pairs, a second round shows how much of the noise is in the rounds.
-            is_early = count < FEWEST_PAIRS and rounds <= self.runner.fewest_rounds
-            is_wanted = is_early or sampled_s < wanted_s
+            # In some pairs, a second round shows how much of the noise is in the rounds.
+            is_probe = not count % FEWEST_PAIRS and rounds <= self.runner.fewest_rounds
+            is_wanted = is_probe or sampled_s < wanted_s
             return has_time and is_wanted and sampled_s < PAIR_SHARE * budget_s
 
         return self.runner.pair(go_on)
@@ -115,5 +115,5 @@ def _sampled_seconds(found: Evidence) -> float:
 def _useful_seconds(found: Evidence) -> float:
     """Rounds help until their noise is small beside the threshold, or beside that of processes."""
     round_s = _sampled_seconds(found) / sum(map(len, found.round_log_ratios))
-    small = max(found.latency.threshold / 4, scatter(np.array(found.log_ratios)) / 2)
+    small = max(found.latency.threshold / 3, scatter(np.array(found.log_ratios)) / 2)
     return max(LEAST_SAMPLING_S, round_s * found.round_variance / small**2)
