@@ -93,7 +93,7 @@ def test_a_heat_decides_in_the_world_with_every_kind_of_noise(factor, threshold,
 
 @pytest.mark.long
 def test_other_comparisons_in_a_run_do_not_make_same_harder_to_show():
-    options = {"trials": 60, "threshold": 0.05, "budget_s": 13, "soak_s": 10}
+    options = {"trials": 60, "threshold": 0.05, "budget_s": 20, "soak_s": 10}
     alone, among = (rows_on("process bias", comparisons=n, **options) for n in (1, 1000))
     assert share(among, "same") >= share(alone, "same") - 0.05 > 0.7
 

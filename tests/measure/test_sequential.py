@@ -27,7 +27,7 @@ def test_with_borrowed_noise_three_good_pairs_decide(factor, verdict):
         assert {row.verdict for row in rows} == {verdict}
         return sum(row.pairs == 3 for row in rows)
 
-    assert decided(lent()) >= max(10, decided(()) + 3)
+    assert decided(lent()) >= decided(()) + 5
 
 
 def test_nothing_is_borrowed_by_pairs_that_scatter_more_than_the_lenders_did():

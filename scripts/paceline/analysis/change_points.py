@@ -15,7 +15,7 @@ import numpy as np
 OUTSIDE = -1
 LEAST_RUNS, SHORT_RUNS = 5, 20
 SMALLEST_CHANGE = 0.005
-# An interval holds for many looks at few pairs, and has been up to this many deviations wide.
+# An interval from few pairs can be up to this many deviations wide.
 WIDEST_INTERVAL = 6
 NARROWEST = 0.7
 LEAST_WIDTH, LEAST_NOISE = 1e-4, 1e-9

@@ -127,10 +127,12 @@ class Evidence:
 
         A soak test's calls count too. If they hint at stalls, twice the calls are needed.
         """
-        calls, usual = [*self.calls], max(1.0, self.latency.finding.interval.ratio)
-        needed = CALLS_TO_SEE_STALLS
+        calls, needed = [*self.calls], CALLS_TO_SEE_STALLS
         for pair in (self.soak or ())[:1]:
-            if np.mean(pair[1].turns) < HINT * usual * np.mean(pair[0].turns):
+            own = math.exp(rounds.trimmed_mean(rounds.round_log_ratios(pair)))
+            # Its whole calls also show a change that the heat's slices hid.
+            most = min(HINT * own, HINT**2 * self.latency.finding.interval.ratio)
+            if np.mean(pair[1].turns) < max(most, HINT) * np.mean(pair[0].turns):
                 calls.append(pair[1].calls)
             else:
                 needed *= 2

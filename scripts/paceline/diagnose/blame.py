@@ -1,4 +1,4 @@
-"""Which operators and nodes explain a change in time. docs/method.md gives the reasoning."""
+"""Which operators and nodes explain a change in time. docs/heats.md gives the reasoning."""
 
 import math
 from collections import defaultdict

@@ -72,10 +72,10 @@ class ProcessPairs:
     def _needs_long_pair(self, found: Evidence) -> bool:
         """The soak test looks for stalls, unless it was not enough or would come too late."""
         cost_s = LONG_PROCESS_CALLS * _sampled_seconds(found) / sum(found.calls)
-        if not found.calls_to_show_stalls:
-            is_wanted = found.hints_at_stalls
-        elif found.latency.is_clear:
+        if found.latency.is_clear and found.calls_to_show_stalls:
             is_wanted = self.soak is not None
+        elif max(found.calls) >= LONG_PROCESS_CALLS:
+            is_wanted = found.hints_at_stalls
         else:
             is_wanted = 2 * self.done.seconds > self.spec.budget_s > cost_s / LONG_PAIR_SHARE
         return is_wanted and not found.latency.is_worse

@@ -114,7 +114,7 @@ class Heat:
     budget_s: float = field(compare=False)
     confidence: float
     timeout_s: float = incidental(0.0)
-    # This is not in the digest, so a new branch does not retime old ones; see docs/method.md.
+    # This is not in the digest, so a new branch does not retime old ones.
     comparisons: int = incidental(1)
     slices: bool = True
     is_ranking: bool = False
