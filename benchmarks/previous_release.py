@@ -22,6 +22,7 @@ def main() -> None:
                 side,
                 stack=dataclasses.replace(side.stack, python=each.pop("python")),
                 device=side.device | {"threads": each.pop("threads")},
+                shipped=side.shipped._replace(path=Path(each["model"])),
                 **each,
             )
             for each in given

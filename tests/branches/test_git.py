@@ -66,6 +66,7 @@ def test_a_private_remote_resolves_and_checks_out_and_its_password_is_not_stored
     assert not [p for p in tmp_path.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
 
 
+@pytest.mark.long
 def test_stock_pins_hold_unless_a_branchs_runtime_needs_otherwise():
     stock = stock_pins("onnxruntime")
     assert set(for_this_platform(resolve(stock, []))) == set(stock)

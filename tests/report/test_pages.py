@@ -129,7 +129,7 @@ def test_an_inconclusive_run_says_what_it_could_hide_and_medians_that_disagree_s
     result = read_result(ran.path / "results/result.json")
     _, cell = result.cells = result.cells[:2]
     figures = {"verdict": "inconclusive", "ratio": 1.02, "ci_low": 0.98, "ci_high": 1.07}
-    figures |= {"note": "`budget_s: 90` should settle it"}
+    figures |= {"bound_high": 1.07, "note": "`budget_s: 90` should settle it"}
     cell.comparison, cell.metrics = cell.comparison.model_copy(update=figures), []
     show(page, ran, result)
     assert page.inner_text("h1") == f"It is not known whether {MODEL} got slower"

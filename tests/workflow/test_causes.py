@@ -79,6 +79,7 @@ def test_the_baseline_is_the_wrong_one_though_the_evaluator_shares_its_error(fol
     assert "PyTorch agrees with onnxruntime 1.29.0" in old.cause
 
 
+@pytest.mark.long
 def test_a_release_that_takes_up_the_evaluators_error_is_the_wrong_one(folder):
     main, pr = rows(folder, faulty_graphs.average(folder), branches=releases("1.29.0", "1.28.0"))
     assert (main.status, pr.status) == ("ok", "inaccurate")
@@ -192,6 +193,7 @@ def test_two_graphs_part_where_their_values_do_whatever_the_names(folder, change
     assert rows(folder, old, new)[1].first_wrong_node == first
 
 
+@pytest.mark.long
 def test_one_changed_weight_of_a_pytorch_model_is_traced_to_its_node(folder, tiny):
     model = tiny_models.build("bert")
     model.encoder.layer[1].intermediate.dense.weight.data[3, 5] += 1

@@ -39,6 +39,7 @@ def test_a_baseline_cell_with_no_counterpart_blocks(folder):
     assert "<failure" in junit_xml(result)
 
 
+@pytest.mark.long
 def test_a_device_that_only_the_branch_lacks_blocks_unless_its_devices_say_so(folder):
     refusal = "from paceline.plugins import Absent; raise Absent('no card')"
     plants.package(folder.path / "plant", refusal)

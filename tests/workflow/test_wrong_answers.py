@@ -35,6 +35,7 @@ def rows(folder, model, override=None, **sections):
         return [gate.row_of(project, cell) for cell in project.plan.cells]
 
 
+@pytest.mark.long
 def test_a_model_that_lost_its_relu_is_inaccurate_unless_it_may_differ(folder, tiny):
     model = tiny_models.build("bert")
     model.config.hidden_act = "linear"
@@ -49,6 +50,7 @@ def test_a_model_that_lost_its_relu_is_inaccurate_unless_it_may_differ(folder, t
     assert (meant.status, meant.baseline_error) == ("ok", pr.baseline_error)
 
 
+@pytest.mark.long
 def test_a_detectors_head_is_checked_and_a_part_that_is_left_out_is_named(folder, tiny):
     model = tiny_models.build("detector")
     for weight in model.bbox_predictor.parameters():
@@ -94,6 +96,7 @@ def test_outputs_that_show_nothing_are_named(folder):
     assert "no more than 3 values to compare" in row.warnings[-1]
 
 
+@pytest.mark.long
 def test_made_up_inputs_stay_in_each_operators_domain_or_take_the_blame(folder):
     nodes = [node("Sqrt", ["x"], ["y"]), node("Div", ["n", "n"], ["q"])]
     nodes.append(node("Reshape", ["x", "shape"], ["r"]))
@@ -106,6 +109,7 @@ def test_made_up_inputs_stay_in_each_operators_domain_or_take_the_blame(folder):
     assert (row.status, "`input_file`" in row.reason) == ("failed", True)
 
 
+@pytest.mark.long
 def test_random_operators_are_seeded_or_get_a_hint(folder):
     noise = [node("RandomNormalLike", ["x"], ["y"])]
     other = [node("RandomNormalLike", ["x"], ["y"], seed=5.0)]
