@@ -15,7 +15,7 @@ test: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not long" $(ARGS)
 
 test-long: .venv/installed
-	$(BIN)/python -m pytest --numprocesses 2 -m long $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m long $(ARGS)
 
 # The tests that export a model, at one end of the ranges in pyproject.toml.
 test-oldest test-newest: test-%:

@@ -12,10 +12,11 @@ from tests import graphs
 from tests.cluster import slurm
 from tests.projects import PACELINE, Folder
 
-pytestmark = pytest.mark.skipif(
+needs_slurm = pytest.mark.skipif(
     os.geteuid() != 0 or not all(map(shutil.which, slurm.PROGRAMS)),
     reason="the Slurm test needs root, and Slurm installed as .ci/run does it",
 )
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("slurm"), needs_slurm]
 DEVICES = [
     {"name": "cpu", "setup": ["export SET_UP=1"]},
     {"name": "wide", "threads": 64, "resources": {"constraint": "wide"}},

@@ -185,6 +185,7 @@ def test_a_decoder_is_reached_only_if_some_cell_generates(folder, tiny, task):
     assert differences(folder, project_of(folder, model, overrides)) == {"pr": [key] * bool(task)}
 
 
+@pytest.mark.long
 def test_a_decoders_steps_and_every_checked_set_of_inputs_count(folder, tiny):
     model, key = tiny("gpt2"), "transformer.wpe.weight"
     rows = {"last": 15, "past": 16}
@@ -369,6 +370,7 @@ def test_a_branch_of_a_graph_that_is_not_taken_counts(folder):
     assert found == {"renamed": [], "taken": [], "other": ["w"], "row": ["row 1042 of t"]}
 
 
+@pytest.mark.long
 def test_a_graphs_idle_expert_and_the_rest_of_a_sliced_table_count(folder):
     def routed(name, expert=MATRIX, places=TABLE[:64]):
         nodes = [

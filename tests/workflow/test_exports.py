@@ -8,7 +8,8 @@ import pytest
 from tests import direct
 from tests.projects import Folder
 
-pytestmark = pytest.mark.long
+# One process runs them all, so that the shared run is made once.
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("exports")]
 SHAPE = {"batch": 1, "sequence": 16}
 # Nothing listens there, so any call to the Hub fails.
 NO_HUB = {"HF_ENDPOINT": "http://127.0.0.1:9"}

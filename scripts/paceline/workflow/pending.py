@@ -68,8 +68,12 @@ class Pending:
             job_files.write(step_file(step), job_files.header(step, store))
         compare = Path(step_file("compare"))
         # A new id changes the file, and that makes Snakemake write the tables again.
-        run_id = json.loads(compare.read_bytes())["id"] if self.has_result else uuid.uuid4().hex
+        before = compare.stat() if self.has_result else None
+        run_id = json.loads(compare.read_bytes())["id"] if before else uuid.uuid4().hex
         job_files.write(compare, plan_file.document_of(self._project) | {"id": run_id})
+        if before:
+            # Only what is in no digest can have changed, such as a pin that the last run added.
+            os.utime(compare, ns=(before.st_atime_ns, before.st_mtime_ns))
         private_texts.save_sources()
         private_texts.share()
         snapshots.remove_unused(self._project)
