@@ -64,7 +64,6 @@ def _share_out(heats: list[_Heat], spec: Extension, folder: Path) -> float:
         waiting.pop()
     for index, heat in enumerate(waiting):
         share_s = (left_s - spent_s) / (len(waiting) - index)
-        in_pairs_s = heat.spent_s - heat.stored.facts.stall_search_s
-        budget_s = (in_pairs_s + share_s) / heat.artifact.spec.stretch
+        budget_s = (heat.spent_s + share_s) / heat.artifact.spec.stretch
         spent_s += heat.add_pairs(min(budget_s, spec.most_s), folder)
     return spent_s

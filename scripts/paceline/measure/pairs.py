@@ -38,9 +38,9 @@ class ProcessPairs:
     # The next pair makes enough calls for a periodic stall to show.
     _is_long: bool = False
 
-    def run(self) -> Sampled:
-        """Run at least one pair, or go on from the stored ones, whose time counts as spent."""
-        times = self.spec.budget_s, self.spec.overrun_s, self.runner.clock
+    def run(self, taken_s: float = 0.0) -> Sampled:
+        """Run at least one pair, or go on from the stored ones. `taken_s` of the budget is gone."""
+        times = self.spec.budget_s - taken_s, self.spec.overrun_s + taken_s, self.runner.clock
         add_pairs(self.done, self._next_pair, self._standing, *times)
         return self.done
 

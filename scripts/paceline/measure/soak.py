@@ -23,6 +23,7 @@ class Soaked:
     pairs: list[Pair] = field(default_factory=list)
     seconds: float = 0.0
     is_settled: bool = True
+    # The first pair went on for this long past `soak_s`, on the heat's budget.
     stall_search_s: float = 0.0
 
 
@@ -38,7 +39,7 @@ def time_and_soak(heat: ProcessPairs, metrics: Sequence[Metric], stored: Soaked 
         heat.done.pairs = [{i: pair[i] for i in heat.runner.indices} for pair in heat.done.pairs]
         heat.done.pairs = list(filter(None, heat.done.pairs))
     heat.soak = soaked.pairs
-    heat.run()
+    heat.run(soaked.stall_search_s)
     return soaked if len(heat.runner.sides) == 2 else Soaked(seconds=soaked.seconds)
 
 
