@@ -14,8 +14,8 @@ from tests.graphs import tensor
 from tests.workflow.test_wrong_answers import rows, save
 
 PLANT = Path(__file__).parents[2] / "benchmarks/faulty_runtime.py"
-# The long pair makes several times 300 calls, and no other worker makes as many.
-TIMING = {"budget_s": 0.5, "threshold": 0.5, "soak_s": 2}
+# The faults start at call 300, and the long pair makes several times as many even on a slow host.
+TIMING, ROWS = {"budget_s": 0.5, "threshold": 0.5, "soak_s": 3}, 48
 
 
 def planted(folder, *faults):
@@ -29,7 +29,7 @@ def planted(folder, *faults):
 
 def checked(folder, fault, **sections):
     sections = {"branches": planted(folder, fault), "timing": TIMING} | sections
-    result = direct.run(folder, [chain(folder.path / "g.onnx", 5)], ("profile",), **sections)
+    result = direct.run(folder, [chain(folder.path / "g.onnx", 5, ROWS)], ("profile",), **sections)
     return result.cells[-1], {objection.kind for objection in objections(result)}
 
 
@@ -83,7 +83,8 @@ def test_a_default_gate_can_be_turned_off_and_a_sound_branch_passes(folder):
     cell, kinds = checked(folder, "sleep-in-load:0.5", gates={"load_time": False})
     gating = {row.metric for row in cell.metrics if row.gates} - {"latency", "mean_latency"}
     assert gating == {"first_call", "peak_memory", "memory_growth", "late_latency"}
-    assert (kinds, cell.comparison.soak_calls > 300) == (set(), True)
+    assert kinds == set()
+    assert cell.comparison.soak_calls > 300
 
 
 @pytest.mark.long
