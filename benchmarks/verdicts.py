@@ -15,9 +15,11 @@ from benchmarks.cases import MODELS, Case
 from benchmarks.peers import Answer, PreviousRelease, Pyperf
 from benchmarks.recording import TOY_LAYERS
 from paceline.analysis.evidence import Evidence
-from paceline.measure import heat as stage
+from paceline.measure.heat import runner_for
+from paceline.measure.lending import lend, noise_of
 from paceline.measure.pairs import ProcessPairs
 from paceline.measure.sides import sides_of
+from paceline.prepare.hardware import hardware_of
 
 
 def case_of(model: str, percent: float) -> Case:
@@ -33,12 +35,12 @@ def up_to_the_soak_test(case: Case, **timing: float) -> tuple[Evidence, float]:
     job = case.cell.heats[0].job
     spec = dataclasses.replace(job.spec, comparisons=1, **timing)
     artifact = case.project.store.artifact(dataclasses.replace(job, spec=spec))
-    noise = stage._noise_of(artifact, case.sides)
+    noise = noise_of(hardware_of(job.device), case.sides)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
-        runner = stage._runner(artifact, case.sides, [], Path(folder))
+        runner = runner_for(artifact, case.sides, [], Path(folder))
         pairs = ProcessPairs(runner, spec, lender=noise.lend, soak=None)
         seconds = pairs.run().seconds
-    stage._lend(pairs, noise)
+    lend(pairs, noise)
     return pairs.evidence(), seconds
 
 

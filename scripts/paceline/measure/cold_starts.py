@@ -114,12 +114,8 @@ def compare_starts(
         return standing_of(list(readings.values()), [readings[metric] for metric in named])
 
     try:
-        # A gate gets the fewest pairs that give a verdict, however long they take.
-        while has_gates and len(done.pairs) < FEWEST_PAIRS:
-            began = clock()
-            done.pairs.append(next_pair())
-            done.seconds += clock() - began
-        add_pairs(done, lambda _: next_pair(), standing, budget_s, spec.overrun_s, clock)
+        fewest = FEWEST_PAIRS if has_gates else 1
+        add_pairs(done, lambda _: next_pair(), standing, budget_s, spec.overrun_s, clock, fewest)
     except SideError as error:
         return [], ColdStartFacts(seconds=done.seconds, failures={error.index: str(error)})
     is_settled = done.is_settled or not has_gates

@@ -5,27 +5,22 @@ import shutil
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
-from statistics import median
 
-from paceline.analysis.estimates import deviations
-from paceline.analysis.rule import FEWEST_PAIRS
-from paceline.analysis.slices import LARGEST_CHANGE
 from paceline.measure.cold_starts import Starts, compare_starts, start_each, start_once
 from paceline.measure.late_answers import LateCheck
+from paceline.measure.lending import lend, noise_of
 from paceline.measure.machine import CpuUse, describe_machine
 from paceline.measure.pairs import ProcessPairs
 from paceline.measure.sides import Side, fit_together, sides_of
 from paceline.measure.soak import Soaked, time_and_soak
 from paceline.measure.stopping import Sampled
 from paceline.measure.turns import PairRunner
-from paceline.plan.digests import digest
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
 from paceline.plugins.metric import ALWAYS_GATED
 from paceline.prepare.hardware import hardware_of
 from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, Artifact
-from paceline.store.noise import Noise
 from paceline.store.records import HeatFacts, Samples
 
 # A side's first warm-up may take this share of the budget, or this long if that is more.
@@ -42,9 +37,9 @@ def heat(
     spec, device, sides = artifact.spec, artifact.job.device, sides_of(artifact)
     assert device
     gates = [artifact.job.plugins.metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
-    runner = _runner(artifact, sides, gates, folder)
+    runner = runner_for(artifact, sides, gates, folder)
     late = runner.check_answers = LateCheck(artifact, folder)
-    noise = _noise_of(artifact, sides)
+    noise = noise_of(hardware_of(device), sides)
     of_pairs = [metric for metric in gates if not (metric.from_cold_starts or metric.from_soak)]
     pairs = ProcessPairs(runner, spec, of_pairs, lender=noise.lend)
     before, old_soak, samples = None, None, Samples(pairs=[])
@@ -66,7 +61,7 @@ def heat(
     print(f"{len(timed.pairs)} pairs in {timed.seconds:.1f} s, decided: {timed.is_settled}")
     print(f"{len(soaked.pairs)} long pairs in {soaked.seconds:.1f} s")
     if not before:
-        _lend(pairs, noise)
+        lend(pairs, noise)
     old_starts = (
         (samples.cold_starts, before.cold_starts) if before and before.cold_starts else None
     )
@@ -107,7 +102,7 @@ def heat(
     )
 
 
-def _runner(
+def runner_for(
     artifact: Artifact[Heat], sides: list[Side], gates: list[Metric], folder: Path
 ) -> PairRunner:
     spec, device = artifact.spec, artifact.job.device
@@ -133,23 +128,6 @@ def _runner(
 
 def _with_built_in(gates: list[Metric]) -> list[Metric]:
     return list({m.name: m for m in [*built_in(("metrics",)).metrics.values(), *gates]}.values())
-
-
-def _noise_of(artifact: Artifact[Heat], sides: list[Side]) -> Noise:
-    assert artifact.job.device
-    kinds = {(s.device["runtime"], s.device["target"], s.cores, s.scenario) for s in sides}
-    return Noise(digest([hardware_of(artifact.job.device), sorted(kinds)]))
-
-
-def _lend(heat: ProcessPairs, noise: Noise) -> None:
-    """Sides that differ much also scatter more, which says nothing of the machine."""
-    pairs = heat.done.pairs
-    took_turns = heat.runner.together and not heat.spec.is_ranking
-    if not took_turns or len(pairs) < FEWEST_PAIRS or len(pairs[0]) < 2:
-        return
-    found = heat.evidence()
-    if 1 / LARGEST_CHANGE < found.latency.finding.interval.ratio < LARGEST_CHANGE:
-        noise.add(median(pairs[0][0].turns[0]), deviations(found.log_ratios))
 
 
 def _cold_starts(

@@ -35,9 +35,7 @@ def time_and_soak(heat: ProcessPairs, metrics: Sequence[Metric], stored: Soaked 
         heat.run()
         if len(heat.runner.sides) == 2:
             soaked = _soak(heat, metrics)
-        # If a side failed in the soak test, its earlier samples go too.
-        heat.done.pairs = [{i: pair[i] for i in heat.runner.indices} for pair in heat.done.pairs]
-        heat.done.pairs = list(filter(None, heat.done.pairs))
+        heat.done.keep(heat.runner.indices)
     heat.soak = soaked.pairs
     heat.run(soaked.stall_search_s)
     return soaked if len(heat.runner.sides) == 2 else Soaked(seconds=soaked.seconds)

@@ -1,7 +1,7 @@
 """When to stop adding pairs, for process pairs and for cold starts alike."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -29,6 +29,10 @@ class Sampled:
     seconds: float = 0.0
     is_settled: bool = False
 
+    def keep(self, sides: Collection[int]) -> None:
+        """Drop the samples of a side that has failed since it gave them."""
+        self.pairs = [{side: pair[side] for side in sides} for pair in self.pairs if sides]
+
 
 def add_pairs(
     done: Sampled,
@@ -37,21 +41,25 @@ def add_pairs(
     budget_s: float,
     overrun_s: float,
     clock: Callable[[], float],
+    fewest: int = 1,
 ) -> None:
-    """Add to `done` for as long as its standing asks. `next_pair` is told the seconds left."""
+    """Add to `done` for as long as its standing asks. `next_pair` is told the seconds left.
+
+    It gets the `fewest` pairs however long they take.
+    """
     limits = {Standing.DECIDED: 0, Standing.OPEN: budget_s, Standing.UNSHOWN: budget_s + overrun_s}
     pair_s = done.seconds / len(done.pairs) if done.pairs else math.inf
     standing, looked_at, began = Standing.UNSHOWN, 0, clock() - done.seconds
     while True:
-        if count := len(done.pairs):
+        if (count := len(done.pairs)) >= fewest:
             if count >= LOOK_GROWTH * looked_at or done.seconds + pair_s >= limits[standing]:
                 standing, looked_at = standing_of(), count
             done.is_settled = standing is Standing.DECIDED
             if done.seconds + pair_s >= limits[standing]:
                 return
         pair = next_pair(limits[standing] - done.seconds)
-        # If a side failed part of the way, drop its samples from the earlier pairs too.
-        done.pairs = [{side: each[side] for side in pair} for each in [*done.pairs, pair] if pair]
+        done.pairs = [*done.pairs, pair]
+        done.keep(pair)
         pair_s, done.seconds = min(pair_s, clock() - began - done.seconds), clock() - began
         if not pair:
             done.is_settled = True
