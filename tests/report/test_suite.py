@@ -75,6 +75,18 @@ def test_twenty_unchanged_cells_pass_as_a_suite():
     assert (result.suite[0].verdict, kinds(result)) == ("same", [])
 
 
+@pytest.mark.parametrize(("devices", "verdict"), [(1, "slower"), (10, "inconclusive")])
+def test_a_suite_has_to_stand_out_among_the_suites_and_not_among_the_cells(devices, verdict):
+    result = suite_run([1] * 5)
+    # The suite lies 3.4 standard errors from no change.
+    estimate = {"log_ratio": 0.017, "error": 0.005 * 5**0.5, "freedom": 100}
+    result.cells = [cell.model_copy(deep=True) for cell in result.cells * devices]
+    for index, cell in enumerate(result.cells):
+        cell.estimate, cell.provenance.heat_id = estimate, str(index)
+        cell.summary.device = f"d{index // 5}"
+    assert [row.verdict for row in suites_of(result)] == [verdict] * devices
+
+
 @pytest.mark.parametrize(
     ("cells", "options", "blocks"),
     [

@@ -30,7 +30,8 @@ def suite_of(cells: Sequence[CellResult], result: RunResult, threshold: float) -
     shared = Counter(cell.provenance.heat_id for cell in cells)
     whole = geometric_mean([_estimate(cell, shared[cell.provenance.heat_id]) for cell in cells])
     pairs = [cell.comparison.pairs for cell in cells if cell.comparison and cell.estimate]
-    timed = sum(bool(cell.estimate) for cell in result.cells)
+    # This gate's share of the run's error is divided among the suites, not among their cells.
+    timed = len({(c.summary.branch, c.summary.device) for c in result.cells if c.estimate})
     gates = {name: limit for name, limit in result.config.get("gates", {}).items() if limit}
     spec = Heat(threshold, 0, result.confidence, comparisons=max(1, timed), gates=gates)
     found = judge(spec, SUITE, whole.interval, median_low(pairs or [1]), threshold)
