@@ -16,6 +16,7 @@ from paceline.store.artifacts import Project
 
 MODELS = {
     "bert": {"id": "bert-base-cased", "shapes": [{"batch": 1, "sequence": 128}]},
+    "minilm": {"id": "minilm", "shapes": [{"batch": 1, "sequence": 64}]},
     "resnet": {"id": "resnet-50"},
     "decode": {"id": "distilgpt2"},
 }

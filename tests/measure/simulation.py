@@ -30,6 +30,7 @@ class World:
     seed: int = 0
     run_s: float = 0.06
     start_s: float = 0.15
+    tick_s: float = 0.012  # no slice is shorter, and a long one is quicker to simulate
     jitter: float = 0.01
     drift: float = 0.0  # of the machine's speed, in a second
     bursts: float = 0.0  # the chance, at each run, that a busy spell starts or ends
@@ -114,7 +115,7 @@ class FakeWorker:
         left, cpu_s = self._work() * self.side.in_slices, 0.0
         self.world.now += (asleep_s := self.side.sleep_s)
         while True:
-            runs = min(left, slice_ns / 1e9 / self.world.run_s)
+            runs = min(left, max(slice_ns / 1e9, self.world.tick_s) / self.world.run_s)
             cpu_s, left = cpu_s + self.world.work(runs, runs), left - runs
             if left <= 0:
                 break

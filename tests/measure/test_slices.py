@@ -29,12 +29,13 @@ service.serve(int(sys.argv[2]))
 """
 
 
-def test_slices_cancel_the_drift_that_long_whole_calls_see():
+@pytest.mark.parametrize(("run_s", "drift", "gain"), [(0.2, 0.2, 3), (0.02, 0.6, 2)])
+def test_slices_cancel_the_drift_that_long_whole_calls_see(run_s, drift, gain):
     def scatter(slices):
-        worlds = (World(seed, run_s=0.2, drift=0.2, jitter=0.002) for seed in range(20))
+        worlds = (World(seed, run_s, tick_s=0.001, drift=drift, jitter=0.002) for seed in range(20))
         return np.std([heat(world, threshold=1e-6, slices=slices)[0].ratio for world in worlds])
 
-    assert scatter(slices=True) < scatter(slices=False) / 3
+    assert scatter(slices=True) < scatter(slices=False) / gain
 
 
 def test_latencies_come_from_whole_calls_only():

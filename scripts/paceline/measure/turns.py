@@ -28,10 +28,11 @@ SAME_TURNS_WITHIN = 8
 # A turn has hung once it takes this long, and this many times as long as it should.
 HUNG_AFTER_S = 20
 HUNG_AFTER_FACTOR = 100
-# Shorter slices cancel little more drift, and swell changes that depend on the caches.
-SLICE_NS = 12_000_000
-# A call shorter than this ends within a slice or two, so whole turns cancel as much drift.
-SLICED_FROM_NS = 30e6
+# A call is cut into about this many slices, each within these lengths. More slices cancel little
+# more drift, and swell changes that depend on the caches.
+SLICES_OF_A_CALL, SHORTEST_SLICE_NS, LONGEST_SLICE_NS = 12, 3_000_000, 12_000_000
+# A slice ends on a kernel tick, often of 4 ms, so a shorter call would hardly be cut.
+SLICED_FROM_NS = 12e6
 # Latencies come from whole calls, so one round in this many is not sliced, starting with the first.
 WHOLE_ROUND_EVERY = 8
 # So often, an untimed call shifts the turns. A periodic stall could else stay in the lead-ins.
@@ -168,7 +169,7 @@ class PairRunner:
 
     def _round(self, order: list[Running], counts: dict[int, int], index: int) -> None:
         if self._is_sliced and index % WHOLE_ROUND_EVERY:
-            _interleave(order)
+            _interleave(order, min(self._run_ns.values()))
             self.calls += 1
             return
         shifts = self.logs and self.rng.random() < SHIFT_CHANCE
@@ -293,11 +294,12 @@ class PairRunner:
             running.worker.pause()
 
 
-def _interleave(workers: list[Running]) -> None:
+def _interleave(workers: list[Running], call_ns: float) -> None:
     """Run one call per side in alternating slices, so that both meet the same machine noise."""
+    slice_ns = min(max(round(call_ns / SLICES_OF_A_CALL), SHORTEST_SLICE_NS), LONGEST_SLICE_NS)
     with ExitStack() as stack:
         unfinished = deque(
-            (r, stack.enter_context(closing(r.worker.sliced_call(SLICE_NS)))) for r in workers
+            (r, stack.enter_context(closing(r.worker.sliced_call(slice_ns)))) for r in workers
         )
         while unfinished:
             running, steps = unfinished.popleft()
