@@ -54,7 +54,8 @@ def main() -> None:
     named, ratios = Counter(), []
     with rig.cpu_hog(options.hog):
         for _ in range(options.trials):
-            row = rig.heat(project)
+            # Blame needs only the ratio, so the soak test gets no time.
+            row = rig.trial(project, soak_s=0.01).row
             ratios.append(row.ratio)
             is_slower = row.verdict == "slower"
             named[top_operator(project, row.ratio) if is_slower else f"({row.verdict})"] += 1
