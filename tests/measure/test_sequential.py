@@ -97,3 +97,15 @@ def test_advice_is_one_sentence_with_no_absurd_figure(machine, budget_s):
         assert (row.budget_needed_s or 0) <= max(300, 5 * row.heat_s, 20 * row.heat_s / row.pairs)
         said = " ".join(map(str, [row.note, wording.doubt(cell), *objections(result)]))
         assert all(float(percent) <= 100 for percent in re.findall(r"([\d.]+)%", said))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_allowance_for_slices_widens_a_change_but_does_not_explain_it_away(sign):
+    def ends(error, slack):
+        found = estimates.Estimate(sign * 0.1, error, 1000, slack).interval(0.05)
+        return sorted(sign * np.log([found.low, found.high]))
+
+    assert ends(0, 0.01) == pytest.approx([0.09, 0.11])
+    (inner, outer), bare = ends(0.05, 0.01), ends(0.05, 0)
+    assert (inner, outer) == pytest.approx((0.9 * bare[0], bare[1] + 0.01))
+    assert inner > 0

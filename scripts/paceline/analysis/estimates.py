@@ -56,8 +56,11 @@ class Estimate:
         center = self.log_ratio
         if not self.freedom:
             return Interval(math.exp(center), 0.0, math.inf)
-        half = min(-float(stdtrit(self.freedom, alpha / 2)) * self.error + self.slack, WIDEST)
-        return Interval(math.exp(center), math.exp(center - half), math.exp(center + half))
+        half = min(-float(stdtrit(self.freedom, alpha / 2)) * self.error, WIDEST)
+        # The bias is a share of the change, so it fades as an end comes near to no change.
+        inner = half + (self.slack * (1 - half / abs(center)) if half < abs(center) else 0)
+        below, above = (inner, half + self.slack) if center > 0 else (half + self.slack, inner)
+        return Interval(math.exp(center), math.exp(center - below), math.exp(center + above))
 
 
 def typical(values: Sequence[float], borrowed: Sequence[float] = (), least: float = 0) -> Estimate:

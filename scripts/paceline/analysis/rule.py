@@ -47,7 +47,9 @@ def judge(
     may_be_same: bool = True,
 ) -> Finding:
     """A change that would block has to stand out among all the gates of the run's comparisons."""
-    alpha, gates = 1 - spec.confidence, {*ALWAYS_GATED, SUITE, *spec.gates}
+    alpha, gates = 1 - spec.confidence, {*ALWAYS_GATED, *spec.gates}
+    # The suite of a run's only comparison is that comparison again.
+    gates |= {SUITE} if metric == SUITE or spec.comparisons > 1 else set()
     found, bounds = interval_at(INTERVAL_SHARE * alpha), bounds_of(spec, interval_at, pairs)
     alpha *= BLOCK_SHARE / (len(gates) * spec.comparisons) if metric in gates else INTERVAL_SHARE
     if (verdict := interval_at(alpha).verdict(threshold)) in ("slower", "faster"):
