@@ -82,10 +82,6 @@ class Trial:
     seconds: float
 
 
-def heat(project: Project) -> ComparisonRow:
-    return trial(project).row
-
-
 def trial(
     project: Project,
     sides: list[Side] | None = None,
