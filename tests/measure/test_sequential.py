@@ -38,6 +38,14 @@ def test_nothing_is_borrowed_by_pairs_that_scatter_more_than_the_lenders_did():
     assert helped.error > own.error
 
 
+@pytest.mark.parametrize("pairs", [2, 3])
+def test_pairs_that_agree_by_chance_do_not_make_a_noisy_machine_look_calm(pairs):
+    alpha, borrowed = 0.0002, lent(0.02)
+    heats = np.random.default_rng(1).normal(0, 0.02, (4000, pairs)).tolist()
+    found = (estimates.typical(values, borrowed).interval(alpha) for values in heats)
+    assert sum(each.verdict(0.02) != "inconclusive" for each in found if each.low > 1) <= 1
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     "today", [{"process_bias": 0.01}, {"process_bias": 0.015, "jitter": 0.03}, {"bursts": 0.05}]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import chdtri, stdtrit
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 
@@ -14,8 +14,8 @@ Verdict = Literal["slower", "faster", "same", "inconclusive"]
 PAIR_TRIM, FEWEST_PAIRS_TO_TRIM = 0.2, 8
 # Borrowed noise brings a heat's degrees of freedom up to this many, and then fades out.
 MOST_FREEDOM = 10
-# A calm heat borrows no more than this many times its own variance.
-MOST_BORROWED = 16
+# A calm heat borrows no more noise than would leave its pairs this chance of lying so close.
+CHANCE_OF_CALM = 0.001
 FEWEST_PAIRS_FOR_MISHAP, MISHAP_SHARE = 8, 0.75
 # Past e^50 an interval says nothing, and exp would overflow.
 WIDEST = 50.0
@@ -70,7 +70,8 @@ def typical(values: Sequence[float], borrowed: Sequence[float] = (), least: floa
     """
     center, variance, freedom = _yuen(values)
     if freedom and (lent := min(MOST_FREEDOM - freedom, len(borrowed) // 2)) > 0:
-        expected = min(max(_yuen(borrowed)[1], least), MOST_BORROWED * variance)
+        most = variance * freedom / float(chdtri(freedom, 1 - CHANCE_OF_CALM))
+        expected = min(max(_yuen(borrowed)[1], least), most)
         if variance <= expected:
             variance = (freedom * variance + lent * expected) / (freedom + lent)
             freedom += lent
