@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run regression test test-long test-oldest test-newest examples lint format schema
+.PHONY: run regression llama test test-long test-oldest test-newest examples lint format schema
 
 run: .venv/installed ## ARGS go to `paceline run`
 	$(BIN)/paceline run $(ARGS)
 
 regression: .venv/installed ## finds a real one, between two releases of ONNX Runtime
 	$(BIN)/paceline run --configfile config/examples/lrn-regression.yaml
+
+llama: .venv/installed ## compares two builds of llama.cpp; it needs micromamba
+	$(BIN)/paceline run --configfile config/examples/llama-cpp.yaml
 
 # Without bytecode, each of the tests' many processes would compile the package again.
 test test-long: export PYTHONDONTWRITEBYTECODE =

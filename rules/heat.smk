@@ -3,7 +3,7 @@ rule heat:
     input:
         answers=graph.made_by("verify"),
         artifacts=graph.made_by("compile"),
-        environments=graph.made_by("environment"),
+        environments=graph.made_by("environment", "programs"),
         inputs=graph.made_by("inputs"),
         expected=graph.made_by("reference"),
         models=graph.made_by("export"),
@@ -33,7 +33,7 @@ rule extend:
         samples=graph.made_by("heat"),
         answers=graph.made_by("verify"),
         artifacts=graph.made_by("compile"),
-        environments=graph.made_by("environment"),
+        environments=graph.made_by("environment", "programs"),
         inputs=graph.made_by("inputs"),
         expected=graph.made_by("reference"),
         models=graph.made_by("export"),
@@ -60,7 +60,7 @@ rule profile:
     input:
         answers=graph.made_by("verify"),
         artifacts=graph.made_by("compile"),
-        environments=graph.made_by("environment"),
+        environments=graph.made_by("environment", "programs"),
         inputs=graph.made_by("inputs"),
         expected=graph.made_by("reference"),
         models=graph.made_by("export"),

@@ -19,7 +19,7 @@ rule download:
 
 
 rule build:
-    """Build a wheel from a git commit."""
+    """Build a wheel, or a server's programs, from a git commit."""
     input:
         job=graph.job_file,
     output:
@@ -59,18 +59,39 @@ rule environment:
         "{params.paceline} job {input.job} --logged"
 
 
+rule programs:
+    """Install a server's executables, from conda-forge or from a build."""
+    input:
+        built=graph.made_by("build"),
+        job=graph.job_file,
+    output:
+        prefix=directory("results/jobs/programs/{job}/prefix"),
+        outcome="results/jobs/programs/{job}.json",
+    log:
+        "results/logs/programs/{job}.log",
+    localrule: True
+    conda:
+        "../envs/host.yaml"
+    resources:
+        **graph.resources("programs"),
+    params:
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --logged"
+
+
 rule prefetch:
     """Do all that needs the network."""
     input:
         checkpoints=graph.every("download"),
-        environments=graph.every("environment"),
+        environments=graph.every("environment", "programs"),
 
 
 rule export:
     """Write one checked ONNX file for a model and a recipe."""
     input:
         checkpoint=graph.made_by("download"),
-        exporter=graph.made_by("environment"),
+        exporter=graph.made_by("environment", "programs"),
         baseline_inputs=graph.made_by("inputs"),
         baseline_expected=graph.made_by("reference"),
         job=graph.job_file,
@@ -100,7 +121,7 @@ rule inputs:
     """Make a shape's seeded inputs and, unless the model is a ready graph, its answers."""
     input:
         checkpoint=graph.made_by("download"),
-        packages=graph.made_by("environment"),
+        packages=graph.made_by("environment", "programs"),
         model=graph.made_by("export"),
         baseline_inputs=graph.made_by("inputs"),
         baseline_expected=graph.made_by("reference"),
@@ -121,9 +142,11 @@ rule inputs:
 
 
 rule corpus:
-    """Tokenise the texts, and find the PyTorch model's loss on them."""
+    """Tokenise the texts, and find the reference's loss on them."""
     input:
         checkpoint=graph.made_by("download"),
+        model=graph.made_by("export"),
+        engine=graph.made_by("environment", "programs"),
         job=graph.job_file,
     output:
         texts="results/jobs/corpus/{job}/texts.npz",
@@ -132,12 +155,13 @@ rule corpus:
         "results/logs/corpus/{job}.log",
     conda:
         "../envs/host.yaml"
+    threads: graph.threads("corpus")
     resources:
         **graph.resources("corpus"),
     params:
         paceline=graph.command,
     shell:
-        "{params.paceline} job {input.job} --logged"
+        "{params.paceline} job {input.job} --threads {threads} --logged"
 
 
 rule compile:
@@ -145,7 +169,7 @@ rule compile:
     input:
         model=graph.made_by("export"),
         as_saved=graph.made_by("download"),
-        environment=graph.made_by("environment"),
+        environment=graph.made_by("environment", "programs"),
         shapes=graph.made_by("inputs"),
         job=graph.job_file,
     output:

@@ -1,9 +1,9 @@
 rule reference:
-    """Run a ready graph with optimisation off, for the answers that are taken as right."""
+    """Run a ready file, with any optimisation off, for the answers that are taken as right."""
     input:
         model=graph.made_by("export"),
         inputs=graph.made_by("inputs"),
-        environment=graph.made_by("environment"),
+        environment=graph.made_by("environment", "programs"),
         job=graph.job_file,
     output:
         expected="results/jobs/reference/{job}/expected.npz",
@@ -12,19 +12,20 @@ rule reference:
         "results/logs/reference/{job}.log",
     conda:
         "../envs/host.yaml"
+    threads: graph.threads("reference")
     resources:
         **graph.resources("reference"),
     params:
         paceline=graph.command,
     shell:
-        "{params.paceline} job {input.job} --logged"
+        "{params.paceline} job {input.job} --threads {threads} --logged"
 
 
 rule verify:
     """Compare a cell's outputs with the reference and, if they are wrong, find the node."""
     input:
         artifact=graph.made_by("compile"),
-        environments=graph.made_by("environment"),
+        environments=graph.made_by("environment", "programs"),
         inputs=graph.made_by("inputs"),
         expected=graph.made_by("reference"),
         models=graph.made_by("export"),
@@ -51,7 +52,7 @@ rule quality:
     """Find a compiled decoder's loss on the texts."""
     input:
         artifact=graph.made_by("compile"),
-        environment=graph.made_by("environment"),
+        environment=graph.made_by("environment", "programs"),
         texts=graph.made_by("corpus"),
         job=graph.job_file,
     output:
@@ -75,7 +76,7 @@ rule weights:
     input:
         checkpoints=graph.made_by("download"),
         models=graph.made_by("export"),
-        environments=graph.made_by("environment"),
+        environments=graph.made_by("environment", "programs"),
         inputs=graph.made_by("inputs"),
         expected=graph.made_by("reference"),
         job=graph.job_file,

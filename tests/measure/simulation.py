@@ -13,6 +13,7 @@ from paceline.measure.pairs import ProcessPairs
 from paceline.measure.process import WorkerError
 from paceline.measure.sides import Side
 from paceline.measure.soak import time_and_soak
+from paceline.measure.stack import Stack
 from paceline.measure.stopping import Sampled
 from paceline.measure.turns import PairRunner
 from paceline.plan.jobs import Heat
@@ -162,7 +163,7 @@ class FakeSide(Side):
 
 def runner(world, together=True, memory=100, slices=True, baseline=None, **branch):
     def side(index, memory, **behaviour):
-        return FakeSide(index, None, {"threads": 1}, "", "", memory, 60, world, **behaviour)
+        return FakeSide(index, Stack(""), {"threads": 1}, "", "", memory, 60, world, **behaviour)
 
     sides = [side(0, 100, **(baseline or {})), side(1, memory, **branch)]
     rng, why_whole = random.Random(world.seed), "" if slices else "they are off"

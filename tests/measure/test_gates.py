@@ -219,4 +219,4 @@ def test_people_see_the_metrics_that_gate_or_got_worse_and_the_rest_on_request()
     [remark] = metric_lines(result, every=False)
     assert "memory_growth worse, 0 to 60 kB/call" in remark
     assert "p99_latency" in listed(result, all_metrics=True)
-    assert len(metric_lines(result, every=True)) == len(METRICS)
+    assert len(metric_lines(result, every=True)) == sum(not m.time for m in METRICS.values())

@@ -1,6 +1,6 @@
 import pytest
 
-from paceline.kinds.checkpoint.texts import Passage, read_passages
+from paceline.prepare.models.passages import Passage, read_passages
 from paceline.support.errors import PacelineError
 
 PASSAGES = [Passage("Café, then", " go\nhome"), Passage("b", "c")]

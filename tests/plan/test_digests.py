@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from paceline.config import keys as keys
 from paceline.config.packages import requirements_for
 from paceline.plan.digests import digest
-from paceline.plan.jobs import Build, Environment
+from paceline.plan.jobs import Build, Environment, Programs
 from paceline.plan.planner import make_plan
 from paceline.plugins.loading import built_in
 from paceline.plugins.requests import Source, UserFile
@@ -96,7 +96,14 @@ FIELDS = {
 # By key, for those that need another runtime or task: what else is set, a value, and the stages.
 DECODER = {"models.0.task": "text-generation"}
 OPENVINO, TORCH = ({"devices.0.runtime": name} for name in ("openvino", "torch"))
+LLAMA = DECODER | {"devices.0.runtime": "llamacpp"}
+SERVED = DECODER | {"devices.0.runtime": "openai", "devices.0.options.command": "serve {port}"}
+ON_SERVER = {"quality", *FROM_COMPILE}
 OTHER_FIELDS = {
+    "branches.0.conda": (LLAMA, ["llama.cpp=1"], {"programs", *ON_SERVER}),
+    "branches.1.git.programs": (LLAMA, "bin", {"build", "programs", *ON_SERVER}),
+    "devices.0.options.command": (SERVED, "serve {port} --fast", ON_SERVER),
+    "devices.0.options.model": (SERVED, "other", ON_SERVER),
     "devices.0.options.flags": ({"devices.0.runtime": "iree"}, {"a": 1}, FROM_COMPILE),
     "devices.0.options.device": (OPENVINO, "GPU", FROM_COMPILE),
     "devices.0.options.properties": (OPENVINO, {"A": 1}, FROM_COMPILE),
@@ -128,9 +135,19 @@ class FakePins:
         packages = tuple(requirements_for(purpose, branch.pip))
         return Environment(purpose, "linux", packages, (branch.python or "",), setup=branch.setup)
 
-    def build(self, branch):
-        git = branch.git
-        return Build(digest(git.ref), git.build, git.wheel, (), "linux", branch.setup, git.url)
+    def build(self, branch, runtime=None):
+        git, programs = branch.git, branch.git.programs if runtime else ""
+        recipe = git.build, git.wheel, (), "linux", branch.setup, git.url
+        return Build(digest(git.ref), *recipe, programs=programs)
+
+    def conda(self, requirements, needed, lock="", is_alone=False):
+        return Programs("linux", needed, tuple(requirements))
+
+    def installed(self, name, setup, is_required):
+        return None if is_required else Programs("linux")
+
+    def library(self, name):
+        return Environment(name, "linux", ())
 
     def host_packages(self):
         return (self.torch,)

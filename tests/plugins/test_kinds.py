@@ -152,7 +152,7 @@ def test_editing_a_kind_exports_only_its_own_models_again(folder, factors, monke
 
 
 def test_the_built_in_kinds_are_plugins():
-    assert list(built_in().kinds) == ["callable", "checkpoint", "factory", "graph"]
+    assert list(built_in().kinds) == ["callable", "checkpoint", "factory", "gguf", "graph"]
 
 
 @pytest.mark.long

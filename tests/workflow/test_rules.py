@@ -52,7 +52,8 @@ def test_a_stages_rule_names_the_file_and_the_place_that_its_record_gives(stage)
     named = re.findall(rf'(directory\()?"results/jobs/{stage.name}/{{job}}/([\w.]+)"', rule)
     assert named == [("directory(" * ("." not in stage.output), stage.output)] * bool(stage.output)
     assert ("localrule: True" in rule) == (stage.place is Place.ORIGIN)
-    assert ("threads: graph.threads" in rule) == stage.is_on_device
+    may_run_an_engine = stage.name in ("corpus", "reference")
+    assert ("threads: graph.threads" in rule) == (stage.is_on_device or may_run_an_engine)
     assert f"| `{stage.name}` |" in (ROOT / "docs/architecture.md").read_text()
 
 
@@ -66,7 +67,7 @@ def test_a_job_needs_only_what_its_rule_declares_and_changes_none_of_it(tmp_path
     branches = [{"name": "a"}, {"name": "b", "models": {"g": {"id": str(new)}}}]
     timing = {"total_budget_s": 6, "threshold": 1e-9, "margin": 0.9, "soak_s": 0.1}
     project = direct.build(folder, models, STAGES, branches=branches, timing=timing)
-    assert {stage for stage, _ in project.plan.jobs} == STAGES.keys() - {"build"}
+    assert {stage for stage, _ in project.plan.jobs} == STAGES.keys() - {"build", "programs"}
     made = []
     with contextlib.chdir(folder.path):
         for job in project.plan.jobs.values():

@@ -57,6 +57,7 @@ def pooled(parts: Iterable[Distributions | None]) -> Distributions | None:
         kl_divergence=sum(part.kl_divergence * part.positions for part in known) / positions,
         same_top=sum(part.same_top for part in known),
         near_top=sum(part.near_top for part in known),
+        is_of_text=any(part.is_of_text for part in known),
     )
 
 

@@ -102,6 +102,16 @@ class Evidence:
         found = estimates.typical([math.log(branch / baseline) for baseline, branch in values])
         return read(metric, self.spec, medians, found.interval, len(values))
 
+    def of_time(self, name: str, as_one_turn: bool = False) -> "Evidence":
+        """Take one of the times that the scenario notes for the calls' own."""
+
+        def view(turns: list[list[int]]) -> WorkerSamples:
+            turns = [[ns for turn in turns for ns in turn]] if as_one_turn else turns
+            return WorkerSamples(turns=turns, spans=list(map(sum, turns)))
+
+        pairs = [{side: view(pair[side].times[name]) for side in pair} for pair in self.pairs]
+        return replace(self, pairs=pairs, borrowed=())
+
     def total(self, totals: np.ndarray) -> Estimate:
         return self._with_slack(estimates.ratio_of_totals(totals))
 

@@ -88,7 +88,7 @@ def compare(
     ] = None,
     budget: Annotated[float, typer.Option(help="The seconds for the heat.")] = 10,
 ) -> None:
-    """Say if two ONNX files agree, which is faster, and why. It exits as `check` does."""
+    """Say if two ONNX or GGUF files agree, which is faster, and why. It exits as `check` does."""
     from paceline.commands.two_files import TwoFiles, sizes_from
 
     device = {"runtime": runtime, "target": target, "threads": threads, "tolerance": tolerance}
@@ -114,13 +114,16 @@ def check(
 @app.command()
 def bisect(
     specs: Annotated[
-        list[str] | None, typer.Argument(help="With --pip: requirements, oldest first.")
+        list[str] | None, typer.Argument(help="With --pip or --conda: requirements, oldest first.")
     ] = None,
     configfile: ConfigFiles = None,
     model: Annotated[str | None, typer.Option(help="Needed if the config has several.")] = None,
     device: Annotated[str | None, typer.Option(help="Needed if the config has several.")] = None,
     pip: Annotated[
         bool, typer.Option("--pip", help="Bisect the requirements that follow.")
+    ] = False,
+    conda: Annotated[
+        bool, typer.Option("--conda", help="Bisect the conda-forge packages that follow.")
     ] = False,
     git: Annotated[str | None, typer.Option(help="Bisect this repository's commits.")] = None,
     good: Annotated[str | None, typer.Option(help="A ref without the fault.")] = None,
@@ -129,7 +132,7 @@ def bisect(
         str | None,
         typer.Option(help="Take its pins, overrides and build. Default: one with that git URL."),
     ] = None,
-    build: Annotated[str | None, typer.Option(help="A command that builds a wheel.")] = None,
+    build: Annotated[str | None, typer.Option(help="A command that builds it.")] = None,
     wheel: Annotated[str | None, typer.Option(help="Where the build leaves it.")] = None,
     find: Annotated[str, typer.Option(help="slow, wrong, failed, or a metric's name.")] = "slow",
 ) -> None:
@@ -146,20 +149,23 @@ def bisect(
     like = next(same_url, Branch(name="stock"))
     if branch:
         like = slow.choose(config.branches, branch, "--branch")
-    if pip and specs and len(set(specs)) == len(specs) > 1 and not (git or good or bad):
-        versions = slow.release_versions(specs, like, builds_of(config.loaded))
-    elif git and good and bad and not (pip or specs):
+    if pip != conda and specs and len(set(specs)) == len(specs) > 1 and not (git or good or bad):
+        versions = slow.conda_versions(specs, like)
+        if pip:
+            versions = slow.release_versions(specs, like, builds_of(config.loaded))
+    elif git and good and bad and not (pip or conda or specs):
         given = {"url": git, "ref": bad, "build": build, "wheel": wheel}
         recipe = like.git.model_dump() if like.git else {}
         source = Git(**recipe | {key: value for key, value in given.items() if value})
         versions = slow.commit_versions(source, good, like, config)
     else:
         raise PacelineError(
-            "give --pip and two or more different requirements, or --git URL --good REF --bad REF"
+            "give --pip or --conda and two or more different requirements, or --git URL --good REF "
+            "--bad REF"
         )
     chosen_model = slow.choose(config.models_of(like), model, "--model")
     if config.has_default_devices and not device:
-        device = config.devices[0].name
+        device = next(d.name for d in config.devices if d.runtime == chosen_model.usual_runtime)
     chosen_device = like.set_up(slow.choose(config.devices, device, "--device"))
     kind(config, chosen_model, chosen_device, versions, like.setup, find).run()
 

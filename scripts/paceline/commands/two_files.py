@@ -1,4 +1,4 @@
-"""`paceline compare`: two ready graphs with no config, in a folder of the user's cache."""
+"""`paceline compare`: two ready files with no config, in a folder of the user's cache."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from filelock import FileLock
 from paceline.commands.elsewhere import run_in
 from paceline.config.validation import validate
 from paceline.gate.objections import decide
+from paceline.kinds.gguf import Gguf
 from paceline.kinds.graph.sizes import concrete_shapes, usual_shape
 from paceline.prepare.models.graphs import input_infos, read_graph
 from paceline.render.two_files import describe
@@ -24,6 +25,7 @@ from paceline.support.errors import PacelineError
 from paceline.support.paths import RESULTS
 
 OLD, NEW, MODEL = "old", "new", "model"
+[GGUF_ENDING] = Gguf.suffixes
 # Messages speak of a config's keys, and here those are flags.
 FLAGS = {
     "give the model `shapes` with a size for `(.*?)`": r"give --shape \1=SIZE",
@@ -73,19 +75,28 @@ class TwoFiles:
         return decision.exit_status
 
     def _config(self) -> dict[str, Any]:
-        old, new = map(_inputs_of, (self.old, self.new))
-        if difference := _difference(old, new):
-            raise PacelineError(f"the graphs take different inputs: {difference}")
+        for path in (path for path in (self.old, self.new) if not path.is_file()):
+            raise PacelineError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
         model: dict[str, Any] = {"id": str(self.old.absolute()), "name": MODEL}
+        device = {"name": self.device.get("target") or "cpu", **self.device}
+        if GGUF_ENDING in (endings := {self.old.suffix.lower(), self.new.suffix.lower()}):
+            if len(endings) > 1:
+                raise PacelineError(f"both files must end in {GGUF_ENDING}, or both in .onnx")
+            shape, device["runtime"] = self.sizes, device.get("runtime") or Gguf.runtime
+        else:
+            old, new = map(_inputs_of, (self.old, self.new))
+            if difference := _difference(old, new):
+                raise PacelineError(f"the graphs take different inputs: {difference}")
+            shape = self.sizes if self.inputs else self._shape(old, new)
         if self.inputs:
             model["input_file"] = str(self.inputs.absolute())
-        if shape := self.sizes if self.inputs else self._shape(old, new):
+        if shape:
             model["shapes"] = [shape]
         override = {MODEL: {"id": str(self.new.absolute())}}
         return {
             "models": [model],
             "branches": [{"name": OLD}, {"name": NEW, "models": override}],
-            "devices": [{"name": self.device.get("target") or "cpu", **self.device}],
+            "devices": [device],
             "timing": self.timing,
         }
 
@@ -118,8 +129,6 @@ def sizes_from(entries: Iterable[str]) -> dict[str, int]:
 
 
 def _inputs_of(path: Path) -> list[TensorInfo]:
-    if not path.is_file():
-        raise PacelineError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
     inputs = input_infos(read_graph(path))
     if path.suffix.lower() != ".onnx":
         raise PacelineError(f"{path} must end in .onnx")

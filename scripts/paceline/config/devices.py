@@ -2,7 +2,14 @@
 
 from typing import Literal
 
-from pydantic import Field, SerializeAsAny, StrictBool, ValidationInfo, field_validator
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from paceline.config.options import Options, options_section
 from paceline.config.sections import (
@@ -69,6 +76,12 @@ class Device(SectionWithPlugins):
             return given
         section = options_section(plugins_in(info).runtimes[info.data["runtime"]])
         return section.model_validate(given.model_dump(exclude_unset=True))
+
+    @model_validator(mode="after")
+    def _default_precision(self) -> "Device":
+        if "precision" not in self.model_fields_set:
+            self.__dict__["precision"] = self.plugin.default_precision
+        return self
 
     @property
     def plugin(self) -> Runtime:

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from paceline.config.devices import FOR_CALLABLES, Device
+from paceline.config.devices import DEFAULT_RUNTIME, FOR_CALLABLES, Device
 from paceline.config.sections import (
     Commands,
     Count,
@@ -31,7 +31,7 @@ from paceline.config.sections import (
 )
 from paceline.config.shapes import expand_grids
 from paceline.config.tasks import TaskName
-from paceline.plugins import ModelKind
+from paceline.plugins import ModelKind, Runtime
 from paceline.plugins.loading import DEFAULT_KIND, load_plugins
 from paceline.plugins.metric import SUITE
 from paceline.plugins.scenario import SINGLE
@@ -51,7 +51,7 @@ LossMode = Literal[
     "sequence-mean-token-sum-norm",
 ]
 Off = Literal[False]
-ID_HELP = "A catalog name, a Hub id, a Hugging Face folder, or an .onnx or other file."
+ID_HELP = "A catalog name, a Hub id, a Hugging Face folder, or an .onnx, .gguf or other file."
 THRESHOLDS = TypeAdapter(dict[Text, Positive])
 
 
@@ -108,7 +108,7 @@ class ScenarioChoice(Section):
 
 class Model(ModelOverride, SectionWithPlugins):
     id: Text = Field(description=f"{ID_HELP} Or `suite:NAME`. A `factory` needs none.")
-    name: Text = Field("", description="Default: the last part of `id`, without .onnx.")
+    name: Text = Field("", description="Default: the last part of `id`, without .onnx or .gguf.")
     family: Text | None = Field(None, description="Models that overrides should treat alike.")
     threshold: Fraction | None = Field(None, description="Its own `timing.threshold`.")
     tolerance: Positive | None = Field(None, description="Its own largest rel_error that is `ok`.")
@@ -131,6 +131,10 @@ class Model(ModelOverride, SectionWithPlugins):
                 package_of(self.factory) if self.factory else short_name(self.id)
             )
         return self
+
+    @property
+    def usual_runtime(self) -> str:
+        return self.kind.runtime or DEFAULT_RUNTIME
 
     @property
     def lock(self) -> str:
@@ -169,9 +173,10 @@ class Git(Section):
     url: Text = Field(description="A URL or a local path.")
     ref: Text = Field(description="A branch, tag or commit.")
     build: Annotated[str, Field(min_length=1)] | None = Field(
-        None, description="A shell command that builds a wheel. Default: pip's ordinary build."
+        None, description="A shell command that builds it. Default: pip's build, or the runtime's."
     )
     wheel: Text = Field("dist/*.whl", description="Where the build leaves its wheel.")
+    programs: Text = Field("build/bin", description="Where a server's build leaves its programs.")
 
 
 class DeviceOverride(Section):
@@ -216,6 +221,7 @@ class Checkout(Section):
 class Branch(Section):
     name: Text
     pip: list[Text] = Field([], description="Requirements, laid over the pins in envs/.")
+    conda: list[Text] = Field([], description="conda-forge packages that give a server's programs.")
     python: Text | None = Field(None, description="An existing interpreter, used as it is.")
     git: Git | None = Field(None, description="Source to build and install.")
     models: dict[Text, ModelOverride] = Field({}, description="Overrides, by name or family.")
@@ -227,6 +233,10 @@ class Branch(Section):
         {}, description="Its own threads and options, by the device's name."
     )
     checkout: Checkout | None = None
+
+    @property
+    def lock(self) -> str:
+        return self.checkout.lock if self.checkout else ""
 
     def commands(self, setup: Sequence[str]) -> tuple[str, ...]:
         """Give `setup` commands as they are run, which for a checkout is in its own folder."""
@@ -360,10 +370,14 @@ class Config(SectionWithPlugins):
         return THRESHOLDS.validate_python(rest) | off
 
     @model_validator(mode="after")
-    def _default_device_of_callables(self, info: ValidationInfo) -> "Config":
-        if self.has_default_devices and self.factories and not self.devices[1:]:
-            added = Device.model_validate(FOR_CALLABLES, context=info.context)
-            self.__dict__["devices"] = [*self.devices, added]
+    def _further_default_devices(self, info: ValidationInfo) -> "Config":
+        """Callables, and kinds that need another runtime, each get a device."""
+        if self.has_default_devices and not self.devices[1:]:
+            runtimes = {m.usual_runtime for b in self.branches for m in self.models_of(b)}
+            added = [FOR_CALLABLES] if self.factories else []
+            added += [{"name": n, "runtime": n} for n in sorted(runtimes - {DEFAULT_RUNTIME})]
+            made = (Device.model_validate(each, context=info.context) for each in added)
+            self.__dict__["devices"] = [*self.devices, *made]
         return self
 
     @property
@@ -409,6 +423,11 @@ class Config(SectionWithPlugins):
         names = {model.name for model in self.models}
         return [branch.apply(model, names) for model in self.models]
 
+    def builder_of_programs(self, branch: Branch) -> Runtime | None:
+        """Give the runtime, if any, whose programs the branch's `git` is the source of."""
+        runtimes = (device.plugin for device in self.devices_of(branch))
+        return next((each for each in runtimes if branch.git and each.build_command), None)
+
     def devices_of(self, branch: Branch) -> list[Device]:
         if branch.checkout and branch.checkout.devices is not None:
             return branch.checkout.devices
@@ -422,4 +441,4 @@ def package_of(factory: str) -> str:
 
 def short_name(model_id: str) -> str:
     name = PurePath(os.path.abspath(model_id)).name
-    return name[: -len(".onnx")] if name.lower().endswith(".onnx") else name
+    return name[:-5] if name.lower().endswith((".onnx", ".gguf")) else name

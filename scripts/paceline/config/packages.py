@@ -51,7 +51,8 @@ def builds_of(plugins: Plugins) -> Builds:
 
 
 def runtime_of(package: str, builds: Builds | None = None) -> str | None:
-    return next(iter(_owners(package, builds)), None)
+    owners = _owners(package, builds)
+    return package if package in owners else next(iter(owners), None)
 
 
 def requirements_for(

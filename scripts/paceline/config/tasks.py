@@ -34,7 +34,6 @@ FROM_TEXT, FROM_SPEECH, FROM_IMAGE = ENCODER_DECODER_TASKS = (
     "automatic-speech-recognition",
     "image-to-text",
 )
-DEFAULT_NEW_TOKENS = 16
 # These are each task's sizes and defaults. None lets the model choose, and is not in the label.
 TEXT_AXES: dict[str, int | None] = {"batch": 1, "sequence": 128}
 IMAGE_AXES: dict[str, int | None] = {"batch": 1, "height": None, "width": None}

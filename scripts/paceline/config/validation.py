@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 import reprlib
 import shutil
 from collections import Counter
@@ -195,7 +196,7 @@ def _model_problems(model: Model, key: str) -> Iterator[str]:
     if model.revision and path.is_dir():
         yield f"{key}.revision: {path} is a local folder, which has no revisions; remove it"
     if model.input_file:
-        endings = (".npz", ".txt") if "task" in kind.keys else (".npz",)
+        endings = (".npz", ".txt") if kind.task or "task" in kind.keys else (".npz",)
         yield from _file_problems(model.input_file, f"{key}.input_file", endings)
         if model.shapes and model.input_file.lower().endswith(".npz"):
             yield f"{key}.shapes: the arrays of `input_file` have their own sizes; remove it"
@@ -276,6 +277,7 @@ def _branch_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:
             yield f"{key}.pip[{index}]: {_missing(path)}"
         elif not path and (problem := requirement_problem(requirement)):
             yield f"{key}.pip[{index}]: {problem}"
+    yield from _conda_problems(config, branch, f"{key}.conda")
     devices = [device.name for device in config.devices]
     for name in (name for name in branch.devices or [] if name not in devices):
         yield f"{key}.devices: no device is named `{name}`; {suggest(name, devices)}"
@@ -287,6 +289,17 @@ def _branch_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:
     for model in config.models_of(branch):
         if model != originals.get(model.name):
             yield from _model_problems(model, f"{key}.models.{model.name}")
+
+
+def _conda_problems(config: Config, branch: Branch, key: str) -> Iterator[str]:
+    runtimes = [d.plugin for d in config.devices if d.name in (branch.devices or [d.name])]
+    if branch.conda and not (branch.checkout or any(runtime.serves for runtime in runtimes)):
+        yield f"{key}: it gives a server's programs, and no device of the branch runs one"
+    if branch.conda and branch.git and any(runtime.build_command for runtime in runtimes):
+        yield f"{key}: `git` gives this branch's programs already; remove one of the two"
+    for index, requirement in enumerate(branch.conda):
+        if not re.fullmatch(r"\w[\w.+-]*( ?[=<>!~][\w.*+!=<>~,| -]*)?", requirement):
+            yield f"{key}[{index}]: write a package of conda-forge, such as llama.cpp=9222=cpu*"
 
 
 def _setting_problems(config: Config, branch: Branch, within: str) -> Iterator[str]:

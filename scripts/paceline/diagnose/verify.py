@@ -11,10 +11,11 @@ from paceline.analysis.accuracy import tensors_in
 from paceline.measure.answers import Answer, agreements, answer_each, badness, overall
 from paceline.measure.input_sets import InputSet, input_sets, own_reference
 from paceline.measure.references import at_each_shape, run_unoptimised, thin_outputs
-from paceline.measure.stack import compiled_file, runs_callable, scenario_of, stack_of
+from paceline.measure.stack import compiled_file, runs_callable, runtime_of, scenario_of, stack_of
 from paceline.measure.tolerance import failed_checks
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import BASELINE_EXPORT, Run
+from paceline.plugins import Identity
 from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.records import CROSS, ENCODED, EXPECTED, INPUTS, PRESENT
 from paceline.plugins.scenario import Arrays
@@ -47,9 +48,7 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
             # A second pass finds a runtime that goes wrong when a shape comes back.
             answer_each(worker, timed, folder, AGAIN)
         peak, on_device = worker.peak_memory(), worker.device_memory()
-    for setting in ("threads", "precision"):
-        if (took := dict(identity)[setting]) != (asked := dict(spec.device)[setting]):
-            raise PacelineError(f"the runtime took {setting} {took}, not {asked}")
+    _require_settings(artifact, identity)
     if _stamps(compiled.folder) != products:
         raise PacelineError("the runtime compiled the model again, so its cache does not serve")
     check = _Check(sets, folder)
@@ -65,7 +64,9 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
         "built_in": _built_in_precisions(artifact),
     }
     facts = VerifyFacts(**known, **check.findings())
-    if runs_callable(artifact):
+    if (serves := runtime_of(artifact).serves) and not facts.distributions:
+        raise PacelineError("none of the server's answers could be matched to the model's tokens")
+    if serves or runs_callable(artifact):
         # It has no graph to search, and its inputs are the user's own choice.
         return facts.model_copy(update={"diagnosis": Diagnosis(), "thin": [], "unseen": []})
     if check.settle_ties(failed_checks(facts, spec.held_to)):
@@ -77,6 +78,16 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
         wrong = check.sets_past(tolerance, against_baseline=not own_limit)
         facts.diagnosis = diagnose(wrong, folder, tolerance, is_own=bool(own_limit))
     return facts
+
+
+def _require_settings(artifact: Artifact[Run], identity: Identity) -> None:
+    asked, runtime = dict(artifact.spec.device), runtime_of(artifact)
+    if runtime.serves and asked["precision"] == "fp32":
+        # A ready file then runs as it was saved, and a server reports that.
+        asked["precision"] = _built_in_precisions(artifact)[0]
+    for setting in ("threads", "precision") if runtime.applies_settings else ():
+        if (took := dict(identity)[setting]) != asked[setting]:
+            raise PacelineError(f"the runtime took {setting} {took}, not {asked[setting]}")
 
 
 def checked_again(artifact: Artifact[Run], corrected: Mapping[str, Path]) -> VerifyFacts:
@@ -192,7 +203,7 @@ def _reference_of(artifact: Artifact[Run], folder: Path) -> ReferenceFacts:
     if not (failure := truth.outcome.failure):
         return ReferenceFacts(is_random=truth.facts(ReferenceFacts).is_random)
     if artifact.spec.device["runtime"] != REFERENCE_DEVICE.runtime:
-        raise PacelineError(f"ONNX Runtime gave no reference to check it against: {failure.reason}")
+        raise PacelineError(f"there is no reference to check it against: {failure.reason}")
     folder.mkdir()
     made = run_unoptimised(artifact, artifact.need("compile", Run), folder)
     warning = "the baseline cannot run, so it was checked against its own unoptimised run"

@@ -8,10 +8,11 @@ from paceline.config.keys import Waiver
 from paceline.gate.harm import Harm
 from paceline.judge.result import MetricRow, RunResult
 from paceline.plugins.metric import ALWAYS_GATED
+from paceline.plugins.scenario import TPOT, TTFT
 from paceline.support.errors import suggest
 
-# These all time the same calls, so a waiver for one covers those after it.
-LATENCIES = (*ALWAYS_GATED, "late_latency")
+# These all time the same calls, so a waiver for one of the first two covers those after it.
+LATENCIES = (*ALWAYS_GATED, "late_latency", TTFT, TPOT)
 # An undecided mean blocks once its estimate is this far past the bound.
 MEAN_SLACK = 1.1
 
@@ -70,7 +71,7 @@ def idle_waivers(judged: RunResult, today: date) -> Iterator[str]:
 
 
 def _is_about(waiver: Waiver, row: MetricRow) -> bool:
-    covers_more = waiver.metric in LATENCIES
+    covers_more = waiver.metric in ALWAYS_GATED
     metrics = LATENCIES[LATENCIES.index(waiver.metric) :] if covers_more else [waiver.metric]
     is_here = waiver.branch in (None, row.branch) and waiver.device in (None, row.device)
     return is_here and waiver.model == row.model and row.metric in metrics

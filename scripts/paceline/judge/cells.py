@@ -10,6 +10,7 @@ from paceline.measure.stack import scenario_of
 from paceline.plan.cells import Cell
 from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.records import MODEL
+from paceline.plugins.scenario import TPOT, TTFT
 from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, trace_file
 from paceline.store.records import CompileFacts, Facts, HeatFacts, Profile, SidesFacts
 
@@ -83,8 +84,8 @@ def _add_export(row: SummaryRow, records: CellRecords) -> None:
         row.onnx_path = str(records.exported.folder / MODEL)
     row.precision = max(device.precision, exported.precision, key=COARSENESS.index)
     row.tolerance, row.left_out = tolerance_of(records, exported.precision), exported.left_out
-    if device.takes_callables:
-        # Nothing tells what a callable computes in.
+    if device.takes_callables or device.plugin.serves:
+        # Nothing tells what a callable computes in, and a server says it once it has loaded.
         row.precision = ""
         return
     if row.left_out and not records.cell.model.task:
@@ -99,7 +100,9 @@ def _add_export(row: SummaryRow, records: CellRecords) -> None:
 def _add_verified(row: SummaryRow, records: CellRecords) -> None:
     verified = records.checked
     row.runtime_version, row.provider = verified.runtime_version, verified.provider
-    row.threads = verified.threads
+    row.threads = verified.threads or None
+    if records.cell.device.plugin.serves:
+        row.precision = verified.precision
     if tokens := verified.distributions:
         row.token_agreement = tokens.same_top / tokens.positions
     if card := verified.card:
@@ -125,6 +128,9 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
             setattr(row, column, float(value))
     except Exception as error:
         row.warnings.append(f"the scenario plug-in `{scenario.name}` failed: {error!r}")
+    for name in {TTFT, TPOT}.intersection(scenario.times):
+        noted = [ms for pair in samples.pairs for ms in pair[side].times_ms(name)]
+        setattr(row, f"{name}_ms", float(np.median(noted)))
     _add_cold_start(row, records)
     if (records.heat.folder / SCENARIO_LOGS).exists():
         row.scenario_logs_path = str(records.heat.folder / SCENARIO_LOGS)
@@ -138,6 +144,8 @@ def _add_cold_start(row: SummaryRow, records: CellRecords) -> None:
     starts = [pair[side] for pair in samples.cold_starts if side in pair]
     workers = starts or [pair[side] for pair in samples.pairs]
     row.peak_memory_mb = float(np.median([each.peak_memory_bytes for each in workers])) / 2**20
+    if starts and not records.cell.device.takes_callables:
+        row.size_mb = starts[0].artifact_bytes / 2**20
     if facts and facts.is_fatal and side in facts.failures:
         row.status, row.log = "failed", str(records.heat.log)
         row.reason = f"cold start: the file that a user would ship fails: {facts.failures[side]}"

@@ -164,7 +164,7 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
             _add_blame(result, cell, baseline, profile)
         elif row.verdict in ("slower", "faster") and result.summary.profile_note:
             row.top_operator = f"({NOT_CAPTURED})"
-    judge_new_inputs(result, heat, records.side)
+    judge_new_inputs(result, heat, records)
     if cell.baseline and cell.is_identical:
         result.comparison = identical_row(result.summary, cell.baseline.branch.name)
 

@@ -12,6 +12,7 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.readings import Reading, unmeasured
 from paceline.config.keys import Timing
 from paceline.judge.advice import advice
+from paceline.judge.records import CellRecords
 from paceline.judge.result import (
     FAILED_START,
     CellResult,
@@ -24,6 +25,7 @@ from paceline.measure.new_inputs import LEAST_GAIN
 from paceline.plan.jobs import Heat
 from paceline.plugins import Metric
 from paceline.plugins.loading import built_in
+from paceline.plugins.scenario import CACHED_PREFIX
 from paceline.store.records import ColdStartFacts, HeatFacts, Samples
 
 CALLS_FOR_P99_COLUMN = 600
@@ -48,7 +50,8 @@ class Compared:
 
     def add_to(self, result: CellResult, metrics: Iterable[Metric]) -> ComparisonRow:
         """Give the cell its rows. A plug-in's error is a warning, so the run keeps its report."""
-        for metric in metrics:
+        times = self.samples.pairs[0][1].times
+        for metric in (metric for metric in metrics if metric.applies_to(times)):
             try:
                 result.metrics.append(self._metric_row(metric))
             except Exception as error:
@@ -87,7 +90,7 @@ class Compared:
             row.budget_needed_s, row.note = advice(evidence, self.heat.seconds, self.timing)
         if soak := max(self.samples.soak, key=lambda pair: pair[1].calls, default=None):
             row.soak_calls = soak[1].calls
-            row.soak_s = sum(side.sampled_ns for side in soak.values()) / 1e9
+            row.soak_s = sum(side.spent_ns for side in soak.values()) / 1e9
         known = {metric.metric: metric for metric in metrics if not math.isnan(metric.ratio)}
         if (tail := known.get("p99_latency")) and evidence.tails.calls >= CALLS_FOR_P99_COLUMN:
             row.p99_ratio, row.p99_verdict = tail.ratio, _in_words(tail, "slower", "faster")
@@ -153,11 +156,11 @@ def _in_words(row: MetricRow, worse: str, better: str) -> str:
     return {"worse": worse, "better": better}.get(row.verdict, row.verdict)
 
 
-def judge_new_inputs(result: CellResult, heat: HeatFacts, side: int) -> None:
+def judge_new_inputs(result: CellResult, heat: HeatFacts, records: CellRecords) -> None:
     """A ratio that holds only for repeated inputs is no measure of the branch."""
     found = {index: late.new_inputs for index, late in heat.late_answers.items()}
-    own, theirs = found.get(side), found.get(0)
-    if not own or not own.gains_by_repeats:
+    own, theirs = found.get(records.side), found.get(0)
+    if not own or not own.gains_by_repeats or records.cell.scenario_options.get(CACHED_PREFIX):
         return
     row, compared = result.summary, result.comparison
     evidence = (
@@ -166,7 +169,10 @@ def judge_new_inputs(result: CellResult, heat: HeatFacts, side: int) -> None:
     )
     # The CPU's own caches help a forest or a table as much, but they help both sides alike.
     hidden = own.first_ms / theirs.first_ms / compared.ratio if compared and theirs else 1.0
-    if hidden >= LEAST_GAIN and row.status == "ok":
+    if records.cell.device.plugin.serves and row.status == "ok":
+        row.status = "failed"
+        row.reason = f"{evidence}; turn its prefix cache off, or set the scenario's `cached_prefix`"
+    elif hidden >= LEAST_GAIN and row.status == "ok":
         row.status = "failed"
         row.reason = f"{evidence}, so its ratio is too low; turn its cache of results off"
     else:

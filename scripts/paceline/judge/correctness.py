@@ -1,5 +1,7 @@
 """Whether a cell's answers are right: its errors, against a tolerance that it cannot loosen."""
 
+import numpy as np
+
 from paceline.analysis.distributions import fault_in
 from paceline.judge.language import language_limits
 from paceline.judge.records import CellRecords
@@ -7,6 +9,11 @@ from paceline.judge.result import SummaryRow
 from paceline.measure.tolerance import held_error, tolerance_for
 from paceline.plugins.precisions import TOLERANCES, is_coarser
 from paceline.store.records import RANDOM_OPERATORS, Agreement, LateAnswers
+
+WEAKER = (
+    "the server gives no probabilities, so only its greedy text was checked, which is weaker: "
+    "damage that changes no top token passes"
+)
 
 
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
@@ -31,8 +38,12 @@ def judge(row: SummaryRow, records: CellRecords) -> None:
     compared = [
         each.distributions for each in (verified, must_agree) if each and each.distributions
     ]
-    if compared:
-        row.kl_divergence = max(each.kl_divergence for each in compared)
+    if any(each.is_of_text for each in compared):
+        row.warnings.append(WEAKER)
+    elif compared:
+        row.kl_divergence = float(np.max([each.kl_divergence for each in compared]))
+    if cell.device.plugin.serves:
+        row.rel_error = row.baseline_error = None
     if reason := _fault(verified, row, records):
         row.status, row.reason = "inaccurate", reason + _hint(row, records)
     if must_agree and (against := _fault(must_agree, row, records, "baseline_error")):
@@ -62,7 +73,7 @@ def judge_late_answers(row: SummaryRow, records: CellRecords) -> None:
     for late in records.late_answers if row.status == "ok" else []:
         fault = _overwriting(late.overwritten) or _fault(late, row, records)
         if fault and row.status == "ok":
-            row.rel_error = max(late.rel_error, row.rel_error or 0.0)
+            row.rel_error = None if row.rel_error is None else max(late.rel_error, row.rel_error)
             _add_fault(row, f"it was right at first, but after {late.calls:,} calls {fault}")
 
 
@@ -110,9 +121,12 @@ def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False)
     assert row.tolerance
     is_given = records.cell.model.tolerance or device.tolerance
     is_loose = not is_given and TOLERANCES[exported.precision] > row.tolerance
+    if device.plugin.serves and not is_given and (theirs := records.baseline_export):
+        is_loose = is_coarser(exported.precision, theirs.precision)
     if is_loose and is_coarser(exported.precision, device.precision):
+        noun = "file" if device.plugin.serves else "graph"
         return (
-            f"; the graph has {exported.precision} built in, which the baseline's has not: if "
+            f"; the {noun} has {exported.precision} built in, which the baseline's has not: if "
             "that is meant, set the device's `tolerance`, or `may_differ: true`"
         )
     return ""

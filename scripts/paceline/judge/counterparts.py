@@ -48,10 +48,10 @@ def add_baselines_faults(results: Mapping[Cell, CellResult]) -> None:
 def _mends(branch: CellResult, baseline: CellResult) -> bool:
     """An error that only just crosses the tolerance has not been mended."""
     ours, theirs = branch.summary, baseline.summary
-    if ours.status != "ok" or ours.rel_error is None or not branch.comparison:
+    if ours.status != "ok" or not branch.comparison:
         return False
     if theirs.rel_error is not None and not theirs.rel_error <= (theirs.tolerance or 0):
-        return _is_far_less(ours.rel_error, theirs.rel_error)
+        return ours.rel_error is not None and _is_far_less(ours.rel_error, theirs.rel_error)
     # Another check failed the baseline, so two errors that are both in tolerance say nothing.
     figures = [(ours.kl_divergence, theirs.kl_divergence), (_drift(branch), _drift(baseline))]
     known = [(own, other) for own, other in figures if own is not None and other is not None]
@@ -69,6 +69,6 @@ def _drift(cell: CellResult) -> float | None:
 def _is_same_fault(row: SummaryRow, baseline: SummaryRow) -> bool:
     if (row.status, row.first_wrong_node) != (baseline.status, baseline.first_wrong_node):
         return False
-    ours, theirs = row.rel_error or 0, baseline.rel_error or 0
+    ours, theirs = (each.rel_error or each.kl_divergence or 0 for each in (row, baseline))
     is_as_bad = row.status == "failed" or ours <= CLEARLY * theirs or str(ours) == str(theirs)
     return is_as_bad and are_alike(row.reason, baseline.reason)

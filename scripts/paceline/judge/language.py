@@ -5,25 +5,29 @@ import math
 from paceline.analysis.loss import MODES, loss_in_mode
 from paceline.judge.records import CellRecords
 from paceline.judge.result import QualityRow, SummaryRow
-from paceline.plugins.precisions import LANGUAGE_LIMITS, TOLERANCES, LanguageLimits
+from paceline.plugins.precisions import LANGUAGE_LIMITS, QUANTISED, TOLERANCES, LanguageLimits
 from paceline.store.records import LossFacts
 
 # A precision's limits fit its worst honest model. So a branch is also held to its baseline's cell:
 # to this many times its divergence and a little more, and to its loss and as much more as at fp32.
 TIMES_THE_BASELINE, LEAST_DIVERGENCE = 3, 0.01
 LARGEST_EXPONENT = 700
+LOOSENED = ("fp32", "bf16", "int4")
+OF_LOSS = {"data", "mode", "tolerance"}
 
 
 def language_limits(records: CellRecords) -> LanguageLimits:
     quality, limits = records.quality, LANGUAGE_LIMITS[_precision(records)]
     divergence = limits.kl_divergence
-    drift = LANGUAGE_LIMITS[records.cell.device.precision].loss_drift
+    device = records.cell.device
+    drift = (limits if device.plugin.serves else LANGUAGE_LIMITS[device.precision]).loss_drift
     baseline = None if records.cell.model.may_differ else records.baseline
     if baseline and baseline.verified.ok and records.verified.ok:
         if (theirs := baseline.checked.distributions) and _is_as_fine(records, baseline):
             near = TIMES_THE_BASELINE * theirs.kl_divergence + LEAST_DIVERGENCE
             divergence = min(divergence, near)
-        if row := _losses(baseline).get(quality.mode):
+        is_alike = not device.plugin.serves or _is_as_fine(records, baseline)
+        if is_alike and (row := _losses(baseline).get(quality.mode)):
             drift = min(drift, abs(row.drift) + LANGUAGE_LIMITS["fp32"].loss_drift)
     return LanguageLimits(
         quality.kl_divergence or divergence,
@@ -35,14 +39,16 @@ def language_limits(records: CellRecords) -> LanguageLimits:
 def judge_loss(summary: SummaryRow, records: CellRecords) -> list[QualityRow]:
     """Hold the loss in the config's mode to its limit, and return a row for every mode."""
     if not (rows := _losses(records)):
+        _note_unscored(summary, records)
         return []
     gate, tolerance = rows[records.quality.mode], language_limits(records).loss_drift
     summary.loss, summary.reference_loss = gate.loss, gate.reference_loss
     summary.warnings += records.losses[1].facts(LossFacts).warnings
     # The test is written this way round so that NaN fails.
     if summary.status in ("ok", "inaccurate") and not abs(gate.drift) <= tolerance:
+        truth = records.cell.kind.answered_by
         drift = (
-            f"the {gate.mode} loss is {gate.loss:.5g} against PyTorch's {gate.reference_loss:.5g}: "
+            f"the {gate.mode} loss is {gate.loss:.5g} against {truth}'s {gate.reference_loss:.5g}: "
             f"{gate.drift:+.2%}, past the tolerance of {tolerance * 100:.3g}%"
         )
         summary.status = "inaccurate"
@@ -50,10 +56,21 @@ def judge_loss(summary: SummaryRow, records: CellRecords) -> list[QualityRow]:
     return list(rows.values())
 
 
+def _note_unscored(summary: SummaryRow, records: CellRecords) -> None:
+    """A gate that the config asks for cannot pass unchecked."""
+    if records.losses and records.losses[0].ok:
+        warnings = records.losses[0].facts(LossFacts).warnings
+        summary.warnings += warnings
+        if warnings and summary.status == "ok" and records.quality.model_fields_set & OF_LOSS:
+            summary.status, summary.reason = "failed", f"quality: {warnings[0]}"
+
+
 def _losses(records: CellRecords) -> dict[str, QualityRow]:
     if not records.losses or not all(artifact.ok for artifact in records.losses):
         return {}
     sides, rows = [artifact.facts(LossFacts).totals for artifact in records.losses], {}
+    if not sides[0].tokens:
+        return {}
     perplexities = [math.exp(min(loss_in_mode(t, "token-mean"), LARGEST_EXPONENT)) for t in sides]
     labels = {key: label for key, label in records.cell.labels.items() if key != "shape"}
     for mode in MODES:
@@ -86,7 +103,10 @@ def _precision(records: CellRecords) -> str:
         built_in[0 if cell.model.may_differ else 1],
         key=list(TOLERANCES).index,
     )
-    if (given := cell.given_tolerance) and given > TOLERANCES[precision]:
+    # A server has no error norm, and all its quantised types have the same tolerance.
+    least = 0.0 if cell.device.plugin.serves and precision in QUANTISED else TOLERANCES[precision]
+    if (given := cell.given_tolerance) and given > least:
         rounded_up = min((t for t in TOLERANCES.values() if t >= given), default=math.inf)
-        return [name for name, tolerance in TOLERANCES.items() if tolerance <= rounded_up][-1]
+        loosened = [name for name in LOOSENED if TOLERANCES[name] <= rounded_up][-1]
+        return max(precision, loosened, key=list(TOLERANCES).index)
     return precision

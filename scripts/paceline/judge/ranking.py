@@ -60,7 +60,9 @@ def rank(
             samples_path=str(heat.folder / SAMPLES),
             heat_id=facts.id,
             measured=facts.started,
-            loss=summary.loss,
+            **summary.model_dump(
+                include={"loss", "kl_divergence", "runtime", "precision", "size_mb"}
+            ),
         )
         rows.append(row)
     return rows

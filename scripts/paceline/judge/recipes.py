@@ -7,7 +7,7 @@ from paceline.config.packages import EXPORTER, package_name, runtime_of
 from paceline.judge.records import CellRecords
 from paceline.judge.result import PINNED_BY, Provenance
 from paceline.plan.cells import Cell
-from paceline.plan.jobs import AnySpec, Build, Environment
+from paceline.plan.jobs import AnySpec, Build, Environment, Programs
 from paceline.plugins.requests import Inputs, Source
 from paceline.store.artifacts import Artifact
 from paceline.store.records import EnvironmentFacts, HeatFacts, InputFacts, VerifyFacts
@@ -146,6 +146,8 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
     if checkout := branch.checkout:
         recipe[PINNED_BY] = checkout.pinned_by or "Paceline"
         recipe |= {"commit": checkout.commit} if checkout.commit else {}
+    if "programs" in records.compiled.job.needs:
+        recipe |= _programs_recipe(records.compiled.need("programs", Programs))
     if environment.job.problem:
         return recipe
     if "build" in environment.job.needs and not environment.need("build").job.problem:
@@ -161,6 +163,19 @@ def _stack_recipe(records: CellRecords) -> dict[str, str]:
         # Every pin of a checkout is a URL, and that of a release says no more than its version.
         if url and not (checkout and url.endswith((".whl", ".tar.gz"))):
             recipe[f"{package_name(name)} source"] = url
+    return recipe
+
+
+def _programs_recipe(programs: Artifact[Programs]) -> dict[str, str]:
+    if programs.job.problem:
+        return {}
+    recipe = {
+        f"{name} (conda)": v for name, _, v in (p.partition("=") for p in programs.spec.conda)
+    }
+    if programs.spec.local_digest:
+        recipe["installed programs"] = programs.spec.local_digest
+    if "build" in programs.job.needs and not programs.need("build").job.problem:
+        recipe["commit"] = programs.need("build", Build).spec.commit
     return recipe
 
 

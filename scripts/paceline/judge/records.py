@@ -71,7 +71,7 @@ class CellRecords:
     @cached_property
     def items(self) -> float:
         """Return the items that a timed call handles. A callable's are its examples."""
-        return self.export.examples or self.cell.batch
+        return self.export.examples or self.cell.batch * self.cell.issuer.items(self.cell.shape)
 
     @cached_property
     def losses(self) -> list[Artifact[Run | Corpus]]:

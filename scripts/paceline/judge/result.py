@@ -95,6 +95,8 @@ class SummaryRow(CellLabels):
     cause: str = ""
     # This is a language model's mean KL divergence from its reference, in nats a token.
     kl_divergence: float | None = None
+    # This is the size of the files that a user would ship.
+    size_mb: float | None = None
 
     @property
     def scenario_label(self) -> str:
@@ -224,8 +226,12 @@ class RankRow(CellLabels):
     samples_path: str
     heat_id: str
     measured: str
-    # Only a language model has a loss.
+    # Only a language model has these two.
     loss: float | None = None
+    kl_divergence: float | None = None
+    runtime: str = ""
+    precision: str = ""
+    size_mb: float | None = None
 
 
 class SuiteRow(Record):

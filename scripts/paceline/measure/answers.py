@@ -8,10 +8,11 @@ from pathlib import Path
 
 from paceline.analysis.accuracy import accuracy, sizes_of
 from paceline.analysis.distributions import LOGITS, distributions, pooled
+from paceline.analysis.served_answers import served_distributions
 from paceline.measure.input_sets import InputSet
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.references import compared_positions
-from paceline.measure.stack import scenario_of
+from paceline.measure.stack import runtime_of, scenario_of
 from paceline.plugins.precisions import TOLERANCES
 from paceline.plugins.scenario import Arrays
 from paceline.store.records import Agreement
@@ -54,6 +55,12 @@ def agreements(answers: Iterable[Answer]) -> Iterator[tuple[InputSet, Agreement]
     sizes: dict[str, float] = {}
     for answer in answers:
         verified, name = answer.of.verified, answer.of.name
+        if runtime_of(verified).serves:
+            # Its answers are log probabilities or text, of which an error norm says nothing.
+            tokens = served_distributions(answer.outputs, answer.expected)
+            blank = {"rel_error": 0.0, "error": 0.0, "worst_output": LOGITS}
+            yield answer.of, Agreement(**blank, worst_set=name, distributions=tokens)
+            continue
         mask = compared_positions(verified, load_arrays(answer.of.inputs))
         decodes, wanted = scenario_of(verified).decodes, answer.expected
         least = sizes if name else {}

@@ -39,8 +39,9 @@ def heat(
     gates = [artifact.job.plugins.metrics[name] for name in spec.gates if name not in ALWAYS_GATED]
     runner = runner_for(artifact, sides, gates, folder)
     late = runner.check_answers = LateCheck(artifact, folder)
-    noise = noise_of(hardware_of(device), sides)
-    of_pairs = [metric for metric in gates if not (metric.from_cold_starts or metric.from_soak)]
+    noise = noise_of(hardware := hardware_of(device), sides)
+    every = [*gates, *map(artifact.job.plugins.metrics.__getitem__, spec.default_gates)]
+    of_pairs = [metric for metric in every if not (metric.from_cold_starts or metric.from_soak)]
     pairs = ProcessPairs(runner, spec, of_pairs, lender=noise.lend)
     before, old_soak, samples = None, None, Samples(pairs=[])
     if earlier and earlier[0].pairs:
@@ -74,7 +75,7 @@ def heat(
     soak_limit_s = max(spec.soak_s, before.soak_limit_s if before else 0.0)
     if before and made == samples:
         return before.model_copy(update={"budget_s": spec.budget_s, "soak_limit_s": soak_limit_s})
-    machine = machine.model_copy(update=use.shares() | {"hardware": hardware_of(device)})
+    machine = machine.model_copy(update=use.shares() | {"hardware": hardware})
     for index, reason in (start_facts.failures | runner.failures).items():
         print(f"side {index} failed: {reason}")
     return HeatFacts(
@@ -110,6 +111,8 @@ def runner_for(
     why_whole = ""
     if device.hardware != "cpu":
         why_whole = "a card works on while its process is stopped"
+    elif any(side.stack.serves for side in sides):
+        why_whole = "a server takes the calls"
     elif spec.is_ranking:
         why_whole = "it ranks devices"
     elif not spec.slices:

@@ -1,5 +1,6 @@
 """Check a timed worker's answers as it ends, against those that its cell gave when verified."""
 
+import math
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +60,9 @@ class LateCheck:
         self.found[index] = max(both, key=lambda each: (bool(each.overwritten), _severity(each)))
 
 
-def _severity(found: Agreement) -> tuple[float, float]:
-    """Logits that are judged as distributions have only their `rel_error` to go by."""
-    return badness(found), found.rel_error
+def _severity(found: Agreement) -> tuple[float, ...]:
+    """Logits that are judged as distributions have only a `rel_error`, and a server has none."""
+    if not (tokens := found.distributions):
+        return badness(found), found.rel_error
+    divergence = math.inf if math.isnan(tokens.kl_divergence) else tokens.kl_divergence
+    return badness(found), found.rel_error, divergence, tokens.positions - tokens.near_top

@@ -62,8 +62,11 @@ class ProcessPairs:
         if not self.spec.is_ranking:
             [found] = every
             self.runner.why_whole = self.runner.why_whole or slices.objection(pairs)
-            gates = [found.latency, *(gate_reading(metric, found) for metric in self.gates)]
-            awaited = gates = gates if found.latency.is_worse else [*gates, found.mean]
+            others = {metric.name: gate_reading(metric, found) for metric in self.gates}
+            awaited = [found.latency, *([] if found.latency.is_worse else [found.mean])]
+            gates = [*awaited, *others.values()]
+            # A default gate only has to rule out gross harm.
+            awaited += [r for name, r in others.items() if name not in self.spec.default_gates]
             self._is_long = self._needs_long_pair(found)
         standing = standing_of(gates, awaited)
         is_early = standing is Standing.DECIDED and len(pairs) < FEWEST_PAIRS
@@ -109,7 +112,7 @@ class ProcessPairs:
 
 
 def _sampled_seconds(found: Evidence) -> float:
-    return sum(pair[0].sampled_ns + pair[1].sampled_ns for pair in found.pairs) / 1e9
+    return sum(pair[0].spent_ns + pair[1].spent_ns for pair in found.pairs) / 1e9
 
 
 def _useful_seconds(found: Evidence) -> float:

@@ -14,6 +14,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from paceline.measure.spinning import ClockWatch
 from paceline.store.records import SlicedCall
+from paceline.support import process_tree
 from paceline.support.commands import worker_variables
 from paceline.support.errors import PacelineError
 from paceline.support.masking import scrub
@@ -78,7 +79,10 @@ class Worker:
     overwritten = _remote(Service.overwritten)
     save_least_steady = _remote(Service.save_least_steady)
     time_new_inputs = _remote(Service.time_new_inputs)
-    save_losses = _remote(Service.save_losses)
+    token_losses = _remote(Service.token_losses)
+    tokenise = _remote(Service.tokenise)
+    save_prompts = _remote(Service.save_prompts)
+    noted_times = _remote(Service.noted_times)
     run = _remote(Service.run)
     take_turn = _remote(Service.take_turn)
     held_memory = _remote(Service.held_memory)
@@ -88,9 +92,14 @@ class Worker:
     _prepare_slices = _remote(Service.prepare_slices)
 
     def __init__(
-        self, python: str, timeout_s: float, variables: Mapping[str, str] | None = None
+        self,
+        python: str,
+        timeout_s: float,
+        variables: Mapping[str, str] | None = None,
+        serves: bool = False,
     ) -> None:
-        self.timeout_s = timeout_s
+        self.timeout_s, self._serves = timeout_s, serves
+        self._stopped: list[int] = []
         self._replies, reply_fd = os.pipe()
         try:
             self._process = subprocess.Popen(
@@ -111,8 +120,9 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._signal(signal.SIGKILL)
-        self._process.communicate()
+        with process_tree.adopting(self._guards(), self.timeout_s):
+            self._signal(signal.SIGKILL)
+            self._process.communicate()
         os.close(self._replies)
 
     @property
@@ -121,10 +131,21 @@ class Worker:
 
     def pause(self) -> None:
         """Stop every thread, since an idle thread pool spins and would slow the other side."""
+        self._stopped = self.server_processes()
+        process_tree.signal_all(self._stopped, signal.SIGSTOP)
         self._signal(signal.SIGSTOP)
         self._await_stop()
 
+    def server_processes(self) -> list[int]:
+        """Their guard is not among them: it must stay awake, to end them if this process dies."""
+        return [pid for guard in self._guards() for pid in process_tree.descendants(guard)]
+
+    def _guards(self) -> list[int]:
+        has_server = self._serves and sys.platform == "linux"
+        return process_tree.guards_below(self.pid) if has_server else []
+
     def resume(self) -> None:
+        process_tree.signal_all(self._stopped, signal.SIGCONT)
         self._signal(signal.SIGCONT)
 
     def prepare_slices(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from paceline.analysis.accuracy import tensors_in
+from paceline.measure.engine_reference import engine_reference
 from paceline.measure.further_references import (
     FEW_VALUES,
     Unoptimised,
@@ -18,7 +19,7 @@ from paceline.measure.further_references import (
     write_further_sets,
 )
 from paceline.measure.process import WorkerError, WorkerHung
-from paceline.measure.stack import scenario_of
+from paceline.measure.stack import runtime_of, scenario_of
 from paceline.plan.jobs import Run, role_at
 from paceline.plugins.records import DECODER_IDS, EXPECTED, INPUTS
 from paceline.prepare.models.made_up import Style, made_up, narrowed, styles_for
@@ -44,6 +45,8 @@ class Fault(enum.IntEnum):
 
 def reference(artifact: Artifact[Run], folder: Path) -> ReferenceFacts:
     """Run a ready graph unoptimised. It has no PyTorch model, so that run is the truth."""
+    if runtime_of(artifact).serves:
+        return engine_reference(artifact, folder)
     return run_unoptimised(artifact, artifact, folder)
 
 

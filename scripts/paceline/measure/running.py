@@ -1,12 +1,13 @@
 """One side's worker in a process pair. It is paused whenever it is not that side's turn."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from paceline.analysis.soak import GROWTH_STRETCHES
-from paceline.measure.process import Worker
+from paceline.measure.process import Worker, WorkerError
 from paceline.measure.sides import Side
 from paceline.store.records import WorkerSamples
 
@@ -41,17 +42,30 @@ class Running:
             return worker.run(count)
 
     def take_turn(self, count: int) -> None:
-        self.samples.turns.append(self.run(count))
+        with self.awake() as worker:
+            began = time.perf_counter_ns()
+            self.samples.turns.append(turn := worker.run(count))
+            if self.side.times:
+                self.samples.beside_ns += time.perf_counter_ns() - began - sum(turn)
+            self._keep_times()
         self.calls += count
 
     def issue_turn(self, count: int, seed: int, logs: Path) -> str:
         """Have the scenario issue a turn in its own way, and return its warning."""
         with self.awake() as worker:
             turn = worker.take_turn(count, seed, str(logs / f"seed-{seed}/side-{self.side.index}"))
+            self._keep_times()
         self.samples.turns.append(turn["latencies"])
         self.samples.spans.append(turn["span_ns"])
         self.calls += count + turn["untimed"]
         return turn["warning"]
+
+    def _keep_times(self) -> None:
+        noted = self.worker.noted_times() if self.side.times else {}
+        for name in self.side.times:
+            if not noted.get(name):
+                raise WorkerError(f"the scenario declares the time `{name}`, but did not note it")
+            self.samples.times.setdefault(name, []).append(noted[name])
 
     def note_memory(self, is_last: bool = False) -> None:
         points = self.samples.memory

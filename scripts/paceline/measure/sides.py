@@ -1,6 +1,6 @@
 """One side of a heat: what to load, and a process that has loaded it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from paceline.measure.affinity import confine, pin_threads
 from paceline.measure.machine import free_memory
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.references import at_each_shape, fed_inputs
-from paceline.measure.stack import Stack, compiled_file, scenario_of, stack_of
+from paceline.measure.stack import Stack, compiled_file, runtime_of, scenario_of, stack_of
 from paceline.plan.jobs import Heat, Run
 from paceline.plugins import Scenario
 from paceline.plugins.records import EXAMPLE, DeviceSettings, Identity
@@ -68,6 +68,10 @@ class Side:
     # Its clients keep this many cores busy, if that is more than the device's threads.
     least_cores: int = field(default=1, kw_only=True)
     shipped: Shipped | None = field(default=None, kw_only=True)
+    # Its scenario notes these beside each call's own time.
+    times: Sequence[str] = field(default=(), kw_only=True)
+    # Nobody knows how many cores a command's server needs, so it is left on all of them.
+    is_confined: bool = field(default=True, kw_only=True)
 
     @property
     def cores(self) -> int:
@@ -88,14 +92,18 @@ class Side:
         scenario = self.scenario, self.scenario_options
         return worker.load(self.device, self.model, self.every_input, trace_folder, *scenario)
 
-    def pin(self, worker: Worker, cpus: list[int]) -> None:
-        pin_threads(worker.pid, cpus[: self.device["threads"]])
+    def pin(self, worker: Worker, cpus: list[int], is_caller: bool = True) -> None:
+        """A server gives its requests to threads of its own choice, so it is only confined."""
+        if self.stack.serves:
+            self.confine(worker, cpus)
+        else:
+            pin_threads(
+                worker.pid, cpus[: self.device["threads"] if is_caller else self.cores], is_caller
+            )
 
     def confine(self, worker: Worker, cpus: list[int]) -> None:
-        confine(worker.pid, cpus[: self.cores])
-
-    def pin_clients(self, worker: Worker, cpus: list[int]) -> None:
-        pin_threads(worker.pid, cpus[: self.cores], is_caller=False)
+        for pid in (worker.server_processes() or [worker.pid]) if self.is_confined else []:
+            confine(pid, cpus[: self.cores])
 
     @contextmanager
     def at_fault(self) -> Iterator[None]:
@@ -129,6 +137,8 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
                 issuer=scenario if scenario.issues_turns else None,
                 least_cores=verified.job.threads,
                 shipped=_shipped_by(compiled),
+                times=scenario.times,
+                is_confined=runtime_of(verified).applies_settings,
             )
             sides.append(side)
     return sides

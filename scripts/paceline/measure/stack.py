@@ -2,16 +2,19 @@
 
 import json
 import os
+import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
 from paceline.measure.process import Worker
-from paceline.plan.jobs import Environment, Run
-from paceline.plugins import Scenario
+from paceline.plan.jobs import Environment, Programs, Run
+from paceline.plugins import Runtime, Scenario
 from paceline.prepare.branches.environment import VENV, interpreter, packages_in
+from paceline.prepare.branches.programs import folder_of
 from paceline.store.artifacts import Artifact
 from paceline.store.records import CompileFacts
-from paceline.support.commands import variables_set_by
+from paceline.support.commands import variables_set_by, worker_variables
+from paceline.support.errors import PacelineError
 from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE
 
 
@@ -19,6 +22,7 @@ from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE
 class Stack:
     python: str
     variables: dict[str, str] = field(default_factory=dict)
+    serves: bool = False
 
     @classmethod
     def of(cls, environment: Artifact[Any]) -> "Stack":
@@ -26,7 +30,7 @@ class Stack:
         return cls(interpreter(environment), variables_set_by(environment.spec.setup))
 
     def start(self, timeout_s: float) -> Worker:
-        return Worker(self.python, timeout_s, self.variables)
+        return Worker(self.python, timeout_s, self.variables, self.serves)
 
 
 def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
@@ -36,18 +40,48 @@ def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
     runtime = plugins.runtimes[job.spec.device["runtime"]]
     variables = runtime.variables(job.spec.device)
     variables = variables | variables_set_by((*environment.spec.setup, *job.spec.setup))
-    sources = list(
-        dict.fromkeys(plugins.source_of[p] for p in (runtime, scenario_of(timed or job)))
-    )
+    if runtime.serves:
+        inherited = worker_variables() | variables
+        for name, folders in _own_folders(job).items():
+            variables[name] = os.pathsep.join(filter(None, [*folders, inherited.get(name)]))
+    scenario = plugins.scenarios[(timed or job).spec.scenario]
+    sources = list(dict.fromkeys(plugins.source_of[p] for p in (runtime, scenario)))
     roles = [role for role in timed.job.needs if role.endswith("packages")] if timed else []
     if timed and roles:
         folders = (str(packages_in(timed.need(role).folder / VENV)) for role in roles)
         variables[PACKAGES_VARIABLE] = os.pathsep.join(folders)
-    return Stack(interpreter(environment), variables | {PLUGINS_VARIABLE: json.dumps(sources)})
+    variables[PLUGINS_VARIABLE] = json.dumps(sources)
+    return Stack(interpreter(environment), variables, runtime.serves)
+
+
+def _own_folders(job: Artifact[Run]) -> dict[str, list[str]]:
+    """List the folders with the programs that the branch brings, by the variable that gets them."""
+    environment, folders = job.need("environment", Environment), dict[str, list[str]](PATH=[])
+    if "programs" in job.job.needs and (folder := folder_of(job.need("programs", Programs))):
+        folders["PATH"].append(str(folder))
+        # A build's programs look for its libraries in the checkout, which is gone.
+        if "build" in job.job.needs["programs"].needs:
+            folders["LD_LIBRARY_PATH"] = [str(folder)]
+    spec, runtime = environment.spec, runtime_of(job)
+    if runtime.conda:
+        return folders
+    if spec.is_own or spec.as_written or spec.local_packages or "build" in environment.job.needs:
+        folders["PATH"].append(os.path.dirname(interpreter(environment)))
+    name, own = runtime.program(job.spec.device), os.pathsep.join(folders["PATH"])
+    # Every branch would else run the machine's own, under its own label.
+    if own and name and not shutil.which(name, path=own):
+        raise PacelineError(
+            f"the branch's packages have no `{name}`: if the machine's own is meant, give its path"
+        )
+    return folders
+
+
+def runtime_of(job: Artifact[Run]) -> Runtime:
+    return job.job.plugins.runtimes[job.spec.device["runtime"]]
 
 
 def scenario_of(job: Artifact[Run]) -> Scenario:
-    return job.job.plugins.scenarios[job.spec.scenario]
+    return job.job.plugins.scenarios[job.spec.scenario].on(runtime_of(job))
 
 
 def runs_callable(job: Artifact[Run]) -> bool:

@@ -130,6 +130,7 @@ class PairRunner:
         rounds = min(len(samples.turns) for samples in pair.values())
         for samples in pair.values():
             del samples.turns[rounds:], samples.spans[rounds:]
+            samples.times = {name: turns[:rounds] for name, turns in samples.times.items()}
         return pair
 
     def _run_workers(
@@ -201,17 +202,20 @@ class PairRunner:
         (running.side.confine if has_clients else running.side.pin)(running.worker, cpus)
         if index in self._warmup_runs:
             # Slow calls stop once up to speed: noise may have drawn out the first warm-up.
-            is_dear = self._run_ns[index] >= SLICED_FROM_NS
+            is_dear = self._run_ns[index] >= SLICED_FROM_NS or running.side.stack.serves
             while (left := self._warmup_runs[index] - len(times)) > 0:
                 if is_dear and times[-1] <= warmup.SETTLED_WITHIN * self._run_ns[index]:
                     break
                 times += running.run(1 if is_dear else left)
             return
+        began = self.clock()
         while True:
             times += running.run(len(times))
-            is_long = sum(times[1:]) >= FIRST_WARMUP_NS and len(times) >= FIRST_WARMUP_RUNS
+            # A request may take far longer than the part of it that is its sample.
+            spent_ns = 1e9 * (self.clock() - began) if running.side.stack.serves else sum(times[1:])
+            is_long = spent_ns >= FIRST_WARMUP_NS and len(times) >= FIRST_WARMUP_RUNS
             # The next step would take about as long as the latest two.
-            is_late = 2 * sum(times[1:]) > self.warmup_limit_s * 1e9
+            is_late = 2 * spent_ns > self.warmup_limit_s * 1e9
             if is_late or (is_long and warmup.has_settled(times)):
                 break
         if not warmup.has_settled(times):
@@ -222,9 +226,9 @@ class PairRunner:
 
     def _line_up(self, workers: list[Running]) -> None:
         """Run decoders through every step's shapes, then bring all to the same random step."""
-        if (period := workers[0].side.period) > 1:
+        if (period := max(running.side.period for running in workers)) > 1:
             step = self.rng.randrange(period)
-            for running in workers:
+            for running in (each for each in workers if each.side.period > 1):
                 ahead = max(0, period - len(running.samples.warmup))
                 ahead += (step - len(running.samples.warmup) - ahead) % period
                 running.samples.warmup += running.run(ahead)
@@ -243,10 +247,12 @@ class PairRunner:
             with running.awake() as worker:
                 turn = worker.take_turn(side.clients, self._seed, str(self.logs / "warm-up"))
             running.samples.warmup += turn["latencies"]
-            side.pin_clients(running.worker, cpus)
+            side.pin(running.worker, cpus, is_caller=False)
         return self._issued
 
     def _size_turns(self, running: Running, cpus: list[int]) -> int:
+        if running.side.stack.serves:
+            return 1
         own_ns = self._run_ns[running.side.index]
         lead_in, kept = warmup.turn_size(
             max(min(self._run_ns.values()), own_ns / SAME_TURNS_WITHIN)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from paceline.metrics.cold_start import GROSS_MEMORY
 from paceline.plugins import Metric
 from paceline.plugins.metric import DefaultGate
+from paceline.plugins.scenario import TTFT
 
 if TYPE_CHECKING:
     from paceline.analysis.evidence import Evidence
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # A healthy worker's memory wanders by less than this, however few its calls are.
 WANDERING_KB = 500
+# Each thread of a server's pool touches new pages in its first request.
+SERVERS_WANDERING_KB = 4000
 
 
 class LateLatency(Metric):
@@ -63,7 +66,8 @@ class MemoryGrowth(Metric):
         for pair in evidence.soak or ():
             if not math.isnan(sum(values := [self.value(pair[side]) for side in (0, 1)])):
                 values = list(map(max, values, _gross_gains(pair)))
-                floor = max(self.floor, WANDERING_KB / pair[1].memory[-1][0])
+                wandering = SERVERS_WANDERING_KB if TTFT in pair[1].times else WANDERING_KB
+                floor = max(self.floor, wandering / pair[1].memory[-1][0])
                 floored = [max(value, floor) for value in values]
                 seen.append(Seen(floored, Interval(*[floored[1] / floored[0]] * 3)))
                 measured.append((seen[-1].interval.ratio, values))

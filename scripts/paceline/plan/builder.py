@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 from paceline.config.devices import Device
 from paceline.config.keys import Branch, Config, Model, short_name
@@ -11,10 +11,7 @@ from paceline.config.options import options_section
 from paceline.config.packages import (
     EXPORTER,
     OWN_CODE,
-    builds_of,
-    package_name,
     requirements_for,
-    runtime_of,
 )
 from paceline.config.shapes import shape_label
 from paceline.config.tasks import (
@@ -26,63 +23,32 @@ from paceline.config.tasks import (
     generates,
 )
 from paceline.plan.cells import Cell
-from paceline.plan.digests import code_digest, digest, plugin_digest, slug
+from paceline.plan.digests import digest, plugin_digest
 from paceline.plan.jobs import (
-    ADVISORY_ROLES,
     BASELINE_ENVIRONMENT,
     BASELINE_EXPORT,
     AnySpec,
-    Build,
     Corpus,
-    Environment,
     Job,
     Run,
-    Unresolved,
     role_at,
 )
-from paceline.plugins import ModelKind, Runtime, Scenario
+from paceline.plan.stacks import Pins, StackBuilder
+from paceline.plugins import DeviceSettings, ModelKind
 from paceline.plugins.loading import Plugin, Plugins
 from paceline.plugins.records import ONNX
-from paceline.plugins.requests import Export, Inputs, KindCode, Source, Use, UserFile
-from paceline.support.credentials import redact
-from paceline.support.errors import PacelineError
+from paceline.plugins.requests import Export, Inputs, KindCode, Source, Use
+from paceline.plugins.scenario import SINGLE
 
 REFERENCE_DEVICE = Device(name="reference")
 # This takes `setup` commands and options, and returns a Run's `surroundings` and `unseen_setup`.
 Surroundings = Callable[[tuple[str, ...], Mapping[str, Any]], tuple[str, str | None]]
-Made = TypeVar("Made", bound=AnySpec)
 
 
-class Pins(Protocol):
-    """The planner asks this for every outside fact. Any method may raise PacelineError."""
-
-    def source(self, model: Model) -> Source: ...
-
-    def environment(self, branch: Branch, purpose: str) -> Environment: ...
-
-    def packages_apart(self, plugin: Scenario | Runtime) -> Environment: ...
-
-    def gives_callable(self, export: Job[Export]) -> bool | None: ...
-
-    def library(self, name: str) -> Environment: ...
-
-    def build(self, branch: Branch) -> Build: ...
-
-    def host_packages(self) -> tuple[str, ...]: ...
-
-    def user_file(self, path: str) -> UserFile: ...
-
-    def shape_of_arrays(self, path: str) -> dict[str, int]: ...
-
-
-class JobBuilder:
+class JobBuilder(StackBuilder):
     def __init__(self, config: Config, pins: Pins, around: Surroundings | None = None) -> None:
         self.around: Surroundings = around or (lambda *_: ("", None))
-        self.config = config
-        self.pins = pins
-        self.jobs: dict[tuple[str, str], Job[AnySpec]] = {}
-        self._pinned: dict[tuple[str, str], Job[object]] = {}
-        self._builds = builds_of(config.loaded)
+        super().__init__(config, pins)
         self._verified: set[Job[Run]] = set()
 
     def equip(self, cell: Cell, baseline_model: Model, is_on_baseline: bool = True) -> None:
@@ -98,7 +64,7 @@ class JobBuilder:
             cell.baseline_export = self._export(baseline_model, {}, first, device)
         compiled = self._compile(cell, cast("Job[Inputs]", fed["inputs"]))
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
-        scenario = device.loaded.scenarios[cell.scenario]
+        scenario = cell.issuer
         options = options_section(scenario).model_validate(cell.scenario_options).model_dump()
         packages = {"packages": self._packages_of(scenario)} if scenario.packages else {}
         if device.takes_callables:
@@ -111,7 +77,7 @@ class JobBuilder:
                 spec,
                 scenario=scenario.name,
                 scenario_options=options,
-                plugin_code=self.code_of(scenario, device.loaded),
+                plugin_code=self.code_of(device.loaded.scenarios[cell.scenario], device.loaded),
                 held_to=[],
                 surroundings=self.around((), options)[0],
             ),
@@ -124,10 +90,14 @@ class JobBuilder:
         )
         self._verified.add(compiled)
         if self.task(model) == GENERATION:
-            needs: dict[str, Job[AnySpec]] = {"compile": compiled, "corpus": self._corpus(model)}
-            cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
+            runner = first if self._is_same(model, baseline_model) else cell.branch
             is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
-            cell.quality_reference = self._corpus(baseline_model if is_alike else model)
+            truth = self._corpus(*((baseline_model, first) if is_alike else (model, runner)))
+            # A ready file's own losses would only be those of its cell again.
+            corpus = truth if model.kind.is_ready else self._corpus(model, runner)
+            needs: dict[str, Job[AnySpec]] = {"compile": compiled, "corpus": corpus}
+            cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
+            cell.quality_reference = truth
         cell.verify.spec.held_to.append((cell.given_tolerance or 0.0, model.may_differ))
 
     def bound(self, model: Model, branch: Branch) -> Model:
@@ -147,7 +117,7 @@ class JobBuilder:
     def task(self, model: Model) -> str:
         """Return the model's task, or an empty string if its kind has none."""
         if "task" not in model.kind.keys:
-            return ""
+            return model.kind.task
         download = self._download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
 
@@ -179,24 +149,6 @@ class JobBuilder:
         has_arrays = model.input_file and model.input_file.lower().endswith(".npz")
         return self.pins.shape_of_arrays(str(model.input_file)) if has_arrays else {}
 
-    def add(
-        self,
-        stage: str,
-        words: Iterable[str],
-        spec: Made,
-        needs: Mapping[str, Job[AnySpec]],
-        **details: Any,
-    ) -> Job[Made]:
-        """Return the job, which is an existing one if another cell has asked for the same."""
-        upstream = {role: job.digest for role, job in needs.items() if role not in ADVISORY_ROLES}
-        key = digest([stage, code_digest(stage), spec, upstream])
-        name = f"{slug(*words)}-{key}"
-        if (stage, name) not in self.jobs:
-            weights = max((job.weights_bytes for job in needs.values()), default=0)
-            details.setdefault("weights_bytes", weights)
-            self.jobs[stage, name] = Job(stage, name, key, spec, dict(needs), **details)
-        return cast("Job[Made]", self.jobs[stage, name])
-
     def code_of(self, plugin: Plugin, among: Plugins | None = None) -> str:
         return plugin_digest((among or self.config.loaded).source_of[plugin])
 
@@ -223,34 +175,15 @@ class JobBuilder:
         if not cell.has_baselines_model and cell.baseline and cell.baseline.verify:
             found[BASELINE_EXPORT] = cell.baseline.verify.needs["compile"].needs["export"]
         has_runtime = any(device.runtime == runtime for device in self.config.devices_of(first))
-        if has_runtime and not (cell.kind.is_ready or cell.device.takes_callables):
+        is_opaque = cell.device.takes_callables or cell.device.plugin.serves
+        if has_runtime and not (cell.kind.is_ready or is_opaque):
             found[BASELINE_ENVIRONMENT] = self.environment(first, runtime)
         own = compiled.needs.values()
         return {role: job for role, job in found.items() if job and job not in own}
 
-    def _packages_of(self, plugin: Scenario | Runtime) -> Job[Environment]:
-        """These packages are kept apart, so that a branch has one environment for all cells."""
-
-        def make() -> Job[Environment]:
-            return self.add("environment", [plugin.name], self.pins.packages_apart(plugin), {})
-
-        return self._add_pinned("environment", repr([plugin.name, plugin.packages]), make)
-
     def _graph(self, model: Model, cell: Cell) -> str:
         has_two = self.task(model) in ENCODER_DECODER_TASKS
         return self.config.loaded.scenarios[cell.scenario].encoder_decoder_graph if has_two else ""
-
-    def _add_pinned(self, stage: str, request: str, make: Callable[[], Job[Made]]) -> Job[Made]:
-        """Add a pinned job. If pinning fails, add a failing job that blocks only its cells."""
-        if (stage, request) not in self._pinned:
-            try:
-                job: Job[object] = make()
-            except PacelineError as error:
-                problem = redact(str(error))
-                unresolved = Unresolved(digest(redact(request)))
-                job = self.add(stage, ["unresolved"], unresolved, {}, problem=problem)
-            self._pinned[stage, request] = job
-        return cast("Job[Made]", self._pinned[stage, request])
 
     def _is_same(self, model: Model, other: Model) -> bool:
         """Say whether two models must give the same answers, however they are exported."""
@@ -270,29 +203,6 @@ class JobBuilder:
         request += "".join(f" {part}" for part in (model.file, model.lock) if part)
         return self._add_pinned("download", request, make)
 
-    def environment(self, branch: Branch, purpose: str) -> Job[Environment]:
-        def make() -> Job[Environment]:
-            spec = self.pins.environment(branch, purpose)
-            named = [
-                p for p in spec.packages if runtime_of(package_name(p), self._builds) == purpose
-            ]
-            versions = {package_name(pin): pin for pin in spec.allowed}
-            named, needs = [versions.get(package_name(pin), pin) for pin in named], {}
-            if branch.git and purpose != EXPORTER:
-                needs["build"] = self._build(branch)
-                named = [f"{purpose}-{needs['build'].stem}"]
-            return self.add("environment", named[:1] or [purpose], spec, needs)
-
-        request = repr([purpose, branch.pip, branch.python, branch.git, branch.setup])
-        return self._add_pinned("environment", request + branch.name * bool(branch.checkout), make)
-
-    def _build(self, branch: Branch) -> Job[Build]:
-        def make() -> Job[Build]:
-            spec = self.pins.build(branch)
-            return self.add("build", [spec.commit[:10]], spec, {})
-
-        return self._add_pinned("build", repr([branch.git, branch.commands(branch.setup)]), make)
-
     def _export(
         self,
         model: Model,
@@ -308,6 +218,8 @@ class JobBuilder:
         pins_others = set(requirements_for(EXPORTER, branch.pip, self._builds)) - set(spec.packages)
         if kind.is_code or (kind.uses_torch and pins_others):
             needs["exporter"] = self.environment(branch, OWN_CODE if kind.is_code else EXPORTER)
+        if converter := kind.converters.get(spec.format):
+            needs |= {"programs": self._converter(converter), "library": self._library(spec.format)}
         needs |= {"like": like} if like else {}
         written = f"opset{spec.opset}" if spec.opset else spec.format * (spec.format != ONNX)
         words = [short_name(model.id), *filter(None, [graph, written])]
@@ -338,7 +250,7 @@ class JobBuilder:
         download = self._download(model)
         needs: dict[str, Job[AnySpec]] = {"download": download}
         if not download.problem and (name := download.spec.library):
-            needs["library"] = self.add("environment", [name], self.pins.library(name), {})
+            needs["library"] = self._library(name)
         if model.kind.packages:
             needs["exporter"] = self.environment(branch, f"kind {model.kind.name}")
         return needs
@@ -363,6 +275,7 @@ class JobBuilder:
             self.pins.host_packages() if kind.uses_torch else (),
             self.pins.user_file(model.input_file) if model.input_file else None,
             self._graph(model, cell),
+            is_padded=not cell.device.plugin.serves,
         )
         needs: dict[str, Job[AnySpec]]
         if kind.is_code:
@@ -378,9 +291,13 @@ class JobBuilder:
         words = [short_name(model.id), shape_label(shape), *filter(None, [spec.graph])]
         return self.add("inputs", words, spec, needs, tolerates=frozenset(["like"]))
 
-    def _corpus(self, model: Model) -> Job[Corpus]:
+    def _corpus(self, model: Model, runner: Branch) -> Job[Corpus]:
         quality = self.config.quality
         file = self.pins.user_file(quality.data) if quality.data else None
+        if model.kind.is_ready:
+            engine, needs = self._reference_stack(model, runner)
+            spec, cores = Corpus(quality.max_length, (), file, engine), engine.device["threads"]
+            return self.add("corpus", [short_name(model.id)], spec, needs, cores=cores)
         spec = Corpus(quality.max_length, self.pins.host_packages(), file)
         return self.add("corpus", [short_name(model.id)], spec, {"download": self._download(model)})
 
@@ -390,22 +307,46 @@ class JobBuilder:
         """Return the job whose outputs count as the model's correct answers."""
         if not model.kind.is_ready:
             return inputs
-        runtime = REFERENCE_DEVICE.runtime
-        if all(device.runtime != runtime for device in self.config.devices_of(runner)):
-            runner = Branch(name="stock")
-        needs: dict[str, Job[AnySpec]] = {
-            "export": inputs.needs["export"],
-            "inputs": inputs,
-            "environment": self.environment(runner, runtime),
-        }
-        timeout_s = self.config.timing.timeout_s
-        found, unseen = self.around(runner.commands(runner.setup), {})
-        code = self.code_of(self.config.loaded.runtimes[runtime])
-        settings = REFERENCE_DEVICE.settings()
-        spec = Run(
-            settings, timeout_s=timeout_s, surroundings=found, unseen_setup=unseen, plugin_code=code
+        spec, needs = self._reference_stack(model, runner)
+        needs["inputs"] = inputs
+        words, cores = [short_name(model.id), shape_label(shape)], spec.device["threads"]
+        return self.add("reference", words, spec, needs, cores=cores)
+
+    def _reference_stack(self, model: Model, runner: Branch) -> tuple[Run, dict[str, Job[AnySpec]]]:
+        """Give the settings and the jobs with which a ready file is run for its right answers."""
+        runtime, devices = (
+            model.loaded.runtimes[model.usual_runtime],
+            self.config.devices_of(runner),
         )
-        return self.add("reference", [short_name(model.id), shape_label(shape)], spec, needs)
+        alike = [device for device in devices if device.runtime == runtime.name]
+        device = Device.model_validate({"name": "reference", "runtime": runtime.name})
+        runner = runner if alike else Branch(name="stock")
+        if runtime.serves:
+            # One thread is too slow for a language model, and a device's `setup` may give a server.
+            threads, setup = max(d.threads for d in devices), alike[0].setup if alike else []
+            device = device.model_copy(update={"threads": threads, "setup": setup})
+        spec = dataclasses.replace(
+            self._run(runner, device, device.settings(), self.config.timing.timeout_s),
+            scenario="decode" if runtime.serves else SINGLE,
+        )
+        return spec, self._stack(runner, device) | {
+            "export": self._export(model, {}, runner, device)
+        }
+
+    def _run(
+        self, branch: Branch, device: Device, settings: DeviceSettings, timeout_s: float
+    ) -> Run:
+        commands = branch.commands((*branch.setup, *device.setup))
+        found, unseen = self.around(commands, settings["options"])
+        return Run(
+            settings,
+            device.resources.site(),
+            commands[len(branch.commands(branch.setup)) :],
+            timeout_s=timeout_s,
+            surroundings=found,
+            unseen_setup=unseen,
+            plugin_code=self.code_of(device.plugin, device.loaded),
+        )
 
     def _compile(self, cell: Cell, inputs: Job[Inputs]) -> Job[Run]:
         device, timeout_s = cell.device, self.config.timing.compile_timeout_s
@@ -415,31 +356,18 @@ class JobBuilder:
         else:
             how = bool(cell.mixed), self._graph(cell.model, cell)
             export = self._export(cell.model, cell.shapes[0], cell.branch, device, *how)
-        branch = cell.branch
-        environment = self.environment(
-            branch, OWN_CODE if device.takes_callables else device.runtime
-        )
-        needs: dict[str, Job[AnySpec]] = {"export": export, "environment": environment}
-        settings, commands = device.settings(cell.kind.is_ready), (*branch.setup, *device.setup)
-        setup = branch.commands(commands)[len(branch.commands(branch.setup)) :]
+        stack, settings = self._stack(cell.branch, device), device.settings(cell.kind.is_ready)
+        needs: dict[str, Job[AnySpec]] = {"export": export, **stack}
         choices = [
             settings["options"][name]
             for name, option in device.plugin.options.items()
             if option.choices and settings["options"][name] != option.default
         ]
-        words = [export.stem, environment.stem, *choices, device.target, device.precision]
+        installed = stack.get("programs", stack["environment"])
+        words = [export.stem, installed.stem, *choices, device.target, device.precision]
         varies = cell.phase or cell.mixed
         if device.shapes == "fixed" or (device.shapes == "fixed if possible" and not varies):
             needs["inputs"] = inputs
             words.append(shape_label(cell.shape))
-        found, unseen = self.around(branch.commands(commands), settings["options"])
-        spec = Run(
-            settings,
-            device.resources.site(),
-            setup,
-            timeout_s=timeout_s,
-            surroundings=found,
-            unseen_setup=unseen,
-            plugin_code=self.code_of(device.plugin, device.loaded),
-        )
+        spec = self._run(cell.branch, device, settings, timeout_s)
         return self.add("compile", words, spec, needs, device=device, group="prepare")

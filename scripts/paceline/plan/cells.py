@@ -9,7 +9,7 @@ from paceline.config.keys import Branch, Config, Model
 from paceline.config.shapes import mixed_label, shape_label
 from paceline.plan.digests import code_digest, digest, plugin_digest
 from paceline.plan.jobs import AnySpec, Corpus, Heat, Job, Run, Weights
-from paceline.plugins import ModelKind
+from paceline.plugins import ModelKind, Scenario
 from paceline.plugins.requests import Export
 from paceline.plugins.scenario import SINGLE
 from paceline.support.credentials import redact
@@ -51,6 +51,11 @@ class Cell:
     @property
     def kind(self) -> ModelKind:
         return self.model.kind_for(self.device.plugin.model_format)
+
+    @property
+    def issuer(self) -> Scenario:
+        """Give its scenario as its device runs it."""
+        return self.device.loaded.scenarios[self.scenario].on(self.device.plugin)
 
     @property
     def shapes(self) -> list[dict[str, int]]:

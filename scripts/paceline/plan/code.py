@@ -17,7 +17,7 @@ IMPORT = re.compile(r"\bfrom (paceline(?:\.[\w.]+)?) import (\([^)]*\)|[\w, ]+)"
 BY_PATH = {
     "measure/process.py": "worker/*.py",
     "prepare/branches/installed.py": "prepare/branches/probe.py",
-    "kinds/checkpoint/tasks/text.py": "kinds/checkpoint/sample_text.txt",
+    "kinds/_texts.py": "kinds/sample_text.txt",
     "prepare/models/calling.py": "worker/launch.py",
     "workflow/steps.py": "render/templates/*",
 }

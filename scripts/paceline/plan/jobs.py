@@ -41,6 +41,19 @@ class Build:
     url: str = incidental("")
     # This digests what `setup` produces, and the scripts that the command calls.
     effect: str = ""
+    # If it builds a server's programs and not a wheel, it leaves them in this folder.
+    programs: str = ""
+
+
+@dataclass(frozen=True)
+class Programs:
+    """A server's executables: conda packages, a build that the job needs, or an installation."""
+
+    platform: str
+    # The packages or the build must have this one.
+    needed: str = ""
+    conda: tuple[str, ...] = ()
+    local_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,15 +86,6 @@ class Environment:
 
 
 @dataclass(frozen=True)
-class Corpus:
-    """Texts to tokenise, and to find the PyTorch model's loss on."""
-
-    max_length: int
-    packages: tuple[str, ...]
-    file: UserFile | None = None
-
-
-@dataclass(frozen=True)
 class Weights:
     """A comparison of two models' weights. Its needs say which, and on what inputs."""
 
@@ -105,6 +109,17 @@ class Run:
     plugin_code: str = ""
     # For each cell that shares a verify job: its `tolerance`, or 0 if none, and its `may_differ`.
     held_to: list[tuple[float, bool]] = field(default_factory=list, compare=False)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Texts to tokenise, and to find the PyTorch model's loss on."""
+
+    max_length: int
+    packages: tuple[str, ...]
+    file: UserFile | None = None
+    # A ready file has no PyTorch model, and is run on this instead.
+    engine: Run | None = None
 
 
 @dataclass(frozen=True)
@@ -158,8 +173,10 @@ class Unresolved:
 
 
 AnySpec = (
-    Source | Build | Environment | Export | Inputs | Corpus | Weights | Run | Heat | Extension
-) | Unresolved
+    (Source | Build | Environment | Export | Inputs | Corpus | Weights | Run | Heat | Extension)
+    | Programs
+    | Unresolved
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +201,7 @@ class Job(Generic[Spec]):
 
     @property
     def threads(self) -> int:
-        return max(self.cores, self.device.threads) if self.device else 1
+        return max(self.cores, self.device.threads if self.device else 1)
 
     @property
     def plugins(self) -> Plugins:

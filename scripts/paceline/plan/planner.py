@@ -6,19 +6,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from paceline.config.devices import Device
+from paceline.config.devices import FOR_CALLABLES, Device
 from paceline.config.keys import Branch, Config, Model, Shape
 from paceline.config.options import options_section
 from paceline.config.shapes import shape_label
-from paceline.config.tasks import ENCODER_DECODER_TASKS, generates, shape_for
-from paceline.plan.builder import JobBuilder, Pins, Surroundings
+from paceline.config.tasks import ENCODER_DECODER_TASKS, GENERATION, generates, shape_for
+from paceline.plan.builder import JobBuilder, Surroundings
 from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.digests import digest
 from paceline.plan.generation import by_task
 from paceline.plan.jobs import USUAL_SOAK_S, AnySpec, Extension, Heat, Job
+from paceline.plan.stacks import Pins
 from paceline.plan.unused import unused_settings
 from paceline.plan.weights import plan_weights
 from paceline.plugins import Scenario
+from paceline.plugins.scenario import CACHED_PREFIX
 from paceline.support.errors import PacelineError, suggest
 
 Side = tuple[Branch, Model]
@@ -91,9 +93,10 @@ def _counterparts(sides: list[Side], config: Config, builder: JobBuilder) -> Ite
     first, baselines, on_baseline = config.branches[0], dict[tuple[str, str], Cell](), set[str]()
     for (branch, model), is_callable in zip(sides, _are_callables(sides, builder), strict=True):
         for cell in _cells_of(model, branch, _shapes_of(model, branch, sides, builder), builder):
+            usual = FOR_CALLABLES["runtime"] if is_callable else model.usual_runtime
+            if config.has_default_devices and cell.device.runtime != usual:
+                continue
             if cell.device.takes_callables != is_callable:
-                if config.has_default_devices:
-                    continue
                 cell.skipped = ON_PYTHON_ALONE
             key = (cell.shape_label, cell.device.name)
             labels = set(map(shape_label, cell.shapes))
@@ -146,8 +149,9 @@ def _cells_of(
         shapes = [{a: n for a, n in model.kind.sizes.items() if n} | shape for shape in shapes]
     scenarios = _scenarios_of(model, task, config)
     each = [(shape, s, o) for shape in shapes for s, o in scenarios if not s.mixes_shapes]
-    for shape, scenario, options in [*each, *(({}, s, o) for s, o in scenarios if s.mixes_shapes)]:
+    for shape, usual, options in [*each, *(({}, s, o) for s, o in scenarios if s.mixes_shapes)]:
         for device in config.devices_of(branch):
+            scenario = usual.on(device.plugin)
             cell = Cell(
                 model,
                 shape,
@@ -183,6 +187,10 @@ def _mismatch(model: Model, task: str, scenario: Scenario, device: Device) -> st
     runtime = device.plugin
     if runtime.model_format not in model.kind_for(runtime.model_format).formats:
         return f"{runtime.name} cannot run {model.kind.title}"
+    if runtime.serves and task != GENERATION:
+        return f"{runtime.name} runs only text-generation models"
+    if runtime.serves and not device.loaded.scenarios[scenario.name].on_server():
+        return f"the scenario `{scenario.name}` is not for servers"
     if scenario.decodes != generates(task):
         kind = "only for" if scenario.decodes else "not for"
         return f"the scenario `{scenario.name}` is {kind} text-generation models"
@@ -199,6 +207,8 @@ def _obstacle(cell: Cell, scenario: Scenario, builder: JobBuilder) -> str:
     device, options = cell.device, options_section(scenario).model_validate(cell.scenario_options)
     if device.cores_for(scenario.clients(options.model_dump())) is None:
         return f"on this device, {device.runtime} cannot serve several clients from one model"
+    if cell.scenario_options.get(CACHED_PREFIX) and not device.plugin.serves:
+        return f"only a server has a prefix cache, and {device.runtime} is none"
     if not cell.mixed:
         return ""
     if device.shapes == "fixed":
@@ -232,7 +242,10 @@ def _plan_heat(
     is_ranking = cells[0].device.name != cells[-1].device.name
     is_comparison = len(cells) == 2 and not is_ranking
     timing = config.compared_timing if is_comparison else config.timing
-    gates, by_default = (config.named_gates, config.default_gates) if is_comparison else ({}, ())
+    metrics, times = config.loaded.metrics.values(), cells[0].issuer.times
+    own = {metric.name for metric in metrics if is_comparison and metric.applies_to(times)}
+    gates = {name: limit for name, limit in config.named_gates.items() if name in own}
+    by_default = tuple(name for name in config.default_gates if name in own)
     heat = Heat(
         cells[0].model.threshold or timing.threshold,
         budget_s,
@@ -242,7 +255,7 @@ def _plan_heat(
         slices=timing.slices or is_ranking,
         is_ranking=is_ranking,
         timed_elsewhere=tuple(s for s, cell in enumerate(cells) if is_ranking and cell.heats),
-        gates=dict(gates),
+        gates=gates,
         has_gated_starts=any(config.loaded.metrics[name].from_cold_starts for name in gates),
         plugin_code=digest(
             [builder.code_of(config.loaded.metrics[name]) for name in sorted([*gates, *by_default])]

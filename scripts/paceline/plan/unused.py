@@ -39,6 +39,9 @@ def unused_in(plan: Plan) -> Iterator[str]:
         cell.verify and cell.device.takes_callables for cell in plan.cells
     ):
         yield "the gate `artifact_size` is not used for a callable, which has no artifact"
+    for metric in map(config.loaded.metrics.__getitem__, config.named_gates):
+        if not any(metric.applies_to(cell.issuer.times) for cell in plan.cells if cell.verify):
+            yield f"the gate `{metric.name}` is not used: no cell's scenario and runtime give it"
     cards = [device.name for device in config.devices if device.hardware != "cpu"]
     for name in (name for name in HOST_MEMORY if cards and name in config.named_gates):
         yield f"the gate `{name}` sees the host's memory, and not that of the card of `{cards[0]}`"

@@ -49,9 +49,16 @@ class ModelKind(ABC):
     # These two are as a runtime's.
     module: str = "numpy"
     blocked_modules: Sequence[str] = ()
-    # It is an ONNX graph already. It is fed from its export, and its reference is that graph run
-    # with no optimisation.
+    # A runtime takes it as it is. It is fed from its export, and its reference is the baseline's
+    # `runtime`, with no optimisation. That is also its device if the config names none.
+    # Without a name, it is the default runtime.
     is_ready: bool = False
+    runtime: str = ""
+    # All of its models have this task.
+    task: str = ""
+    # To write one of these formats, it needs the files of a conda-forge package, as the request's
+    # `programs`, and the packages of the `library` that has the format's name.
+    converters: Mapping[str, str] = {}
     # It has no files: a `factory` builds it in the branch's environment, and gives its example.
     is_code: bool = False
     # It is exported by the host's torch, or by the one that the branch pins.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 ALWAYS_GATED = ("latency", "mean_latency")
@@ -34,6 +35,8 @@ class Metric(ABC):
     from_cold_starts: bool = False
     # It reads the soak test's pairs.
     from_soak: bool = False
+    # It reads this one of a scenario's `times`, so the cells of other scenarios do not have it.
+    time: str = ""
     default_gate: DefaultGate | None = None
     # While it gates, each worker takes so many turns, and makes so many calls if time allows.
     least_turns: int = 0
@@ -43,6 +46,9 @@ class Metric(ABC):
     @abstractmethod
     def value(self, samples: Any) -> float:
         """Reduce the WorkerSamples of one side of one process pair to a positive number."""
+
+    def applies_to(self, times: Collection[str]) -> bool:
+        return not self.time or self.time in times
 
     def compare(self, evidence: Any) -> Any:
         """Turn an Evidence into a Reading, from the ratio of the sides' values in each pair."""

@@ -10,6 +10,11 @@ CALL_MARK = "model_run"
 PAST, PRESENT = "past_key_values.", "present."
 # Beside a decoder's inputs: the tokens that its decode steps are fed, one column a step.
 NEXT_TOKENS = "next_tokens"
+DEFAULT_NEW_TOKENS = 16
+# Among the inputs of a model that only its engine can tokenise: the text of each row.
+TEXT = "text"
+# In a row of a server's log probabilities, this stands for each token that it did not name.
+UNSAID = float("inf")
 # An encoder-decoder's prefill gives these two, and each of its steps reads them unchanged.
 CROSS, ENCODED = "cross_key_values.", "encoder_hidden_states"
 # These are its two graphs, and the input of either that takes the decoder's tokens.
@@ -20,6 +25,8 @@ STEP_LOGITS = "logits of step "
 SIGNATURE = "signature.json"
 # The formats that the built-in plug-ins know. A callable is exported as no graph.
 ONNX, PROGRAM = "onnx", "pt2"
+# A server takes a GGUF file, or the model's own file or folder.
+GGUF, AS_SAVED = "gguf", "as-saved"
 CALLABLE: Final = "callable"
 MODEL = "model.onnx"
 INPUTS = "inputs.npz"

@@ -93,6 +93,8 @@ class Inputs:
     packages: tuple[str, ...] = ()
     file: UserFile | None = None
     graph: str = ""
+    # A server is sent no padding, so each of its prompts has the whole length.
+    is_padded: bool = True
 
 
 class Pin(NamedTuple):
@@ -142,6 +144,7 @@ class Request:
     venv: Path | None = None
     # This folder holds the package that the Source names as its `library`.
     library: Path | None = None
+    programs: Path | None = None
     # For `weights`, these are the files of the checked inputs, by task.
     checked: dict[str, list[Path]] = field(default_factory=dict)
 
@@ -153,6 +156,8 @@ class Exported:
     warnings: list[str] = field(default_factory=list)
     # These are shown in the cell's recipe.
     versions: dict[str, str] = field(default_factory=dict)
+    # This is read from the file. By default it is the spec's.
+    precision: str = ""
     # The rest are as in ExportFacts.
     encoder: tuple[int, int] | None = None
     left_out: list[str] = field(default_factory=list)

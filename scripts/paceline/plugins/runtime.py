@@ -84,6 +84,10 @@ class Session(ABC):
         """Stop the profiler, and return the path of a trace that `paceline trace` can read."""
         raise Refusal("the runtime declares `has_profiler`, but its session has no `end_trace`")
 
+    def processes(self) -> list[int]:
+        """List any other processes that hold the model. Only their memory then counts."""
+        return []
+
     def device_memory(self) -> int | None:
         """Return the bytes that this process holds on its card, if that can be known."""
         return None
@@ -124,6 +128,15 @@ class Runtime(ABC):
     has_profiler: bool = False
     # On a card, its operators' times are already the card's, so its traces need no kernels.
     counts_device_time: bool = False
+    # Its model runs in a server, so `load` returns an Engine. It takes only models that generate.
+    serves: bool = False
+    # Without this, a device's `threads` only reserve cores, and its `precision` only sets limits.
+    applies_settings: bool = True
+    default_precision: str = "fp32"
+    # These conda-forge packages give its `program` to a branch that brings none.
+    conda: Sequence[str] = ()
+    # With this, a branch's `git` is built into programs and not a wheel, by default like so.
+    build_command: str = ""
 
     @abstractmethod
     def compile(self, device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
@@ -151,6 +164,10 @@ class Runtime(ABC):
     def preload(self) -> None:
         """Import the runtime, so that a cold start times the model's load and not the import."""
         importlib.import_module(self.module)
+
+    def program(self, device: DeviceSettings) -> str:
+        """Name the executable that it starts, which a branch's `conda`, `git` or `setup` gives."""
+        return ""
 
     def variables(self, device: DeviceSettings) -> dict[str, str]:
         """Return the environment variables that its workers start with. `setup` comes on top."""

@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 
 from paceline.plugins.options import Option
 from paceline.plugins.records import NEXT_TOKENS, Refusal, Turn
-from paceline.plugins.runtime import Session
+from paceline.plugins.runtime import Runtime, Session
 
 # The scenario of a model that names none.
 SINGLE = "single"
 Arrays = dict[str, Any]
+# A call that notes this time has it as its sample, in place of the time that it took.
+CALL = "call"
+TTFT, TPOT, ITL = "ttft", "tpot", "itl"
+CACHED_PREFIX = "cached_prefix"
+FOR_SERVERS = {CACHED_PREFIX: Option(False, "A server may take the prompt from its prefix cache.")}
 
 
 class Pace(NamedTuple):
@@ -29,6 +34,9 @@ class Pace(NamedTuple):
 class Workload:
     """The calls on one loaded model. Unless a subclass changes it, each is the same inference."""
 
+    # The worker empties this before each turn.
+    times: dict[str, list[int]]
+
     def __init__(self, session: Session, inputs: Arrays) -> None:
         self.session = session
         self.feeds = put_all(session, inputs)
@@ -40,6 +48,10 @@ class Workload:
 
     def ready(self) -> None:
         """Get ready for the next call. This is not timed."""
+
+    def note(self, name: str, ns: int) -> None:
+        """Keep one of the scenario's `times` with this turn's samples."""
+        self.times.setdefault(name, []).append(max(1, ns))
 
     def outputs(self) -> Arrays:
         """Return the answers that are compared with the reference."""
@@ -73,6 +85,8 @@ class Scenario(ABC):
     # Its workers can import these requirements. `module` is one that they provide.
     packages: Sequence[str] = ()
     module: str = ""
+    # Its workload notes these times, in every turn, for the metrics that read them.
+    times: Sequence[str] = ()
 
     @abstractmethod
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
@@ -83,6 +97,17 @@ class Scenario(ABC):
     ) -> Workload:
         """Like `start`, with each shape's inputs. Each call of `outputs` takes the next shape."""
         return self.start(session, inputs[0], options)
+
+    def on_server(self) -> Scenario | None:
+        """Give the scenario that takes its place if the runtime `serves`. None skips such cells."""
+        return None
+
+    def on(self, runtime: Runtime) -> Scenario:
+        return (runtime.serves and self.on_server()) or self
+
+    def items(self, sizes: Mapping[str, int]) -> int:
+        """Return what `throughput` counts for each row of a call's batch."""
+        return 1
 
     def clients(self, options: Mapping[str, Any]) -> int:
         """Return the number of threads that call the model at once."""

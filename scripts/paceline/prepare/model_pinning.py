@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ class ModelPinning:
     def __init__(self, lock: Lock) -> None:
         self.lock = lock
         self.fingerprints = Fingerprints()
-        self._lock_at = functools.cache(lambda path: Lock(path=Path(path)))
+        self._lock_at: Callable[[str], Lock] = functools.cache(lambda path: Lock(path=Path(path)))
         self._refusals: dict[str, PacelineError] = {}
 
     def user_file(self, path: str) -> UserFile:

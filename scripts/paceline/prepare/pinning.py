@@ -29,8 +29,10 @@ from paceline.plugins.requests import Export
 from paceline.prepare.branches import resolve
 from paceline.prepare.branches.git import Repository
 from paceline.prepare.branches.installed import Installed, probe
+from paceline.prepare.hardware import hardware_id
 from paceline.prepare.lock import Lock, lock_of
 from paceline.prepare.model_pinning import ModelPinning
+from paceline.prepare.program_pinning import ProgramPinning
 from paceline.prepare.snapshots import Snapshots
 from paceline.prepare.surroundings import Surroundings
 from paceline.store.artifacts import Project
@@ -46,7 +48,7 @@ PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
 INTERPRETER = f"{PLATFORM}-{platform.python_version()}"
 
 
-class Pinning(ModelPinning):
+class Pinning(ModelPinning, ProgramPinning):
     def __init__(self, lock: Lock, cache: Path, plugins: Plugins) -> None:
         super().__init__(lock)
         self._plugins = plugins.with_packages
@@ -80,7 +82,8 @@ class Pinning(ModelPinning):
         self._stock(EXPORTER)
         return self._host_packages()
 
-    def build(self, branch: Branch) -> Build:
+    def build(self, branch: Branch, runtime: Runtime | None = None) -> Build:
+        """With a runtime, it builds that runtime's programs."""
         git = branch.git
         assert git
         repository = Repository(git.url, self.cache)
@@ -99,7 +102,11 @@ class Pinning(ModelPinning):
         tools = self._packages("build", [], ())
         setup = branch.commands(branch.setup)
         effect = self.surroundings.of_build(setup, git.build or "")
-        return Build(commit, git.build, git.wheel, tools, PLATFORM, setup, git.url, effect)
+        if not runtime:
+            return Build(commit, git.build, git.wheel, tools, PLATFORM, setup, git.url, effect)
+        # CMake builds for the processor that it runs on.
+        command, machine = git.build or runtime.build_command, f"{PLATFORM} {hardware_id()}"
+        return Build(commit, command, "", tools, machine, setup, git.url, effect, git.programs)
 
     def environment(self, branch: Branch, purpose: str) -> Environment:
         runtime, checkout = self._plugin_of(branch, purpose), branch.checkout

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from paceline.plugins import Option, Pace, Scenario, Session, Turn, Workload
-from paceline.plugins.scenario import Arrays, put_all
+from paceline.plugins.scenario import FOR_SERVERS, Arrays, put_all
 
 # A turn is long enough that its start and its end, when some clients are idle, hardly count.
 TURN_S = 0.05
@@ -24,10 +24,16 @@ MOST_CHECKED_CALLS = 200
 class Concurrent(Scenario):
     name = "concurrent"
     options = {"clients": Option(2, "The threads that call the model at once.", least=1)}
+    options |= FOR_SERVERS
     issues_turns = True
 
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
         return Clients(session, inputs, options["clients"])
+
+    def on_server(self) -> Scenario:
+        from paceline.scenarios import _served
+
+        return _served.Served(self, _served.Clients)
 
     def clients(self, options: Mapping[str, Any]) -> int:
         return int(options["clients"])

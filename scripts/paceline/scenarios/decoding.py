@@ -19,16 +19,22 @@ from paceline.plugins.records import (
     STEP_GRAPH,
     STEP_LOGITS,
 )
-from paceline.plugins.scenario import Arrays, put_all
+from paceline.plugins.scenario import FOR_SERVERS, Arrays, put_all
 
 
 class Prefill(Scenario):
     name = "prefill"
     decodes = True
     encoder_decoder_graph = PREFILL_GRAPH
+    options = FOR_SERVERS
 
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
         return (Workload if DECODER_IDS in inputs else WholePrompt)(session, inputs)
+
+    def on_server(self) -> Scenario:
+        from paceline.scenarios import _served
+
+        return _served.Served(self, _served.FirstTokens)
 
     def expected(self, reference: Arrays) -> Arrays:
         return {name: v for name, v in reference.items() if not name.startswith(STEP_LOGITS)}
@@ -45,9 +51,15 @@ class Decode(Scenario):
     decodes = True
     encoder_decoder_graph = STEP_GRAPH
     setup_calls = 1
+    options = FOR_SERVERS
 
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
         return DecodeSteps(session, inputs)
+
+    def on_server(self) -> Scenario:
+        from paceline.scenarios import _served
+
+        return _served.Served(self, _served.LaterTokens)
 
     def expected(self, reference: Arrays) -> Arrays:
         return {name: v for name, v in reference.items() if name.startswith(STEP_LOGITS)}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from paceline.plugins import Option, Pace, Refusal, Scenario, Session, Turn, Workload
-from paceline.plugins.scenario import Arrays
+from paceline.plugins.scenario import FOR_SERVERS, Arrays
 
 REQUIREMENT = "mlcommons-loadgen==6.0.17"
 TURN_S = 0.25
@@ -27,12 +27,18 @@ PATIENCE_S = 2.0
 class Server(Scenario):
     name = "server"
     options = {"qps": Option(1.0, "The offered queries a second.", least=0.1, is_required=True)}
+    options |= FOR_SERVERS
     issues_turns = True
     packages = [REQUIREMENT]
     module = "mlperf_loadgen"
 
     def start(self, session: Session, inputs: Arrays, options: Mapping[str, Any]) -> Workload:
         return Arrivals(session, inputs, options["qps"])
+
+    def on_server(self) -> Scenario:
+        from paceline.scenarios import _served
+
+        return _served.Served(self, _served.Arrivals)
 
     def turn_calls(self, options: Mapping[str, Any], pace: Pace) -> int:
         qps = options["qps"]

@@ -124,7 +124,7 @@ def _parts(
     parts, named = {}, {f"the option {name}": value for name, value in options.items()}
     for name, value in variables.items():
         if not CREDENTIAL.search(name):
-            named[name] = _without_hosts(name, value)
+            named[name] = without_hosts(name, value)
             parts[VALUE + name] = digest(_anywhere(without_users(named[name])))
     for name, value in named.items():
         if contents := list(filter(None, _contents(name, value, fingerprints))):
@@ -132,7 +132,7 @@ def _parts(
     return parts
 
 
-def _without_hosts(name: str, value: str) -> str:
+def without_hosts(name: str, value: str) -> str:
     """Leave out what a search path only inherits, which differs from one shell to the next."""
     if not name.endswith(("PATH", "_DIRS")):
         return value

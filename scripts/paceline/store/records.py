@@ -159,7 +159,7 @@ class WeightFacts(Facts):
 
 
 class BuildFacts(Facts):
-    wheel: str
+    wheel: str = ""
 
 
 class EnvironmentFacts(Facts):
@@ -188,6 +188,8 @@ class Distributions(Record):
     # At so many, it has the same top token; and at so many, that or one that is nearly as likely.
     same_top: int
     near_top: int
+    # A server gave only its greedy text, so the divergence is not known.
+    is_of_text: bool = False
 
 
 class Agreement(Record):
@@ -358,6 +360,10 @@ class WorkerSamples(Record):
     sliced: list[SlicedCall] = []
     # If the scenario issued the turns, each turn's calls were completed in this time.
     spans: list[int] = []
+    # For each time that the scenario notes, these are its values in each turn.
+    times: dict[str, list[list[int]]] = {}
+    # A sample may be only a part of its call. The rest of the calls took this long.
+    beside_ns: int = 0
     # Each point has the calls since the warm-up, the resident bytes and the allocated bytes.
     memory: list[tuple[int, int, int]] = []
     # This was its peak after the first call.
@@ -377,9 +383,16 @@ class WorkerSamples(Record):
         return whole_ns + sum(call.wall_ns for call in self.sliced)
 
     @property
+    def spent_ns(self) -> int:
+        return self.sampled_ns + self.beside_ns
+
+    @property
     def latencies_ms(self) -> list[float]:
         """List the time of each whole call after the warm-up and the lead-in, in order."""
         return [ns / 1e6 for turn in self.kept() for ns in turn]
+
+    def times_ms(self, name: str) -> list[float]:
+        return [ns / 1e6 for turn in self.times[name] for ns in turn]
 
     def kept(self) -> list[list[int]]:
         return [turn[self.lead_in :] for turn in self.turns]

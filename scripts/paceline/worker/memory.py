@@ -1,13 +1,16 @@
-"""How much memory this process holds."""
+"""How much memory this process holds, or those of its server."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+PEAK, RESIDENT = "VmHWM", "VmRSS"
 
 
 class _MallocInfo(ctypes.Structure):
@@ -26,12 +29,21 @@ def peak_bytes() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Linux carries ru_maxrss over exec, so it may be the parent's. VmHWM starts afresh.
-    return _status_bytes("VmHWM")
+    return _status_bytes(PEAK)
 
 
 def resident_bytes() -> int:
     """Return what is resident now. Only Linux says that; elsewhere the peak shows a leak too."""
-    return _status_bytes("VmRSS") if sys.platform == "linux" else peak_bytes()
+    return _status_bytes(RESIDENT) if sys.platform == "linux" else peak_bytes()
+
+
+def of_processes(pids: list[int], key: str) -> int:
+    total = 0
+    for pid in pids:
+        # It may have ended since it was listed.
+        with contextlib.suppress(OSError, IndexError):
+            total += _status_bytes(key, str(pid))
+    return total
 
 
 def allocated_bytes() -> int:
@@ -52,6 +64,6 @@ def _mallinfo() -> Callable[[], _MallocInfo] | None:
     return function
 
 
-def _status_bytes(key: str) -> int:
-    status = Path("/proc/self/status").read_bytes()
+def _status_bytes(key: str, process: str = "self") -> int:
+    status = Path(f"/proc/{process}/status").read_bytes()
     return int(status.split(f"{key}:".encode())[1].split()[0]) * 1024

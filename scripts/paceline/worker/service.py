@@ -11,17 +11,18 @@ import sys
 import traceback
 from pathlib import Path
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from paceline.plugins import Absent, Compiled, DeviceSettings, GraphInfo, Identity, Refusal, Turn
 from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
 from paceline.plugins.runtime import Runtime, Session
-from paceline.plugins.scenario import SINGLE, Arrays, Workload
+from paceline.plugins.scenario import CALL, SINGLE, TTFT, Arrays, Workload
 from paceline.support.errors import PacelineError
 from paceline.worker import memory
 from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE, ThreadUse
 
 if TYPE_CHECKING:
+    from paceline.plugins.serving.engine import Engine
     from paceline.worker.slicing import Slicer
 
 # A reply to a sliced call must fit in the pipe, since it is read only once the worker has stopped.
@@ -36,6 +37,7 @@ class Service:
     _every: list[Arrays]
     workload: Workload
     slicer: Slicer
+    _latest: Runtime
 
     def __init__(self) -> None:
         # The host's paths start here, and a callable moves to a folder of its own.
@@ -141,27 +143,38 @@ class Service:
             self._every = [self.session.unseen(each) or unseen_like(each) for each in self._every]
             for _ in range(2):
                 self._start(self._scenario, self._every, self._options)
-                times += self.run(1)
+                took = self.run(1)
+                # A prefix cache shows in the first token alone.
+                times.append(min(self.workload.times.get(TTFT, took)))
         # Nobody promised that the model takes these values.
         except Exception as error:
             print(f"new inputs are refused: {error}")
             return []
         return times
 
-    def save_losses(self, texts: str, path: str) -> None:
-        """Store a decoder's loss at each token of each text."""
-        from paceline.plugins.decoders import token_losses
-        from paceline.support.arrays import load_arrays, save_arrays
+    def token_losses(self, ids: list[int]) -> list[float] | None:
+        """Give a decoder's loss at each token of a text, or None if it cannot score one."""
+        import numpy as np
 
-        rows = load_arrays(texts).items()
-        save_arrays(
-            self._whole(path), {n: token_losses(self.session, self.inputs, ids) for n, ids in rows}
-        )
+        from paceline.plugins.decoders import token_losses
+
+        if self._latest.serves:
+            return self._engine.token_losses(ids)
+        return token_losses(self.session, self.inputs, np.array(ids, np.int64)).tolist()
+
+    def tokenise(self, text: str, is_start: bool) -> list[int]:
+        return self._engine.tokenise(text, is_start)
+
+    def save_prompts(self, texts: str, path: str) -> None:
+        from paceline.support.arrays import load_arrays, save_arrays
+        from paceline.worker.prompts import prompts_for
+
+        save_arrays(self._whole(path), prompts_for(self._engine, load_arrays(self._whole(texts))))
 
     def run(self, count: int) -> list[int]:
         """Run `count` times, and return the nanoseconds that each run took."""
         ready, call, clock = self.workload.ready, self.workload.call, perf_counter_ns
-        samples = [0] * count
+        samples, self.workload.times = [0] * count, {}
         gc.disable()
         for index in range(count):
             ready()
@@ -169,10 +182,15 @@ class Service:
             call()
             samples[index] = clock() - start
         gc.enable()
-        return samples
+        return self.workload.times.pop(CALL, samples)
+
+    def noted_times(self) -> dict[str, list[int]]:
+        """Return the times that the scenario noted in the latest turn."""
+        return self.workload.times
 
     def take_turn(self, count: int, seed: int, logs: str) -> Turn:
         """Have the scenario issue `count` calls in its own way."""
+        self.workload.times = {}
         gc.disable()
         turn = self.workload.turn(count, seed, Path(self._whole(logs)))
         gc.enable()
@@ -184,6 +202,8 @@ class Service:
         """Return the bytes that this process has resident, and those that it has allocated."""
         # Garbage that only the collector frees is no leak. The young generations are quick to walk.
         gc.collect(1)
+        if others := self.session.processes():
+            return [memory.of_processes(others, memory.RESIDENT), 0]
         return [memory.resident_bytes(), memory.allocated_bytes()]
 
     def prepare_slices(self) -> int:
@@ -205,12 +225,17 @@ class Service:
         return self.session.end_trace()
 
     def peak_memory(self) -> int:
-        """Return the most bytes that this process has had resident."""
-        return memory.peak_bytes()
+        """Return the most bytes that this process, or each of its server's, has had resident."""
+        others = self.session.processes() if hasattr(self, "session") else []
+        return memory.of_processes(others, memory.PEAK) if others else memory.peak_bytes()
 
     def device_memory(self) -> int | None:
         """Return the bytes that this process holds on its accelerator, if that can be known."""
         return self.session.device_memory()
+
+    @property
+    def _engine(self) -> Engine:
+        return cast("Engine", self.session)
 
     def _read_inputs(self, inputs: str | list[str]) -> list[Arrays]:
         from paceline.support.arrays import load_arrays
@@ -221,12 +246,13 @@ class Service:
         return self._every
 
     def _start(self, scenario: str, inputs: list[Arrays], options: dict[str, Any]) -> None:
-        chosen = self._plugin("scenarios", scenario)
+        chosen = self._plugin("scenarios", scenario).on(self._latest)
         self._scenario, self._options = scenario, options
         self.workload = chosen.start_mixed(self.session, inputs, options)
+        self.workload.times = {}
 
     def _runtime(self, device: DeviceSettings) -> Runtime:
-        runtime = self._plugin("runtimes", device["runtime"])
+        runtime = self._latest = self._plugin("runtimes", device["runtime"])
         sys.modules.update(dict.fromkeys(runtime.blocked_modules))
         return runtime
 

@@ -73,9 +73,9 @@ class Graph:
             job_files.job_file(job), job in self._pending.jobs, outputs_of(job).outcome
         )
 
-    def made_by(self, stage: str) -> Files:
-        """Give the outputs of that stage's jobs, among those that lead up to the rule's job."""
-        return lambda wildcards: _files_of(self.job_named(wildcards.job).earlier, stage)
+    def made_by(self, *stages: str) -> Files:
+        """Give the outputs of these stages' jobs, among those that lead up to the rule's job."""
+        return lambda wildcards: _files_of(self.job_named(wildcards.job).earlier, *stages)
 
     def heat_before(self, wildcards: Wildcards) -> list[str]:
         """On a cluster, a profile shares its heat's allocation, and must not run beside it."""

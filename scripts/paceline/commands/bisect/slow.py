@@ -1,6 +1,8 @@
 """`paceline bisect`: each step is a run of the workflow, in a folder of its own."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,6 +35,7 @@ class Version:
     pip: list[str]
     git: Git | None = None
     subject: str = ""
+    conda: Sequence[str] = ()
 
 
 def choose(entries: list[Named], name: str | None, flag: str) -> Named:
@@ -50,7 +53,17 @@ def release_versions(specs: list[str], like: Branch, builds: Builds) -> list[Ver
     def beside(spec: str) -> list[str]:
         return [r for r in like.pip if not replaces(package_name(spec), package_name(r), builds)]
 
-    return [Version(redact(spec), [*beside(spec), spec]) for spec in specs]
+    return [Version(redact(spec), [*beside(spec), spec], conda=like.conda) for spec in specs]
+
+
+def conda_versions(specs: list[str], like: Branch) -> list[Version]:
+    def name_of(spec: str) -> str:
+        return re.split(r"[ =<>!~]", spec)[0]
+
+    def beside(spec: str) -> list[str]:
+        return [other for other in like.conda if name_of(other) != name_of(spec)]
+
+    return [Version(spec, like.pip, conda=[*beside(spec), spec]) for spec in specs]
 
 
 def commit_versions(git: Git, good: str, like: Branch, config: Config) -> list[Version]:
@@ -143,7 +156,7 @@ class Bisection:
         timing = self.config.timing
         if (path := Path(self.model.id).expanduser()).exists():
             model["id"] = str(path.absolute())
-        quality = self.config.quality.model_dump()
+        quality = self.config.quality.model_dump(exclude_unset=True)
         for section, key in ((model, "input_file"), (quality, "data")):
             if section.get(key):
                 section[key] = str(Path(section[key]).expanduser().absolute())
@@ -152,6 +165,7 @@ class Bisection:
                 "name": version.label,
                 "pip": [str(p.absolute()) if (p := local_path(r)) else r for r in version.pip],
                 "git": version.git.model_dump() if version.git else None,
+                "conda": list(version.conda),
                 "setup": self.setup,
             }
             for version in map(self.versions.__getitem__, indices)

@@ -40,7 +40,7 @@ def builds_repository(branch: Branch, tree: Tree) -> bool:
 def own_stack(branch: Branch, tree: Tree) -> Keys:
     """Give a branch's keys, with the side's own copies of the files that they name."""
     pip = [_placed(entry, tree) for entry in branch.pip]
-    return branch.model_dump(include={"python", "git", "setup"}, exclude_defaults=True) | {
+    return branch.model_dump(include={"python", "git", "setup", "conda"}, exclude_defaults=True) | {
         "pip": pip
     }
 
@@ -57,8 +57,9 @@ def with_repository(
     named = [path for path in map(local_path, branch.pip) if path and is_here(path, tree)]
     git = branch.git
     if git and is_here(git.url, tree):
-        named += [] if git.build else [Path(git.url)]
-        git = git.model_copy(update={"ref": tree.commit}) if git.build else None
+        is_built = git.build or any(device.plugin.build_command for device in devices)
+        named += [] if is_built else [Path(git.url)]
+        git = git.model_copy(update={"ref": tree.commit}) if is_built else None
     rest = [entry for entry in branch.pip if not is_here(local_path(entry), tree)]
     keys = own_stack(branch.model_copy(update={"pip": rest, "git": git}), tree)
     installs = [os.path.relpath(path.resolve(), tree.top) for path in named]

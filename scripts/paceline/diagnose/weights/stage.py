@@ -12,7 +12,7 @@ from paceline.analysis.weights import Weight, unchecked
 from paceline.diagnose.faults.runners import OnWorker
 from paceline.measure.stack import stack_of
 from paceline.plan.jobs import WEIGHED_SIDES, Weights
-from paceline.plugins.records import EXPECTED, INPUTS, MODEL, SETS
+from paceline.plugins.records import EXPECTED, INPUTS, MODEL, ONNX, SETS
 from paceline.prepare.models.calling import call, kind_of
 from paceline.prepare.models.further_inputs import IN_RANGE
 from paceline.prepare.models.handover import load_weights
@@ -62,11 +62,11 @@ def _maker(truth: Artifact[Any]) -> Artifact[Any]:
 
 
 def _weights(truths: Truths, scratch: Path) -> list[Weight]:
-    if truths[0].job.stage == "reference":
+    if truths[0].job.stage == "reference" and _maker(truths[0]).spec.format == ONNX:
         return _of_graph(truths, scratch)
     checked: dict[str, list[Path]] = defaultdict(list)
     for truth in truths:
-        checked[truth.spec.task or ""] += _checked_inputs([truth])
+        checked[getattr(truth.spec, "task", None) or ""] += _checked_inputs([truth])
     found = call(_maker(truths[0]), "weights", scratch, checked=dict(checked))
     # From another environment, they come as files.
     return load_weights(scratch) if found is None else found

@@ -7,13 +7,15 @@ from paceline.config.tasks import ALL_AXES, DEFAULT_DYNAMIC_AXES, TEXT_AXES, axe
 from paceline.kinds._torch import torch_export
 from paceline.plugins import Exported, ModelKind, Pin, Request
 from paceline.plugins.kind import Fetch
-from paceline.plugins.records import ONNX, PROGRAM
+from paceline.plugins.records import AS_SAVED, GGUF, ONNX, PROGRAM
 from paceline.plugins.requests import Export, Use
 
 
 class Checkpoint(ModelKind):
     name, title, answered_by = "checkpoint", "a checkpoint", "PyTorch"
-    formats = [ONNX, PROGRAM]
+    formats = [ONNX, PROGRAM, GGUF, AS_SAVED]
+    # Later builds on conda-forge leave the converter out.
+    converters = {GGUF: "llama.cpp=6191=cpu*"}
     sizes = dict.fromkeys(ALL_AXES) | TEXT_AXES
     keys = [*ModelKind.keys, "task", "inputs", "dynamic_axes", "weights"]
     keys += ["exporter", "attention", "trust_remote_code"]
@@ -30,6 +32,11 @@ class Checkpoint(ModelKind):
         return pin(model, list(names), fetch)
 
     def export_spec(self, model: Any, use: Use) -> Export:
+        if use.format == AS_SAVED:
+            return Export(None, AS_SAVED, task=use.task)
+        if use.format == GGUF:
+            stored = use.precision if use.precision in ("fp32", "bf16") else "f16"
+            return Export(None, GGUF, task=use.task, precision=stored)
         dynamic, is_graph = model.dynamic_axes, use.format == ONNX
         if generates(use.task) or (dynamic is None and (use.is_mixed or is_graph)):
             dynamic = DEFAULT_DYNAMIC_AXES
@@ -46,6 +53,10 @@ class Checkpoint(ModelKind):
         )
 
     def export(self, request: Request) -> Exported:
+        if request.spec.format in (GGUF, AS_SAVED):
+            from paceline.kinds.checkpoint import for_servers
+
+            return for_servers.export(request)
         _import_library(request)
         from paceline.kinds.checkpoint.export import export
 

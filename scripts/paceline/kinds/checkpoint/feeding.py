@@ -26,6 +26,8 @@ SEEDS = {RESEEDED: 10, RESEEDED_AGAIN: 20, ANY_TOKENS: 30}
 def feed(request: Request) -> None:
     spec, folder = request.spec, request.folder
     task = load_task(str(spec.task), request.model, request.source, spec.names, graph=spec.graph)
+    if isinstance(task, Text):
+        task.is_padded = spec.is_padded
     has_arrays = spec.file and spec.file.path.lower().endswith(".npz")
     if spec.file and not has_arrays:
         if not isinstance(task, Text):

@@ -80,7 +80,7 @@ def module_files(model: Model, names: list[str], fetch: Fetch) -> list[str]:
 def only_graph(model: Model, names: list[str]) -> str:
     """Name the graph of a repository that has nothing to export, or return "" if it has."""
     has_weights = model.weights == "random" or any(name in names for name in WEIGHT_FILES)
-    graphs = sorted(name for name in names if name.lower().endswith(".onnx"))
+    graphs = sorted(name for name in names if name.lower().endswith((".onnx", ".gguf")))
     if (has_weights and "config.json" in names) or not graphs:
         return ""
     if len(graphs) > 1:

@@ -1,4 +1,4 @@
-"""The build stage: one wheel from one commit."""
+"""The build stage: one wheel, or a server's programs, from one commit."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 from paceline.plan.jobs import Build
 from paceline.prepare.branches.environment import install, make_venv
 from paceline.prepare.branches.git import Repository
+from paceline.prepare.branches.programs import BIN
 from paceline.store.artifacts import Artifact
 from paceline.store.records import BuildFacts
 from paceline.support.commands import run_logged, tool_variables, variables_set_by
@@ -30,6 +31,11 @@ def build(artifact: Artifact[Build], folder: Path) -> BuildFacts:
             variables=variables,
             folder=source,
         )
+        if spec.programs:
+            if not (source / spec.programs).is_dir():
+                raise PacelineError(f"the build left no folder `programs: {spec.programs}`")
+            shutil.copytree(source / spec.programs, folder / BIN)
+            return BuildFacts()
         wheels = sorted(source.glob(spec.wheel))
         if len(wheels) != 1:
             built = [str(path.relative_to(source)) for path in source.rglob("*.whl")]

@@ -7,11 +7,12 @@ from pathlib import Path, PosixPath
 from typing import Any
 
 from paceline.plan.digests import plugin_digest
-from paceline.plan.jobs import Environment
+from paceline.plan.jobs import Environment, Programs
 from paceline.plugins import ModelKind, Refusal
 from paceline.plugins.loading import PluginSource, plugins_of
 from paceline.plugins.requests import KindCode, Request, Source
 from paceline.prepare.branches.environment import VENV, interpreter, packages_in
+from paceline.prepare.branches.programs import folder_of
 from paceline.prepare.models.download import model_path
 from paceline.store.artifacts import Artifact
 from paceline.support.commands import run_logged, tool_variables, variables_set_by
@@ -38,6 +39,8 @@ def call(job: Artifact[Any], method: str, folder: Path, **details: Any) -> Any:
         details["baseline"] = job.need("like").folder.absolute()
     if "library" in needs:
         details["library"] = packages_in(job.need("library").folder / VENV)
+    if "programs" in needs:
+        details["programs"] = folder_of(job.need("programs", Programs))
     code = job.need("exporter", Environment) if "exporter" in needs else None
     if code and not code.spec.is_own:
         details["venv"] = code.folder.absolute()

@@ -73,7 +73,7 @@ def _exported(artifact: Artifact[Export], folder: Path) -> ExportFacts:
     if packages := kind_of(spec.kind).packages:
         installed = artifact.need("exporter").facts(EnvironmentFacts).packages
         recipe |= {f"{name} (export)": installed.get(name) for name in map(package_name, packages)}
-    facts = ExportFacts(**found, precision=spec.precision)
+    facts = ExportFacts(**found | {"precision": found["precision"] or spec.precision})
     facts.file = str(path if spec.format == ONNX else path.relative_to(folder.absolute()))
     facts.recipe = {key: value for key, value in recipe.items() if value}
     return facts

@@ -186,17 +186,19 @@ function chooser(id, groups, draw) {
 const timed = cells.filter((cell) => cell.p50);
 
 chooser("tradeoff",
-  grouped(timed.filter((cell) => typeof cell.error === "number"), (cell) => `${cell.model} ${cell.shape}, ${cell.branch}`).filter(([, group]) => group.length > 1),
+  grouped(timed.filter((cell) => typeof (cell.divergence ?? cell.error) === "number"), (cell) => `${cell.model} ${cell.shape}, ${cell.branch}`).filter(([, group]) => group.length > 1),
   (group) => {
     const ms = (cell) => cell.rank?.[0] ?? cell.p50;
     const mark = (cell) => (cell.states.includes("inaccurate") ? "✕" : cell.rank?.[1] ? "★" : "●");
     const ordered = [...group].sort((a, b) => ms(a) - ms(b));
-    const points = ordered.map((cell, index) => [ms(cell), Math.max(cell.error, SMALLEST_ERROR), `${index + 1}`, mark(cell)]);
+    // Engines have only the KL divergence in common, since a server gives no logits.
+    const [key, name] = group.every((cell) => cell.divergence !== null) ? ["divergence", "KL divergence"] : ["error", "rel_error"];
+    const points = ordered.map((cell, index) => [ms(cell), Math.max(cell[key] ?? 0, SMALLEST_ERROR), `${index + 1}`, mark(cell)]);
     const best = ordered.filter((cell) => cell.rank?.[1]);
     return make("div", {},
       make("div", { class: "columns" },
-        chart([{ points }], { label: "p50 ms", including: [0] }, { label: `rel_error, from ${SMALLEST_ERROR}`, log: true }),
-        table(["", "device", "p50 ms", "rel_error"], ordered.map((cell, index) => [`${index + 1} ${mark(cell)}`, cell.device, ms(cell), cell.error]))),
+        chart([{ points }], { label: "p50 ms", including: [0] }, { label: `${name}, from ${SMALLEST_ERROR}`, log: true }),
+        table(["", "device", "runtime", "p50 ms", "MiB", name], ordered.map((cell, index) => [`${index + 1} ${mark(cell)}`, cell.device, cell.engine, ms(cell), cell.size, cell[key]]))),
       best.map((cell) => make("p", {}, `★ ${cell.device}: `, make("code", {}, cell.compiled))));
   });
 

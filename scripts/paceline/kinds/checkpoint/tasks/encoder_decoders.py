@@ -11,7 +11,6 @@ import torch
 import transformers
 from transformers.modeling_outputs import BaseModelOutput
 
-from paceline.config.tasks import DEFAULT_NEW_TOKENS
 from paceline.kinds.checkpoint.tasks.base import Arrays, Axes, Task
 from paceline.kinds.checkpoint.tasks.generation import TRACED_PAST, flattened, restored
 from paceline.kinds.checkpoint.tasks.media import Audio, Image
@@ -19,6 +18,7 @@ from paceline.kinds.checkpoint.tasks.text import Text
 from paceline.plugins.records import (
     CROSS,
     DECODER_IDS,
+    DEFAULT_NEW_TOKENS,
     ENCODED,
     NEXT_TOKENS,
     PAST,

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 import transformers
 
-from paceline.config.tasks import DEFAULT_NEW_TOKENS
 from paceline.kinds.checkpoint.tasks.base import Arrays, Axes
 from paceline.kinds.checkpoint.tasks.text import TEXT_AXES, Text
 from paceline.plugins.decoders import prompt_feeds, step_feeds
-from paceline.plugins.records import NEXT_TOKENS, PAST, PRESENT, STEP_LOGITS
+from paceline.plugins.records import DEFAULT_NEW_TOKENS, NEXT_TOKENS, PAST, PRESENT, STEP_LOGITS
 from paceline.support.errors import PacelineError
 
 PARTS = ("key", "value")

@@ -2,18 +2,17 @@
 
 import os
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import transformers
 
+from paceline.kinds._texts import SAMPLE_TEXT, words_from
 from paceline.kinds.checkpoint.files import TOKENIZER_FILES, matching
 from paceline.kinds.checkpoint.tasks.base import SEED, Arrays, Axes, Task
 from paceline.prepare.models.made_up import padded_mask
 from paceline.support.errors import PacelineError
 
-SAMPLE_TEXT = Path(__file__).parent.with_name("sample_text.txt")
 TEXT_AXES = {0: "batch", 1: "sequence"}
 
 
@@ -23,6 +22,7 @@ class Text(Task):
     text = ""
     # With this set, tokens are drawn from the whole vocabulary, and their types from all types.
     has_any_tokens = False
+    is_padded = True
 
     @cached_property
     def tokenizer(self) -> Any | None:
@@ -69,7 +69,7 @@ class Text(Task):
 
     def mask(self, shape: dict[str, int]) -> np.ndarray:
         mask = padded_mask(shape["batch"], shape["sequence"])
-        return mask if self.seed == SEED else np.ones_like(mask)
+        return mask if self.seed == SEED and self.is_padded else np.ones_like(mask)
 
     def token_rows(self, mask: np.ndarray, seed: int = 0) -> np.ndarray:
         padding = getattr(self.text_config, "pad_token_id", None) or 0
@@ -84,10 +84,7 @@ class Text(Task):
             if self.text:
                 raise PacelineError("the model has no tokenizer, so it cannot take a text file")
             return list(random.integers(self.text_config.vocab_size, size=length))
-        words = (self.text or SAMPLE_TEXT.read_text(encoding="utf-8")).split()
-        start = random.integers(len(words))
-        # Take twice as many words as tokens, since a tokenizer may drop some.
-        text = " ".join(words[(start + index) % len(words)] for index in range(2 * length))
+        text = words_from(self.text or SAMPLE_TEXT.read_text(encoding="utf-8"), length, random)
         return list(self.tokenizer(text, truncation=True, max_length=length)["input_ids"][:length])
 
 

@@ -1,0 +1,1 @@
+"""What a runtime needs if its model runs in a server. Only workers import these modules."""
