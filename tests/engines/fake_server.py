@@ -4,11 +4,13 @@
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
 import signal
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -29,7 +31,7 @@ if options.fault == "wrong":
     ROWS = ROWS[1:] + ROWS[:1]
 if options.fault == "flat":
     ROWS = [[0.5 * value - 2 for value in row] for row in ROWS]
-seen = set()
+seen, one_at_a_time = set(), threading.Lock()
 
 
 def named(token):
@@ -67,7 +69,8 @@ class Handler(BaseHTTPRequestHandler):
         ids = [PIECES.index(piece) for piece in prompt] if is_bare else prompt
         usage = {"prompt_tokens": len(ids) + (options.fault == "longer"), "completion_tokens": 1}
         if body.get("stream"):
-            return self.stream(body, ids, usage)
+            with one_at_a_time if options.fault == "serial" else contextlib.nullcontext():
+                return self.stream(body, ids, usage)
         scores = [None, *(ROWS[a][b] for a, b in itertools.pairwise(ids)), 0.0]
         logprobs = {"token_logprobs": scores} if body.get("echo") else None
         return self.begin(200, {"choices": [{"text": "", "logprobs": logprobs}], "usage": usage})

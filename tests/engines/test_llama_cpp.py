@@ -100,6 +100,6 @@ def test_a_build_an_installation_and_the_openai_api_give_the_same_answers(quanti
     sections = {"gates": NO_STARTS, "quality": {"max_length": 8}}
     folder.configure([model], TIMING, branches=branches, devices=devices, **sections).run()
     rows = folder.table("summary")
-    assert [(row["status"], row["token_agreement"]) for row in rows] == [("ok", "1.0")] * 4
+    assert [(row["status"], row["token_agreement"]) for row in rows] == [("ok", "1")] * 4
     assert max(float(row["kl_divergence"]) for row in rows) < 1e-3
     assert any((folder.path / "results/jobs/build").glob("*/dist/bin/llama-server"))

@@ -20,7 +20,7 @@ FAULTS = {
     "error": "streamed an error: {'error': {'message': 'the engine died'}}",
     "cut": "stopped early, in the middle of its stream",
     "early": "stopped early, after 2 tokens where 6 were asked for",
-    "longer": "read a prompt of 24 tokens as 25",
+    "longer": "counts other tokens in each prompt",
     "cache": "took 23 of the prompt's 24 tokens from its prefix cache",
     "redirect": "answered 307",
     "elsewhere": "listens on more than 127.0.0.1",
@@ -147,6 +147,15 @@ def test_clients_and_arrivals_get_verdicts_in_tokens(folder, served):
         assert {"ttft", "p99_itl"} <= verdicts.keys()
     row = clients.summary
     assert row.tokens_per_s == pytest.approx(3 * 6 / row.mean_ms * 1e3, rel=0.4)
+
+
+@pytest.mark.long
+def test_clients_that_queue_wait_for_as_long_as_the_throughput_says(folder, served):
+    model = served.model({"name": "concurrent", "clients": 6})
+    [cell] = direct.run(folder, [model], devices=[served.device(fault="serial")]).cells
+    # This is Little's law. The first requests of a turn would lower the mean by a fifth.
+    clients = cell.summary.tokens_per_s / 6 * cell.summary.mean_ms / 1e3
+    assert clients == pytest.approx(6, rel=0.12)
 
 
 @pytest.mark.long

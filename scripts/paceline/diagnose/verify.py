@@ -65,7 +65,10 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
     }
     facts = VerifyFacts(**known, **check.findings())
     if (serves := runtime_of(artifact).serves) and not facts.distributions:
-        raise PacelineError("none of the server's answers could be matched to the model's tokens")
+        raise PacelineError(
+            "no answer could be checked: the server counts other tokens in each prompt than the "
+            "model's tokenizer gives, or answers in another vocabulary"
+        )
     if serves or runs_callable(artifact):
         # It has no graph to search, and its inputs are the user's own choice.
         return facts.model_copy(update={"diagnosis": Diagnosis(), "thin": [], "unseen": []})

@@ -316,7 +316,10 @@ def recommendations(result: RunResult) -> list[str]:
             is_undecided = any(r.verdict == "inconclusive" for r in rows)
             hint = "; raise `budget_s` to tell" if is_undecided else ""
             tie = f" (not clearly ahead of {', '.join(close)}{hint})" if close else ""
-            figures = f"{milliseconds(best.p50_ms)} ms at rel_error {error(best.rel_error)}"
+            distance = f"rel_error {error(best.rel_error)}"
+            if best.kl_divergence is not None:
+                distance = f"a KL divergence of {best.kl_divergence:.2g}"
+            figures = f"{milliseconds(best.p50_ms)} ms at {distance}"
             choice = f"{best.device}{tie}, {figures}: {best.compiled_path}"
         lines.append(f"{model} {shape}, {branch}, on {rows[0].hardware}: {choice}")
     return lines
@@ -326,11 +329,11 @@ def generation(cell: CellResult) -> str:
     row = cell.summary
     if not (row.phase and row.p50_ms):
         return ""
-    what = "to the first token" if row.phase == "prefill" else "a token"
+    what = {"prefill": "to the first token", "decode": "a token"}.get(row.phase, "a request")
     rate = "" if row.tokens_per_s is None else f", {row.tokens_per_s:,.0f} tokens/s"
     loss = "" if row.loss is None else f"; loss {row.loss:.5g} against {row.reference_loss:.5g}"
     agreed, kl = row.token_agreement, row.kl_divergence
-    greedy = "" if agreed is None else f"; {agreed:.0%} of greedy tokens are PyTorch's"
+    greedy = "" if agreed is None else f"; {agreed:.0%} of greedy tokens are the reference's"
     divergence = "" if kl is None else f"; KL divergence {kl:.2g} nats a token"
     return f"{milliseconds(row.p50_ms)} ms {what}{rate}{greedy}{divergence}{loss}"
 

@@ -42,8 +42,8 @@ def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
     variables = variables | variables_set_by((*environment.spec.setup, *job.spec.setup))
     if runtime.serves:
         inherited = worker_variables() | variables
-        for name, folders in _own_folders(job).items():
-            variables[name] = os.pathsep.join(filter(None, [*folders, inherited.get(name)]))
+        for name, own in _own_folders(job).items():
+            variables[name] = os.pathsep.join(filter(None, [*own, inherited.get(name)]))
     scenario = plugins.scenarios[(timed or job).spec.scenario]
     sources = list(dict.fromkeys(plugins.source_of[p] for p in (runtime, scenario)))
     roles = [role for role in timed.job.needs if role.endswith("packages")] if timed else []

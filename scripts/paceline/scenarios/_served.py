@@ -43,13 +43,13 @@ class Requests(Workload):
         names = itertools.chain(["logits"], (f"{STEP_LOGITS}{n}" for n in itertools.count(1)))
         return {name: np.stack(rows)[:, None] for name, rows in zip(names, positions)}
 
+    def _ask(self) -> Sequence[Completion]:
+        may_cache = bool(self._options.get(CACHED_PREFIX))
+        return _at_once(lambda p: self._engine.generate(p, self._count, may_cache), self._prompts)
+
     def _send(self, due_ns: int = 0) -> int:
         """Note the times of one call's requests, and return the call's own."""
-        may_cache = bool(self._options.get(CACHED_PREFIX))
-        answers = _at_once(
-            lambda p: self._engine.generate(p, self._count, may_cache), self._prompts
-        )
-        for answer in answers:
+        for answer in (answers := self._ask()):
             self.note(TTFT, answer.chunks_ns[0] - (due_ns or answer.sent_ns))
             if self._count > 1:
                 self._note_gaps(answer)
@@ -97,15 +97,18 @@ class UnderLoad(Requests):
 
 class Clients(UnderLoad):
     def turn(self, count: int, seed: int, logs: Path) -> Turn:
+        """Each client's first request meets an idle server, so it is not timed."""
         latencies, tickets, began = [0] * count, itertools.count(), time.perf_counter_ns()
+        clients = self._options["clients"]
 
         def keep_asking(_: int) -> None:
+            self._ask()
             while (ticket := next(tickets)) < count:
                 latencies[ticket] = self._send()
 
-        _at_once(keep_asking, range(self._options["clients"]))
-        span_ns = time.perf_counter_ns() - began
-        return Turn(latencies=latencies, span_ns=span_ns, untimed=0, warning="")
+        _at_once(keep_asking, range(clients))
+        span_ns = (time.perf_counter_ns() - began) * count // (count + clients)
+        return Turn(latencies=latencies, span_ns=span_ns, untimed=clients, warning="")
 
 
 class Arrivals(UnderLoad):
@@ -118,7 +121,9 @@ class Arrivals(UnderLoad):
                 time.sleep(max(0, due_ns - time.perf_counter_ns()) / 1e9)
                 running.append(pool.submit(self._send, due_ns))
                 due_ns += round(1e9 * draw.expovariate(qps))
-        span_ns, latencies = time.perf_counter_ns() - began, [each.result() for each in running]
+        # Without the gap after the last request, the load would seem higher than was offered.
+        span_ns = max(time.perf_counter_ns(), due_ns) - began
+        latencies = [each.result() for each in running]
         warning = (
             "requests come faster than it answers one, and each turn starts with an empty queue, "
             "so a longer run may have higher latencies: lower `qps` to be sure"

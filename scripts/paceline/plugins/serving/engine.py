@@ -96,9 +96,10 @@ class Engine(Session):
         tokens that its text allows. It says nothing where a text cannot stand for the tokens.
         """
         rows: list[Any] = []
+        reach = len(tokens) + 1
         while (done := len(rows)) <= len(tokens):
-            known, ahead = [*prompt, *tokens[:done]], [*tokens[done:], None]
-            answer = self.complete(known, len(ahead), self.most_choices)
+            known, ahead = [*prompt, *tokens[:done]], [*tokens[done:], None][:reach]
+            answer = self.complete(known, len(ahead), self.most_choices, may_cache=done > 0)
             if answer.prompt_tokens != len(known):
                 rows.append(self._row({}) if self.gives_choices else self._marks([]))
             elif not self.gives_choices:
@@ -110,7 +111,9 @@ class Engine(Session):
                         break
             else:
                 # A server leaves out the tokens that end within a character.
-                rows.append(self._row(self.choices_after(known)))
+                rows.append(self._row(self.choices_after(known, may_cache=True)))
+            # A wrong model leaves them at every step, and what it says after that is of no use.
+            reach = 2 * (len(rows) - done)
         return rows
 
     def choices_after(

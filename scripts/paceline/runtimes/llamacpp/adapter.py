@@ -17,7 +17,7 @@ FORCING_BIAS = 1e4
 
 
 class LlamaServer(Engine):
-    # The whole vocabulary would take ten times as long, for under 1% of the probability.
+    # The whole vocabulary would take far longer, for a few percent of the probability.
     most_choices = 1024
 
     def __init__(self, device: DeviceSettings, model: str, flags: list[str]) -> None:
