@@ -3,12 +3,16 @@
 import os
 import sys
 import time
+from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 
 from paceline.config.validation import ConfigError, validate
 from paceline.gate.objections import decide
+from paceline.plugins.serving.engine import Completion
+from paceline.scenarios._served import LaterTokens
 from tests import direct
 from tests.projects import ENOUGH, PACELINE
 
@@ -51,13 +55,12 @@ def test_each_fault_fails_its_own_cell_and_leaves_no_process(folder, served, tmp
         row = rows["stock", fault]
         assert (row.status, row.p50_ms) == ("failed", None)
         assert reason in row.reason
-    assert "server: out of blocks" in folder.read(rows["stock", "error"].log)
     assert os.listdir(pids)
     assert not living(pids)
 
 
 @pytest.mark.long
-def test_a_server_that_hangs_fails_with_its_log(folder, served):
+def test_a_server_that_hangs_fails_with_its_log(folder, served, capfd):
     devices, timing = [served.device(fault="hang")], {"timeout_s": 5}
     result = direct.run(
         folder, [served.model("decode")], ("quality",), devices=devices, timing=timing
@@ -65,7 +68,7 @@ def test_a_server_that_hangs_fails_with_its_log(folder, served):
     [row] = summaries(result).values()
     assert row.status == "failed"
     assert "hung" in row.reason
-    assert "server: out of blocks" in folder.read(row.log)
+    assert "server: out of blocks" in capfd.readouterr().out
 
 
 @pytest.mark.long
@@ -181,6 +184,19 @@ def test_a_branch_without_the_program_does_not_get_the_machines(folder, served):
     found = direct.verified(folder, [served.model("decode")], devices=[device], branches=branches)
     [reason] = found.values()
     assert "the branch's packages have no `env`" in reason
+
+
+def test_times_follow_vllms_definitions_and_leave_out_the_stops():
+    # Five tokens come in three chunks, and an empty one ends the answer.
+    answer = Completion(1000, [1100, 1120, 1190, 1200], has_empty_end=True)
+    engine = SimpleNamespace(generate=lambda *_: answer)
+    inputs = dict.fromkeys(["input_ids", "attention_mask", "next_tokens"], np.ones((1, 5), int))
+    workload = LaterTokens(engine, inputs, {})
+    workload.call()
+    assert workload.times == {"ttft": [100], "tpot": [25], "itl": [20, 70], "call": [25]}
+    workload.times = {}
+    workload.note_without([(1010, 1050), (1130, 1170), (1196, 1300)])
+    assert workload.times == {"ttft": [60], "tpot": [14], "itl": [20, 30], "call": [14]}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from paceline.analysis.rule import bounds_of, judge
 from paceline.analysis.tails import Tails
 from paceline.plan.jobs import Heat
 from paceline.plugins.metric import Metric
-from paceline.store.records import WorkerSamples
+from paceline.store.records import SlicedCall, WorkerSamples
 
 # Reading the clock takes about this long, so a smaller change in a call's time is noise.
 CALL_FLOOR_NS = 100
@@ -105,11 +105,14 @@ class Evidence:
     def of_time(self, name: str, as_one_turn: bool = False) -> "Evidence":
         """Take one of the times that the scenario notes for the calls' own."""
 
-        def view(turns: list[list[int]]) -> WorkerSamples:
-            turns = [[ns for turn in turns for ns in turn]] if as_one_turn else turns
-            return WorkerSamples(turns=turns, spans=list(map(sum, turns)))
+        def view(samples: WorkerSamples) -> WorkerSamples:
+            turns, sliced = samples.times[name], [call.times[name] for call in samples.sliced]
+            if as_one_turn:
+                turns, sliced = [[ns for turn in turns for ns in turn]], []
+            calls = [SlicedCall(wall_ns=ns, cpu_ns=ns, waited=True) for ns in sliced]
+            return WorkerSamples(turns=turns, spans=list(map(sum, turns)), sliced=calls)
 
-        pairs = [{side: view(pair[side].times[name]) for side in pair} for pair in self.pairs]
+        pairs = [{side: view(pair[side]) for side in pair} for pair in self.pairs]
         return replace(self, pairs=pairs, borrowed=())
 
     def total(self, totals: np.ndarray) -> Estimate:

@@ -111,8 +111,8 @@ def runner_for(
     why_whole = ""
     if device.hardware != "cpu":
         why_whole = "a card works on while its process is stopped"
-    elif any(side.stack.serves for side in sides):
-        why_whole = "a server takes the calls"
+    elif not device.plugin.applies_settings:
+        why_whole = "the server's threads are not known"
     elif spec.is_ranking:
         why_whole = "it ranks devices"
     elif not spec.slices:

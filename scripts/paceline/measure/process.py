@@ -10,9 +10,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Mapping
+from statistics import median
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from paceline.measure.spinning import ClockWatch
+from paceline.plugins.scenario import CALL
 from paceline.store.records import SlicedCall
 from paceline.support import process_tree
 from paceline.support.commands import worker_variables
@@ -89,6 +91,7 @@ class Worker:
     end_trace = _remote(Service.end_trace)
     peak_memory = _remote(Service.peak_memory)
     device_memory = _remote(Service.device_memory)
+    _times_without = _remote(Service.times_without)
     _prepare_slices = _remote(Service.prepare_slices)
 
     def __init__(
@@ -217,6 +220,33 @@ class Worker:
         waited = use["switches"] != stops or use["beside_ns"] > LARGEST_SHARED_CPU * use["cpu_ns"]
         cpu_ns = use["cpu_ns"] + (0 if waited else max(0, use["beside_ns"]))
         yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited, on_clock=on_clock)
+
+    def sliced_request(self, slice_ns: int, threads: int) -> Generator[SlicedCall | None]:
+        """Do as `sliced_call`, but stop its server, and only while all of its threads compute.
+
+        A sleep would otherwise go by during the other side's slice, and count for nothing.
+        """
+        self.resume()
+        self._send("run", 1)
+        stops, began, stopped_ns = list[tuple[int, int]](), time.perf_counter_ns(), 0
+        while not select.select([self._replies], [], [], slice_ns / 1e9)[0]:
+            if time.perf_counter_ns() - began - stopped_ns > self.timeout_s * 1e9:
+                raise self._hung("run")
+            if process_tree.running_threads(self._stopped) >= threads:
+                process_tree.signal_all(self._stopped, signal.SIGSTOP)
+                since = time.perf_counter_ns()
+                yield None
+                stops.append((since, time.perf_counter_ns()))
+                process_tree.signal_all(self._stopped, signal.SIGCONT)
+                stopped_ns += stops[-1][1] - since
+        self._receive("run")
+        awake_ns = time.perf_counter_ns() - began - stopped_ns
+        times = {name: round(median(noted)) for name, noted in self._times_without(stops).items()}
+        self.pause()
+        own = times.pop(CALL)
+        yield SlicedCall(
+            wall_ns=own, cpu_ns=own, waited=True, times=times, beside_ns=awake_ns - own
+        )
 
     def _signal(self, number: int) -> None:
         # Signal the whole group: a branch's `python` may be a script that starts the real one.

@@ -1,7 +1,7 @@
 """One side's worker in a process pair. It is paused whenever it is not that side's turn."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from paceline.analysis.soak import GROWTH_STRETCHES
 from paceline.measure.process import Worker, WorkerError
 from paceline.measure.sides import Side
-from paceline.store.records import WorkerSamples
+from paceline.store.records import SlicedCall, WorkerSamples
 
 # Memory is read again once the calls have grown by this factor.
 MEMORY_SPACING = 1.1
@@ -49,6 +49,11 @@ class Running:
                 self.samples.beside_ns += time.perf_counter_ns() - began - sum(turn)
             self._keep_times()
         self.calls += count
+
+    def sliced(self, slice_ns: int) -> Generator[SlicedCall | None]:
+        if self.side.stack.serves:
+            return self.worker.sliced_request(slice_ns, self.side.device["threads"])
+        return self.worker.sliced_call(slice_ns)
 
     def issue_turn(self, count: int, seed: int, logs: Path) -> str:
         """Have the scenario issue a turn in its own way, and return its warning."""

@@ -31,6 +31,8 @@ HUNG_AFTER_FACTOR = 100
 # A call is cut into about this many slices, each within these lengths. More slices cancel little
 # more drift, and swell changes that depend on the caches.
 SLICES_OF_A_CALL, SHORTEST_SLICE_NS, LONGEST_SLICE_NS = 12, 3_000_000, 12_000_000
+# Stopping a server's threads from outside costs it most of a millisecond.
+SERVERS_SLICE_NS = 25_000_000
 # A slice ends on a kernel tick, often of 4 ms, so a shorter call would hardly be cut.
 SLICED_FROM_NS = 12e6
 # Latencies come from whole calls, so one round in this many is not sliced, starting with the first.
@@ -170,7 +172,9 @@ class PairRunner:
 
     def _round(self, order: list[Running], counts: dict[int, int], index: int) -> None:
         if self._is_sliced and index % WHOLE_ROUND_EVERY:
-            _interleave(order, min(self._run_ns.values()))
+            own_ns = round(min(self._run_ns.values()) / SLICES_OF_A_CALL)
+            own_ns = min(max(own_ns, SHORTEST_SLICE_NS), LONGEST_SLICE_NS)
+            _interleave(order, SERVERS_SLICE_NS if order[0].side.stack.serves else own_ns)
             self.calls += 1
             return
         shifts = self.logs and self.rng.random() < SHIFT_CHANCE
@@ -271,6 +275,8 @@ class PairRunner:
             return "it has one side"
         if self._issues_turns:
             return "the scenario issues the calls"
+        if workers[0].side.stack.serves:
+            return ""
         if min(self._run_ns.values()) < SLICED_FROM_NS or len(set(counts.values())) > 1:
             return "the calls are short"
         for running in workers:
@@ -300,13 +306,10 @@ class PairRunner:
             running.worker.pause()
 
 
-def _interleave(workers: list[Running], call_ns: float) -> None:
+def _interleave(workers: list[Running], slice_ns: int) -> None:
     """Run one call per side in alternating slices, so that both meet the same machine noise."""
-    slice_ns = min(max(round(call_ns / SLICES_OF_A_CALL), SHORTEST_SLICE_NS), LONGEST_SLICE_NS)
     with ExitStack() as stack:
-        unfinished = deque(
-            (r, stack.enter_context(closing(r.worker.sliced_call(slice_ns)))) for r in workers
-        )
+        unfinished = deque((r, stack.enter_context(closing(r.sliced(slice_ns)))) for r in workers)
         while unfinished:
             running, steps = unfinished.popleft()
             with running.side.at_fault():

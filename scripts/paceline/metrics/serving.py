@@ -46,6 +46,7 @@ class TimePerToken(NamedTime):
 class P99Gap(Metric):
     name, unit, time = "p99_itl", "ms", ITL
     threshold, floor = 0.10, 0.5
+    needs_whole_calls = True
 
     def value(self, samples: WorkerSamples) -> float:
         import numpy as np

@@ -53,6 +53,10 @@ class Workload:
         """Keep one of the scenario's `times` with this turn's samples."""
         self.times.setdefault(name, []).append(max(1, ns))
 
+    def note_without(self, stops: Sequence[tuple[int, int]]) -> None:
+        """Note the latest call's times again, less these spans of `time.perf_counter_ns`."""
+        raise Refusal("the scenario's requests cannot be sliced: set `timing.slices: false`")
+
     def outputs(self) -> Arrays:
         """Return the answers that are compared with the reference."""
         return {name: self.session.get(t) for name, t in self.session.run(self.feeds).items()}

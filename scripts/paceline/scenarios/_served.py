@@ -8,6 +8,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -33,7 +34,18 @@ class Requests(Workload):
         self._count, self.times = max(FEWEST_TOKENS, inputs[NEXT_TOKENS].shape[1]), {}
 
     def call(self) -> None:
-        self.note(CALL, self._send())
+        self._latest = self._ask()
+        self.note_without([])
+
+    def note_without(self, stops: Sequence[tuple[int, int]]) -> None:
+        def awake(ns: int) -> int:
+            return ns - sum(min(ns, end) - start for start, end in stops if start < ns)
+
+        answers = [
+            replace(each, sent_ns=awake(each.sent_ns), chunks_ns=list(map(awake, each.chunks_ns)))
+            for each in self._latest
+        ]
+        self.note(CALL, self._note_all(answers))
 
     def outputs(self) -> Arrays:
         import numpy as np
@@ -48,8 +60,11 @@ class Requests(Workload):
         return _at_once(lambda p: self._engine.generate(p, self._count, may_cache), self._prompts)
 
     def _send(self, due_ns: int = 0) -> int:
+        return self._note_all(self._ask(), due_ns)
+
+    def _note_all(self, answers: Sequence[Completion], due_ns: int = 0) -> int:
         """Note the times of one call's requests, and return the call's own."""
-        for answer in (answers := self._ask()):
+        for answer in answers:
             self.note(TTFT, answer.chunks_ns[0] - (due_ns or answer.sent_ns))
             if self._count > 1:
                 self._note_gaps(answer)
@@ -76,10 +91,9 @@ class FirstTokens(Requests):
 class LaterTokens(Requests):
     """A call's time is that of one token, as it is where a call is one decode step."""
 
-    def call(self) -> None:
-        self._send()
-        rows = len(self._prompts)
-        self.note(CALL, sum(self.times[TPOT][-rows:]) // rows)
+    def _note_all(self, answers: Sequence[Completion], due_ns: int = 0) -> int:
+        super()._note_all(answers)
+        return sum(self.times[TPOT][-len(answers) :]) // len(answers)
 
 
 class UnderLoad(Requests):

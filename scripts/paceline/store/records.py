@@ -346,6 +346,9 @@ class SlicedCall(Record):
     waited: bool
     # One of its stops found it reading the clock.
     on_clock: bool = False
+    # These are as in WorkerSamples, with the median of each time.
+    times: dict[str, int] = {}
+    beside_ns: int = 0
 
 
 class WorkerSamples(Record):
@@ -384,7 +387,7 @@ class WorkerSamples(Record):
 
     @property
     def spent_ns(self) -> int:
-        return self.sampled_ns + self.beside_ns
+        return self.sampled_ns + self.beside_ns + sum(call.beside_ns for call in self.sliced)
 
     @property
     def latencies_ms(self) -> list[float]:

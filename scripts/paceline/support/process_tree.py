@@ -39,6 +39,15 @@ def guards_below(root: int) -> list[int]:
     ]
 
 
+def running_threads(pids: Iterable[int]) -> int:
+    count = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            states = (_status(f"{pid}/task/{name}")[:1] for name in os.listdir(f"/proc/{pid}/task"))
+            count += sum(state == [b"R"] for state in states)
+    return count
+
+
 def signal_all(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
@@ -64,13 +73,13 @@ def adopting(guards: list[int], most_s: float) -> Iterator[None]:
                     time.sleep(POLL_S)
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read(pid: int | str, name: str) -> bytes:
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/{name}").read_bytes()
     return b""
 
 
-def _status(pid: int) -> list[bytes]:
+def _status(pid: int | str) -> list[bytes]:
     """Give the fields after its name, or none if it has ended. A zombie has one thread left."""
     fields = _read(pid, "stat").rpartition(b")")[2].split()
     return [] if fields[:1] == [b"Z"] and fields[17] == b"1" else fields

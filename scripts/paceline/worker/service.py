@@ -188,6 +188,12 @@ class Service:
         """Return the times that the scenario noted in the latest turn."""
         return self.workload.times
 
+    def times_without(self, stops: list[tuple[int, int]]) -> dict[str, list[int]]:
+        """Return the latest call's times as they would be had its server never been stopped."""
+        self.workload.times = {}
+        self.workload.note_without(stops)
+        return self.workload.times
+
     def take_turn(self, count: int, seed: int, logs: str) -> Turn:
         """Have the scenario issue `count` calls in its own way."""
         self.workload.times = {}
