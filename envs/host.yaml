@@ -24,10 +24,12 @@ dependencies:
       - packaging>=25
       - pandas>=2.2
       - psutil>=6
+      - pyarrow>=17
       - pydantic>=2.10,<3
       - pyyaml>=6
       - requests>=2.32
       - ruptures>=1.1.10
+      - scikit-learn>=1.5
       - scipy>=1.13
       - tabulate>=0.9
       - typer>=0.15

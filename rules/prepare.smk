@@ -164,6 +164,27 @@ rule corpus:
         "{params.paceline} job {input.job} --threads {threads} --logged"
 
 
+rule records:
+    """Tokenise a labelled file, and find a checkpoint's own answers to it."""
+    input:
+        checkpoint=graph.made_by("download"),
+        job=graph.job_file,
+    output:
+        records="results/jobs/records/{job}/records.json",
+        outcome="results/jobs/records/{job}.json",
+    log:
+        "results/logs/records/{job}.log",
+    conda:
+        "../envs/host.yaml"
+    threads: graph.threads("records")
+    resources:
+        **graph.resources("records"),
+    params:
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"
+
+
 rule compile:
     """Optimise a model for a device, with the branch's own runtime."""
     input:

@@ -5,6 +5,7 @@ rule compare:
         traces=graph.every("profile"),
         answers=graph.every("verify", "reference", "inputs", "weights"),
         losses=graph.every("quality", "corpus"),
+        scores=graph.every("evaluate", "records"),
         recipes=graph.every("download", "environment", "export", "compile"),
         job=graph.step_file("compare"),
     output:
@@ -17,6 +18,10 @@ rule compare:
         operators=report(outputs.OPERATORS, caption="captions/operators.rst", category="Tables"),
         changes=report(outputs.CHANGES, caption="captions/changes.rst", category="Tables"),
         quality=report(outputs.QUALITY, caption="captions/quality.rst", category="Tables"),
+        evaluation=report(outputs.EVALUATION, caption="captions/evaluation.rst", category="Tables"),
+        predictions=report(
+            outputs.PREDICTIONS, caption="captions/predictions.rst", category="Tables"
+        ),
         ranking=report(outputs.RANKING, caption="captions/ranking.rst", category="Tables"),
     log:
         "results/logs/compare.log",

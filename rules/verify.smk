@@ -71,6 +71,30 @@ rule quality:
         "{params.paceline} job {input.job} --threads {threads} --logged"
 
 
+rule evaluate:
+    """Answer the labelled records with a compiled model."""
+    input:
+        artifact=graph.made_by("compile", "export"),
+        environment=graph.made_by("environment", "programs"),
+        inputs=graph.made_by("inputs"),
+        records=graph.made_by("records"),
+        job=graph.job_file,
+    output:
+        vectors="results/jobs/evaluate/{job}/vectors.npy",
+        outcome="results/jobs/evaluate/{job}.json",
+    log:
+        "results/logs/evaluate/{job}.log",
+    conda:
+        "../envs/host.yaml"
+    threads: graph.threads("evaluate")
+    resources:
+        **graph.resources("evaluate"),
+    params:
+        paceline=graph.command,
+    shell:
+        "{params.paceline} job {input.job} --threads {threads} --logged"
+
+
 rule weights:
     """Find the weights in which a branch differs from the baseline, and that no check reaches."""
     input:

@@ -64,7 +64,9 @@ def failures(folder, capfd, runtime, plugins=()):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("runtime", sorted(built_in().runtimes.keys() - {"python"}))
+@pytest.mark.parametrize(
+    "runtime", [n for n, r in built_in().runtimes.items() if not r.serves and n != "python"]
+)
 def test_every_built_in_runtime_conforms(folder, capfd, runtime):
     assert failures(folder, capfd, runtime) == []
 

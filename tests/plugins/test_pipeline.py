@@ -80,7 +80,7 @@ def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
     sections = {"plugins": ["jitter.py", "paced.py"], "branches": [{"name": "a"}, {"name": "b"}]}
     folder.configure(models, **sections).run()
     rows = folder.table("metrics", "scenario", "metric")
-    metrics = [*built_in().metrics, "jitter"]
+    metrics = [*(name for name, metric in built_in().metrics.items() if not metric.time), "jitter"]
     assert list(rows) == [(s, m) for s in ("single", "paced") for m in metrics]
     assert (rows["paced", "jitter"]["gates"], rows["paced", "jitter"]["unit"]) == ("false", "ms")
     cells = folder.table("summary", "branch", "scenario")

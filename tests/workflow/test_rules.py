@@ -64,6 +64,9 @@ def test_a_job_needs_only_what_its_rule_declares_and_changes_none_of_it(tmp_path
     tiny_models.save("gpt2", folder.path / "gpt2")
     models = [{"id": str(old), "name": "g"}, {"id": "gpt2", "scenarios": ["decode"]}]
     models[1]["shapes"] = {"sequence": 8}
+    (folder.path / "dev.csv").write_text("text,label\na,0\nb,1\n")
+    models.append({"id": str(tiny_models.save("classifier", folder.path / "classifier"))})
+    models[2] |= {"shapes": {"sequence": 8}, "evaluate": {"data": "dev.csv"}}
     branches = [{"name": "a"}, {"name": "b", "models": {"g": {"id": str(new)}}}]
     timing = {"total_budget_s": 6, "threshold": 1e-9, "margin": 0.9, "soak_s": 0.1}
     project = direct.build(folder, models, STAGES, branches=branches, timing=timing)
@@ -71,7 +74,7 @@ def test_a_job_needs_only_what_its_rule_declares_and_changes_none_of_it(tmp_path
     made = []
     with contextlib.chdir(folder.path):
         for job in project.plan.jobs.values():
-            declared = re.findall(r'made_by\("(\w+)"\)', rule_of(job.stage))
+            declared = re.findall(r"\w+", " ".join(re.findall(r"made_by(.*)", rule_of(job.stage))))
             shown = [a for a in made if a.job in job.earlier and a.job.stage in declared]
             hidden = [p for a in made if a not in shown for p in (a.home, a.outcome_path)]
             outcomes = [a.outcome_path.read_bytes() for a in shown]

@@ -2,15 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from paceline.config.keys import LossMode
+from paceline.plugins.records import LOSS_MODES as MODES
 from paceline.store.records import LossTotals
-
-MODES: tuple[str, ...] = get_args(LossMode)
 
 
 def aggregate_loss(
@@ -75,3 +72,14 @@ def loss_in_mode(totals: LossTotals, mode: str, norm: float | None = None) -> fl
         "sequence-mean-token-scale": totals.loss / (norm or totals.width) / totals.sequences,
         "sequence-mean-token-sum-norm": totals.loss / (norm or totals.rows),
     }[mode]
+
+
+def token_weights(mask: np.ndarray, mode: str, segment_ids: np.ndarray | None = None) -> np.ndarray:
+    """Give what each token's loss counts for in the batch's, however the batch is then split."""
+    weights, segments = np.zeros(mask.shape), mask if segment_ids is None else segment_ids
+    for row, segment in ((r, s) for r in range(len(mask)) for s in set(segments[r][mask[r]])):
+        own = np.zeros(mask.shape, bool)
+        own[row] = mask[row] & (segments[row] == segment)
+        # Every mode is linear, and treats the tokens of one sequence alike.
+        weights[own] = loss_in_mode(totals_of(own, mask, segment_ids), mode) / own.sum()
+    return weights

@@ -30,11 +30,12 @@ def verify_in(folder: Path, config: dict[str, object]) -> list[SummaryRow]:
     """Check the cells' answers, and time nothing."""
     from paceline.judge.collect import verified_rows
 
-    _run(folder, config, Path(step_file("compare")), "--until", "verify", "quality")
+    _run(folder, config, Path(step_file("compare")), "--until", "verify", "quality", "evaluate")
     with contextlib.chdir(folder):
         project = last_project()
         # What a killed run left undone must not be taken for a version's failure.
-        jobs = (job for cell in project.plan.cells for job in (cell.verify, cell.quality) if job)
+        ends = ((cell.verify, cell.quality, cell.evaluation) for cell in project.plan.cells)
+        jobs = (job for own in ends for job in own if job)
         if not all(project.store.artifact(job).outcome_path.exists() for job in jobs):
             raise _cut_short(Path())
         return list(verified_rows(project).values())

@@ -23,7 +23,7 @@ from paceline.store.job_files import adapter_of
 from paceline.store.records import Record
 
 # torch reads its number of threads as it is imported, and is not safe to fork.
-WITH_TORCH = ("corpus",)
+WITH_TORCH = ("corpus", "records")
 FOR_MOST_JOBS = ("psutil", "paceline.workflow.runner", "paceline.prepare.models.graphs")
 
 

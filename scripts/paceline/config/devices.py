@@ -27,7 +27,8 @@ from paceline.support.errors import suggest
 
 # This runtime also gives the reference outputs of a ready graph, by running it unoptimised.
 DEFAULT_RUNTIME = "onnxruntime"
-# Where the config names no device, a callable runs on this one.
+# Where the config names no device, a module is trained on this runtime, and a callable runs there.
+TRAINER = "torch"
 FOR_CALLABLES = {"name": "code", "runtime": "python"}
 
 

@@ -19,7 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from paceline.config.devices import DEFAULT_RUNTIME, FOR_CALLABLES, Device
+from paceline.config.devices import DEFAULT_RUNTIME, FOR_CALLABLES, TRAINER, Device
+from paceline.config.evaluation import Evaluate
 from paceline.config.sections import (
     Commands,
     Count,
@@ -34,6 +35,7 @@ from paceline.config.tasks import TaskName
 from paceline.plugins import ModelKind, Runtime
 from paceline.plugins.loading import DEFAULT_KIND, load_plugins
 from paceline.plugins.metric import SUITE
+from paceline.plugins.records import LossMode
 from paceline.plugins.scenario import SINGLE
 
 Shape = Annotated[dict[Text, Count], Field(min_length=1)]
@@ -42,13 +44,6 @@ Shapes = Annotated[
     list[Shape],
     Field(min_length=1),
     BeforeValidator(expand_grids, json_schema_input_type=Grid | list[Grid]),
-]
-LossMode = Literal[
-    "token-mean",
-    "sequence-mean-token-mean",
-    "seq-mean-token-sum",
-    "sequence-mean-token-scale",
-    "sequence-mean-token-sum-norm",
 ]
 Off = Literal[False]
 ID_HELP = "A catalog name, a Hub id, a Hugging Face folder, or an .onnx, .gguf or other file."
@@ -62,6 +57,9 @@ class ModelOverride(Section):
     )
     factory: Text | None = Field(
         None, description="`module:function`, which returns a module or a callable, and examples."
+    )
+    loss: Text | None = Field(
+        None, description="`module:function`, which gives a factory's loss from (outputs, inputs)."
     )
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     opset: Annotated[int, Field(strict=True, ge=7)] | None = Field(
@@ -112,6 +110,7 @@ class Model(ModelOverride, SectionWithPlugins):
     family: Text | None = Field(None, description="Models that overrides should treat alike.")
     threshold: Fraction | None = Field(None, description="Its own `timing.threshold`.")
     tolerance: Positive | None = Field(None, description="Its own largest rel_error that is `ok`.")
+    evaluate: Evaluate | None = Field(None, description="Its quality, on your labelled records.")
     scenarios: list[ScenarioChoice] = Field(
         [ScenarioChoice(name=SINGLE)], min_length=1, description="How the calls are issued."
     )
@@ -375,10 +374,15 @@ class Config(SectionWithPlugins):
         if self.has_default_devices and not self.devices[1:]:
             runtimes = {m.usual_runtime for b in self.branches for m in self.models_of(b)}
             added = [FOR_CALLABLES] if self.factories else []
+            runtimes |= {TRAINER} if any(map(self._trains, self.branches)) else set()
             added += [{"name": n, "runtime": n} for n in sorted(runtimes - {DEFAULT_RUNTIME})]
             made = (Device.model_validate(each, context=info.context) for each in added)
             self.__dict__["devices"] = [*self.devices, *made]
         return self
+
+    def _trains(self, branch: Branch) -> bool:
+        named = (choice.name for model in self.models_of(branch) for choice in model.scenarios)
+        return any(getattr(self.loaded.scenarios.get(name), "trains", False) for name in named)
 
     @property
     def has_checkouts(self) -> bool:

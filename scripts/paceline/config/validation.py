@@ -153,7 +153,9 @@ def _problems(written: Config, config: Config) -> Iterator[str]:
             hint = suggest(waiver.metric, metrics)
             yield f"waivers[{index}].metric: there is no `{waiver.metric}`; {hint}"
     if config.quality.data:
-        yield from _file_problems(config.quality.data, "quality.data", (".jsonl", ".csv"))
+        yield from _file_problems(
+            config.quality.data, "quality.data", (".jsonl", ".csv", ".parquet")
+        )
 
 
 def _gate_problems(config: Config) -> Iterator[str]:
@@ -175,6 +177,7 @@ def _unfit(model: Model, key: str) -> Iterator[str]:
 def _model_problems(model: Model, key: str) -> Iterator[str]:
     kind, path = model.kind, Path(model.id).expanduser()
     yield from (f"{key}.{name}: {problem}" for name, problem in kind.problems(model))
+    yield from _evaluation_problems(model, f"{key}.evaluate")
     if kind.is_code:
         yield from _unfit(model, key)
         return
@@ -201,6 +204,18 @@ def _model_problems(model: Model, key: str) -> Iterator[str]:
         if model.shapes and model.input_file.lower().endswith(".npz"):
             yield f"{key}.shapes: the arrays of `input_file` have their own sizes; remove it"
     yield from _shape_problems(model, key)
+
+
+def _evaluation_problems(model: Model, key: str) -> Iterator[str]:
+    if not (evaluate := model.evaluate):
+        return
+    if not model.kind.is_scored:
+        yield f"{key}: it is for checkpoints and .onnx graphs, and not for {model.kind.title}"
+    if all(getattr(model.loaded.scenarios.get(c.name), "trains", False) for c in model.scenarios):
+        yield f"{key}: a cell that trains is not scored, so add the scenario `single`"
+    yield from _file_problems(evaluate.data, f"{key}.data", (".csv", ".jsonl", ".parquet"))
+    for file in evaluate.own_metrics.values():
+        yield from _file_problems(str(file), f"{key}.metrics", (".py",))
 
 
 def _shape_problems(model: Model, key: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ from paceline.measure.input_sets import InputSet, input_sets, own_reference
 from paceline.measure.references import at_each_shape, run_unoptimised, thin_outputs
 from paceline.measure.stack import compiled_file, runs_callable, runtime_of, scenario_of, stack_of
 from paceline.measure.tolerance import failed_checks
+from paceline.measure.training import verify_training
 from paceline.plan.builder import REFERENCE_DEVICE
 from paceline.plan.jobs import BASELINE_EXPORT, Run
 from paceline.plugins import Identity
@@ -31,6 +32,10 @@ AGAIN = "again"
 
 def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
     spec, compiled = artifact.spec, artifact.need("compile", Run)
+    if scenario_of(artifact).trains:
+        identity, trained = verify_training(artifact, folder)
+        _require_settings(artifact, identity)
+        return trained
     truths = [
         _reference_of(shape, own_reference(folder, index))
         for index, shape in enumerate(at_each_shape(artifact))

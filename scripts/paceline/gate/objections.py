@@ -17,6 +17,7 @@ from paceline.gate.suites import slower_suites
 from paceline.gate.waivers import LATENCIES, excuse, waivers_of
 from paceline.judge.result import (
     FAILED_START,
+    SCORE,
     CellResult,
     ComparisonRow,
     MetricRow,
@@ -98,7 +99,7 @@ def decide(result: RunResult, terms: Terms | None = None) -> Decision:
     judged = []
     for cell in result.cells:
         rulings = _rulings(cell, result, waivers, terms)
-        found = list(_of_answers(cell))
+        found = [*_of_answers(cell), *_of_task_quality(cell)]
         if cell.comparison:
             found += _of_metrics(cell, cell.comparison, rulings)
         elif _missed_its_baseline(cell, result.baseline, timed):
@@ -132,6 +133,20 @@ def _of_answers(cell: CellResult) -> Iterator[Objection]:
         yield _against(cell, NOT_COMPARED, wording.unchecked(cell), TO_COMPARE_WEIGHTS)
 
 
+def _of_task_quality(cell: CellResult) -> Iterator[Objection]:
+    """A cell that is worse than its own source is inaccurate, which blocks by itself."""
+    lacking = [row for row in reversed(cell.evaluation) if not row.holds]
+    for row in (row for row in lacking if row.verdict == "worse" and row.baseline):
+        advice = "predictions.csv lists them; if that is meant, raise `evaluate.threshold`"
+        yield _against(cell, f"worse {row.metric}", row.finding, advice, metrics=[row.metric])
+    if lacking and not any(row.verdict == "worse" for row in lacking):
+        row = max(lacking, key=lambda row: -row.ci_low)
+        evidence = f"{row.records} records are too few to rule out a drop of {row.margin:g}"
+        metrics = [each.metric for each in lacking if each.baseline]
+        advice = "give `evaluate.data` more records, or set `evaluate.margin`"
+        yield _against(cell, NOT_SHOWN, f"{evidence}: {row.finding}", advice, metrics=metrics)
+
+
 def _missed_its_baseline(cell: CellResult, baseline: str, timed: set[Place]) -> bool:
     row = cell.summary
     is_own = row.branch != baseline and bool(row.p50_ms)
@@ -143,7 +158,7 @@ def _rulings(
 ) -> dict[str, _Ruling]:
     if not cell.comparison:
         return {}
-    gated = {row.metric: row for row in cell.metrics if row.gates}
+    gated = {row.metric: row for row in cell.metrics if row.gates and row.unit != SCORE}
     latency = gated.pop(LATENCY, None) or latency_of(cell.comparison)
     found: dict[str, _Ruling] = {}
     for row in (latency, *gated.values()):

@@ -6,7 +6,15 @@ from collections.abc import Iterable
 
 from paceline.analysis.margins import WIDEST_BOUND, could_hide
 from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN
-from paceline.judge.result import CellResult, ComparisonRow, MetricRow, RankRow, RunResult, SuiteRow
+from paceline.judge.result import (
+    SCORE,
+    CellResult,
+    ComparisonRow,
+    MetricRow,
+    RankRow,
+    RunResult,
+    SuiteRow,
+)
 from paceline.plugins.metric import ALWAYS_GATED
 from paceline.store.records import THEY_DISAGREE
 from paceline.support.errors import shortened
@@ -42,12 +50,12 @@ def states(cell: CellResult) -> list[str]:
     found += ["no counterpart"] if cell.lacking else []
     found += [NOT_COMPARED] if cell.unchecked else []
     if not cell.comparison:
-        return found or ["ok"]
+        return found or [NOT_SHOWN if cell.is_unshown else "ok"]
     verdict = cell.comparison.verdict
     worse = [m.metric for m in cell.metrics if (m.blocks or m.waived) and m.verdict == "worse"]
     if worse and verdict != "slower":
         verdict = "worse mean" if "mean_latency" in worse else "worse metric"
-    if any(m.blocks and m.verdict != "worse" for m in cell.metrics):
+    if any(m.blocks and m.verdict != "worse" for m in cell.metrics) or cell.is_unshown:
         return [*found, *([verdict] if verdict in BAD else []), NOT_SHOWN]
     if verdict not in BAD and any(m.waived for m in cell.metrics):
         verdict = "inconclusive"
@@ -120,7 +128,8 @@ def metric_verdicts(rows: list[MetricRow]) -> str:
 def metric_notes(cell: CellResult) -> list[tuple[str, str]]:
     """Give a line to each metric that blocks or got worse, and one to all the other gates."""
     notes, others = [], []
-    for row in further_metrics(cell):
+    notes += [(row.metric, f"{row.verdict}, {row.finding}") for row in cell.evaluation]
+    for row in (row for row in further_metrics(cell) if row.unit != SCORE):
         if row.blocks or row.verdict == "worse":
             aside = "; that is within its limit" if row.gates else "; it does not gate"
             aside = "" if row.blocks or row.waived else aside

@@ -46,6 +46,7 @@ class Measurement(msgspec.Struct, gc=False):
     baseline: Version | None
     rates: tuple[str, ...]
     unchecked: tuple[str, ...] = ()
+    is_unshown: bool = False
 
     @property
     def as_cell(self) -> CellResult:
@@ -150,6 +151,7 @@ def _entries(
             versions.get((*where, compared.baseline)) if compared else None,
             result.rates,
             cell.unchecked,
+            cell.is_unshown,
         )
         settings = _in_order(bytes(source.device)), _in_order(bytes(source.scenario_options))
         yield series_key(row, source.machine.hardware, *settings), source, measurement

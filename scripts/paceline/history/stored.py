@@ -71,6 +71,7 @@ class Cell(Light, gc=False, kw_only=True):
     metrics: tuple[Metric, ...] = ()
     lacking: dict[str, str] | None = None
     unchecked: tuple[str, ...] = ()
+    is_unshown: bool = False
 
 
 class Suite(Comparison, gc=False, kw_only=True):

@@ -4,6 +4,7 @@ import numpy as np
 
 from paceline.diagnose.blame import provider_shares
 from paceline.judge.correctness import judge, judge_late_answers, tolerance_of
+from paceline.judge.learning import judge_learning
 from paceline.judge.records import CellRecords, latencies_ms, percentile
 from paceline.judge.result import NOT_CAPTURED, SummaryRow
 from paceline.measure.stack import scenario_of
@@ -109,7 +110,7 @@ def _add_verified(row: SummaryRow, records: CellRecords) -> None:
         row.card, row.card_id, row.driver = card["name"], card["id"], card["driver"]
     if verified.device_memory_bytes:
         row.device_memory_mb = verified.device_memory_bytes / 2**20
-    judge(row, records)
+    (judge_learning if records.cell.training else judge)(row, records)
 
 
 def _add_timing(row: SummaryRow, records: CellRecords) -> None:
@@ -131,6 +132,8 @@ def _add_timing(row: SummaryRow, records: CellRecords) -> None:
     for name in {TTFT, TPOT}.intersection(scenario.times):
         noted = [ms for pair in samples.pairs for ms in pair[side].times_ms(name)]
         setattr(row, f"{name}_ms", float(np.median(noted)))
+    if records.checked.tokens:
+        row.tokens_per_s = row.throughput * records.checked.tokens / records.items
     _add_cold_start(row, records)
     if (records.heat.folder / SCENARIO_LOGS).exists():
         row.scenario_logs_path = str(records.heat.folder / SCENARIO_LOGS)
@@ -144,7 +147,7 @@ def _add_cold_start(row: SummaryRow, records: CellRecords) -> None:
     starts = [pair[side] for pair in samples.cold_starts if side in pair]
     workers = starts or [pair[side] for pair in samples.pairs]
     row.peak_memory_mb = float(np.median([each.peak_memory_bytes for each in workers])) / 2**20
-    if starts and not records.cell.device.takes_callables:
+    if starts and not (records.cell.device.takes_callables or records.cell.training):
         row.size_mb = starts[0].artifact_bytes / 2**20
     if facts and facts.is_fatal and side in facts.failures:
         row.status, row.log = "failed", str(records.heat.log)

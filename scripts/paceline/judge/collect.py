@@ -10,6 +10,7 @@ from paceline.diagnose.blame import Change, blame, operator_times
 from paceline.judge.cells import skipped_row, summary_row, verified_row
 from paceline.judge.comparisons import Compared, identical_row, judge_new_inputs, noise_warnings
 from paceline.judge.counterparts import add_baselines_faults, add_uncompared
+from paceline.judge.evaluation import judge_task, metric_rows
 from paceline.judge.language import judge_loss
 from paceline.judge.next_steps import next_command
 from paceline.judge.overruling import apply_corrections
@@ -73,6 +74,7 @@ def collect(project: Project) -> RunResult:
         models_not_run=[model.name for model in config.models if model.name not in ran],
         rates=[metric.name for metric in metrics if not metric.higher_is_worse],
     )
+    run.rates += sorted({row.metric for cell in run.cells for row in cell.evaluation})
     run.suite = suites_of(run)
     return run
 
@@ -98,7 +100,7 @@ def _of_model(
         result.quality = judge_loss(result.summary, records)
         if records.verified.ok and records.checked.distributions:
             tokens[cell] = records.checked.distributions
-        if records.verified.ok and result.summary.tolerance:
+        if records.verified.ok and result.summary.tolerance and not cell.training:
             result.unchecked = unchecked_weights(records, result.summary.tolerance)
             result.unchecked += unseen_outputs(records)
         if cell.baseline:
@@ -106,7 +108,9 @@ def _of_model(
             result.differences = differences(recipe, result.provenance.recipe, absent="none")
             result.package_changes = package_changes(records)
         if not records.failure:
+            judge_task(result, records)
             _add_measured(result, records, plan)
+            result.metrics += metric_rows(result)
     _pool_token_agreement(tokens, results)
     own = (planned for planned in plan.rankings if planned.cells[0] in results)
     ranking = [
@@ -123,10 +127,13 @@ def verified_rows(project: Project, with_losses: bool = True) -> dict[Cell, Summ
     for cell, records in stored.items():
         row = rows[cell] = verified_row(records)
         judge_loss(row, records)
-        artifacts = (records.verified, *(records.losses if with_losses else []))
+        scores = [*records.losses, *records.evaluations]
+        artifacts = (records.verified, *(scores if with_losses else []))
         if failure := next((a.outcome.failure for a in artifacts if not a.ok), None):
             row.status, row.reason = "failed", f"{failure.stage}: {failure.reason}"
             row.log = failure.log
+        elif with_losses:
+            judge_task(CellResult(summary=row, provenance=Provenance()), records)
     return rows
 
 

@@ -19,7 +19,7 @@ WEAKER = (
 def tolerance_of(records: CellRecords, own_precision: str) -> float:
     """Derive the tolerance from the config and the precision built into the baseline's graph."""
     cell = records.cell
-    if cell.model.may_differ:
+    if cell.model.may_differ or cell.evaluation:
         built_in = own_precision
     else:
         built_in = records.baseline_export.precision if records.baseline_export else "fp32"
@@ -96,11 +96,18 @@ def _fault(
         faults.append(fault_in(found.distributions, limits.kl_divergence, limits.token_agreement))
     is_held = bool(records.cell.given_tolerance) or isinstance(found, LateAnswers)
     # The tests are written this way round so that NaN fails.
-    if not held_error(found, is_held) <= row.tolerance:
+    if not held_error(found, is_held) <= row.tolerance and (
+        is_held or found.mismatch or not _is_judged_by_task(row, records)
+    ):
         size = f"has {column} {found.rel_error:.2g}, past the tolerance of {row.tolerance:g}"
         how = found.outliers if found.rel_error <= row.tolerance else size
         faults.append(where + (found.mismatch or f"output `{found.worst_output}` {how}"))
     return "; ".join(filter(None, faults[::-1] if found.mismatch else faults))
+
+
+def _is_judged_by_task(row: SummaryRow, records: CellRecords) -> bool:
+    """A lower precision is meant to round, and labelled records say whether that matters."""
+    return bool(records.cell.evaluation) and row.precision != "fp32"
 
 
 def _hint(row: SummaryRow, records: CellRecords, against_baseline: bool = False) -> str:

@@ -40,7 +40,8 @@ def rank(
         return Evidence(pairs, as_timed(heat.spec, facts)).latency.finding
 
     order = sorted(sides, key=lambda side: against(sides[0], side).interval.ratio)
-    best = next((side for side in order if summaries[side].status == "ok"), None)
+    shown = (side for side in order if not results[planned.cells[side]].is_unshown)
+    best = next((side for side in shown if summaries[side].status == "ok"), None)
     rows = []
     for place, side in enumerate(order, 1):
         summary, found = summaries[side], against(order[0] if best is None else best, side)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -71,12 +72,20 @@ class CellRecords:
     @cached_property
     def items(self) -> float:
         """Return the items that a timed call handles. A callable's are its examples."""
+        if self.cell.training:
+            return self.checked.rows
         return self.export.examples or self.cell.batch * self.cell.issuer.items(self.cell.shape)
 
     @cached_property
     def losses(self) -> list[Artifact[Run | Corpus]]:
         """Return a language model's own loss artifact, then its reference's."""
         jobs = (self.cell.quality, self.cell.quality_reference)
+        return [self.project.store.artifact(job) for job in jobs if job]
+
+    @cached_property
+    def evaluations(self) -> list[Artifact[Any]]:
+        """Return its own answers to the labelled records, then its source model's."""
+        jobs = (self.cell.evaluation, self.cell.evaluation_source)
         return [self.project.store.artifact(job) for job in jobs if job]
 
     @cached_property
@@ -107,8 +116,9 @@ class CellRecords:
             side = planned.cells.index(self.cell)
             if heat.ok and side not in (facts := heat.facts(HeatFacts)).sides:
                 return heat.failure(facts.failures.get(side, "did not finish"))
-        # If a loss could not be computed, the quality gate was not passed.
-        return next((loss.outcome.failure for loss in self.losses if not loss.ok), None)
+        # If a loss or a score could not be computed, its gate was not passed.
+        scores = (*self.losses, *self.evaluations)
+        return next((each.outcome.failure for each in scores if not each.ok), None)
 
     @cached_property
     def late_answers(self) -> list[LateAnswers]:

@@ -12,6 +12,8 @@ Place = tuple[str, str, str, str]
 NOT_CAPTURED = "not captured"
 # Only the recipe of a side of `paceline ci` has this key.
 PINNED_BY = "packages pinned by"
+# This is the unit of the metrics of `evaluate`, which gate by their EvaluationRow.
+SCORE = "score"
 FAILED_START = "was not measured, as a cold start failed"
 
 
@@ -97,6 +99,8 @@ class SummaryRow(CellLabels):
     kl_divergence: float | None = None
     # This is the size of the files that a user would ship.
     size_mb: float | None = None
+    # Of the parameters with a wrong gradient, the backward pass reaches this one first.
+    first_wrong_parameter: str = ""
 
     @property
     def scenario_label(self) -> str:
@@ -210,6 +214,39 @@ class QualityRow(Record):
     sequences: int
 
 
+class EvaluationRow(CellLabels):
+    metric: str
+    # It is compared with this branch's cell or, if there is no name, with its own source model.
+    baseline: str
+    value: float
+    other_value: float
+    difference: float
+    ci_low: float
+    ci_high: float
+    verdict: Literal["worse", "better", "same", "inconclusive"]
+    # It is not worse, and was shown to be less than the margin lower.
+    holds: bool
+    threshold: float
+    margin: float
+    records: int
+    changed: int
+
+    @property
+    def finding(self) -> str:
+        return (
+            f"{self.metric} is {self.value:.4g} against {self.baseline or 'the source model'}'s "
+            f"{self.other_value:.4g}: {self.difference:+.3f} [{self.ci_low:+.3f}, "
+            f"{self.ci_high:+.3f}], and {self.changed} of {self.records} predictions changed"
+        )
+
+
+class PredictionRow(CellLabels):
+    line: int
+    label: str
+    before: str
+    after: str
+
+
 class RankRow(CellLabels):
     hardware: str
     rank: int
@@ -277,6 +314,11 @@ class CellResult(Record):
     operators: list[OperatorRow] = []
     changes: list[ChangeRow] = []
     quality: list[QualityRow] = []
+    evaluation: list[EvaluationRow] = []
+    # The records did not show that its task quality holds, so no ranking recommends it.
+    is_unshown: bool = False
+    # These changed from the baseline's cell's or, if there is none, from its source model's.
+    predictions: list[PredictionRow] = []
     # These say how its recipe and its compiled graph differ from the baseline's.
     differences: list[str] = []
     # These are the packages that ran in another version than the baseline's, or on one side only.

@@ -15,7 +15,7 @@ FACTORY = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 
 class Code(ModelKind):
     title = "a `factory`, which gives the model and its inputs"
-    keys = ["factory", "opset", "exporter"]
+    keys = ["factory", "loss", "opset", "exporter"]
     sizes = {}
     is_code = True
 
@@ -23,8 +23,9 @@ class Code(ModelKind):
         return bool(model.factory)
 
     def problems(self, model: Any) -> Iterator[tuple[str, str]]:
-        if not FACTORY.fullmatch(model.factory):
-            yield "factory", f"write it as package.module:function, not as `{model.factory}`"
+        for key, name in (("factory", model.factory), ("loss", model.loss)):
+            if name and not FACTORY.fullmatch(name):
+                yield key, f"write it as package.module:function, not as `{name}`"
         if model.id != model.factory:
             yield "id", "give an `id` or a `factory`, but not both"
 

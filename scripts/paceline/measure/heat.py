@@ -113,6 +113,8 @@ def runner_for(
         why_whole = "a card works on while its process is stopped"
     elif not device.plugin.applies_settings:
         why_whole = "the server's threads are not known"
+    elif any(side.times and not (side.stack.serves or side.trains) for side in sides):
+        why_whole = "the scenario's own times would hold the stops"
     elif spec.is_ranking:
         why_whole = "it ranks devices"
     elif not spec.slices:
@@ -140,7 +142,8 @@ def _cold_starts(
         return stored or start_once(
             [s for s in runner.sides if s.index not in spec.timed_elsewhere]
         )
-    metrics = [metric for metric in _with_built_in(gates) if metric.from_cold_starts]
+    times = runner.sides[0].times
+    metrics = [m for m in _with_built_in(gates) if m.from_cold_starts and m.applies_to(times)]
     next_pair = functools.partial(start_each, runner.sides, runner.rng)
     starts, facts = compare_starts(next_pair, spec, metrics, stored)
     if facts.failures:

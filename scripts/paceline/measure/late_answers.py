@@ -28,7 +28,8 @@ class LateCheck:
     def __call__(self, running: Running) -> None:
         worker, index = running.worker, running.side.index
         verified = self.heat.need(str(index), Run)
-        if verified.facts(VerifyFacts).is_random:
+        # Timed steps move no weight, and each checks the loss of the last.
+        if running.side.trains or verified.facts(VerifyFacts).is_random:
             return
         sets, overwritten = input_sets(verified), worker.overwritten()
         with tempfile.TemporaryDirectory(dir=self.folder) as name:

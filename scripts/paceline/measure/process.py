@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -14,6 +15,7 @@ from statistics import median
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from paceline.measure.spinning import ClockWatch
+from paceline.plugins.records import SCRATCH_VARIABLE
 from paceline.plugins.scenario import CALL
 from paceline.store.records import SlicedCall
 from paceline.support import process_tree
@@ -84,6 +86,8 @@ class Worker:
     token_losses = _remote(Service.token_losses)
     tokenise = _remote(Service.tokenise)
     save_prompts = _remote(Service.save_prompts)
+    save_reference = _remote(Service.save_reference)
+    answers_to = _remote(Service.answers_to)
     noted_times = _remote(Service.noted_times)
     run = _remote(Service.run)
     take_turn = _remote(Service.take_turn)
@@ -104,13 +108,16 @@ class Worker:
         self.timeout_s, self._serves = timeout_s, serves
         self._stopped: list[int] = []
         self._replies, reply_fd = os.pipe()
+        # A worker is killed, so it cannot remove its own temporary files.
+        self._scratch = tempfile.TemporaryDirectory(prefix="pl", ignore_cleanup_errors=True)
+        given = {SCRATCH_VARIABLE: self._scratch.name, **(variables or {})}
         try:
             self._process = subprocess.Popen(
                 [python, "-I", LAUNCHER, str(os.getpid()), str(reply_fd)],
                 stdin=subprocess.PIPE,
                 bufsize=0,
                 pass_fds=[reply_fd],
-                env=worker_variables() | dict(variables or {}),
+                env=worker_variables() | given,
                 process_group=0,
             )
         except OSError as error:
@@ -127,6 +134,7 @@ class Worker:
             self._signal(signal.SIGKILL)
             self._process.communicate()
         os.close(self._replies)
+        self._scratch.cleanup()
 
     @property
     def pid(self) -> int:
@@ -185,10 +193,10 @@ class Worker:
         self._receive("run")
         return is_on_clock
 
-    def sliced_call(self, slice_ns: int) -> Generator[SlicedCall | None]:
+    def sliced_call(self, slice_ns: int, has_times: bool = False) -> Generator[SlicedCall | None]:
         """Run one call, a slice per step. Yield None after each slice, then the call's times."""
         self._send("run_sliced", slice_ns)
-        wall_ns, stops, began, on_clock = 0, 0, 0, False
+        wall_ns, stops, began, on_clock = 0, list[tuple[int, int]](), 0, False
         has_ended, has_hung = threading.Event(), threading.Event()
 
         def watch() -> None:
@@ -205,11 +213,13 @@ class Worker:
                 began = time.perf_counter_ns()
                 self.resume()
                 self._await_stop()
-                wall_ns, began = wall_ns + time.perf_counter_ns() - began, 0
+                since = time.perf_counter_ns()
+                wall_ns, began = wall_ns + since - began, 0
                 if select.select([self._replies], [], [], 0)[0]:
                     break
-                stops, on_clock = stops + 1, on_clock or self._clock.is_on_clock()
+                on_clock = on_clock or self._clock.is_on_clock()
                 yield None
+                stops.append((since, time.perf_counter_ns()))
         except WorkerError:
             if has_hung.is_set():
                 raise self._hung("run") from None
@@ -217,9 +227,15 @@ class Worker:
         finally:
             has_ended.set()
         use: ThreadUse = self._receive("run")
-        waited = use["switches"] != stops or use["beside_ns"] > LARGEST_SHARED_CPU * use["cpu_ns"]
+        is_shared = use["beside_ns"] > LARGEST_SHARED_CPU * use["cpu_ns"]
+        waited, times = use["switches"] != len(stops) or is_shared, {}
+        if has_times:
+            self.resume()
+            times = self._medians_without(stops)
         cpu_ns = use["cpu_ns"] + (0 if waited else max(0, use["beside_ns"]))
-        yield SlicedCall(wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited, on_clock=on_clock)
+        yield SlicedCall(
+            wall_ns=wall_ns, cpu_ns=cpu_ns, waited=waited, on_clock=on_clock, times=times
+        )
 
     def sliced_request(self, slice_ns: int, threads: int) -> Generator[SlicedCall | None]:
         """Do as `sliced_call`, but stop its server, and only while all of its threads compute.
@@ -241,12 +257,16 @@ class Worker:
                 stopped_ns += stops[-1][1] - since
         self._receive("run")
         awake_ns = time.perf_counter_ns() - began - stopped_ns
-        times = {name: round(median(noted)) for name, noted in self._times_without(stops).items()}
-        self.pause()
+        times = self._medians_without(stops)
         own = times.pop(CALL)
         yield SlicedCall(
             wall_ns=own, cpu_ns=own, waited=True, times=times, beside_ns=awake_ns - own
         )
+
+    def _medians_without(self, stops: list[tuple[int, int]]) -> dict[str, int]:
+        times = {name: round(median(noted)) for name, noted in self._times_without(stops).items()}
+        self.pause()
+        return times
 
     def _signal(self, number: int) -> None:
         # Signal the whole group: a branch's `python` may be a script that starts the real one.

@@ -20,6 +20,7 @@ from paceline.measure.further_references import (
 )
 from paceline.measure.process import WorkerError, WorkerHung
 from paceline.measure.stack import runtime_of, scenario_of
+from paceline.measure.training import training_reference
 from paceline.plan.jobs import Run, role_at
 from paceline.plugins.records import DECODER_IDS, EXPECTED, INPUTS
 from paceline.prepare.models.made_up import Style, made_up, narrowed, styles_for
@@ -45,6 +46,8 @@ class Fault(enum.IntEnum):
 
 def reference(artifact: Artifact[Run], folder: Path) -> ReferenceFacts:
     """Run a ready graph unoptimised. It has no PyTorch model, so that run is the truth."""
+    if scenario_of(artifact).trains:
+        return training_reference(artifact, folder)
     if runtime_of(artifact).serves:
         return engine_reference(artifact, folder)
     return run_unoptimised(artifact, artifact, folder)

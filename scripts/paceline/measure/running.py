@@ -53,7 +53,7 @@ class Running:
     def sliced(self, slice_ns: int) -> Generator[SlicedCall | None]:
         if self.side.stack.serves:
             return self.worker.sliced_request(slice_ns, self.side.device["threads"])
-        return self.worker.sliced_call(slice_ns)
+        return self.worker.sliced_call(slice_ns, bool(self.side.times))
 
     def issue_turn(self, count: int, seed: int, logs: Path) -> str:
         """Have the scenario issue a turn in its own way, and return its warning."""

@@ -70,6 +70,7 @@ class Side:
     shipped: Shipped | None = field(default=None, kw_only=True)
     # Its scenario notes these beside each call's own time.
     times: Sequence[str] = field(default=(), kw_only=True)
+    trains: bool = field(default=False, kw_only=True)
     # Nobody knows how many cores a command's server needs, so it is left on all of them.
     is_confined: bool = field(default=True, kw_only=True)
 
@@ -138,6 +139,7 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
                 least_cores=verified.job.threads,
                 shipped=_shipped_by(compiled),
                 times=scenario.times,
+                trains=scenario.trains,
                 is_confined=runtime_of(verified).applies_settings,
             )
             sides.append(side)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
+from paceline.config.packages import OWN_CODE
 from paceline.measure.process import Worker
 from paceline.plan.jobs import Environment, Programs, Run
 from paceline.plugins import Runtime, Scenario
@@ -16,6 +18,11 @@ from paceline.store.records import CompileFacts
 from paceline.support.commands import variables_set_by, worker_variables
 from paceline.support.errors import PacelineError
 from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE
+
+# A factory may fetch its weights, or read them from the user's caches.
+FOR_DOWNLOADS = re.compile(
+    r"HF_\w+|TORCH_HOME|XDG_CACHE_HOME|(?i:(https?|no)_proxy)|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ def stack_of(job: Artifact[Run], timed: Artifact[Run] | None = None) -> Stack:
     plugins = (timed or job).job.plugins
     runtime = plugins.runtimes[job.spec.device["runtime"]]
     variables = runtime.variables(job.spec.device)
+    if environment.spec.purpose == OWN_CODE:
+        variables = {n: v for n, v in os.environ.items() if FOR_DOWNLOADS.fullmatch(n)} | variables
     variables = variables | variables_set_by((*environment.spec.setup, *job.spec.setup))
     if runtime.serves:
         inherited = worker_variables() | variables

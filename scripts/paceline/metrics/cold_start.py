@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from paceline.plugins import Metric
 from paceline.plugins.metric import DefaultGate
+from paceline.plugins.training import BACKWARD
 
 if TYPE_CHECKING:
     from paceline.analysis.evidence import Evidence
@@ -19,7 +21,13 @@ class ColdStartMetric(Metric):
     from_cold_starts = True
 
 
-class LoadTime(ColdStartMetric):
+class OfShippedFile(ColdStartMetric):
+    def applies_to(self, times: Collection[str]) -> bool:
+        """A module that is trained is built by code, and no file of it is shipped."""
+        return BACKWARD not in times
+
+
+class LoadTime(OfShippedFile):
     name, unit = "load_time", "ms"
     threshold, floor = 0.25, 1.0
     default_gate = DefaultGate(0.5, 100.0)
@@ -28,7 +36,7 @@ class LoadTime(ColdStartMetric):
         return samples.load_ns / 1e6
 
 
-class FirstCall(ColdStartMetric):
+class FirstCall(OfShippedFile):
     name, unit = "first_call", "ms"
     threshold, floor = 0.25, 0.5
     default_gate = DefaultGate(1.0, 100.0)
@@ -46,7 +54,7 @@ class PeakMemory(ColdStartMetric):
         return samples.peak_memory_bytes / 2**20
 
 
-class ArtifactSize(ColdStartMetric):
+class ArtifactSize(OfShippedFile):
     name, unit = "artifact_size", "MiB"
     threshold, floor = 0.05, 4096 / 2**20
 

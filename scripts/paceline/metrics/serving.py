@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import statistics
 from typing import TYPE_CHECKING
 
+from paceline.metrics._named import NamedTime
 from paceline.plugins import Metric
 from paceline.plugins.metric import DefaultGate
 from paceline.plugins.scenario import ITL, TPOT, TTFT
@@ -15,21 +15,6 @@ if TYPE_CHECKING:
     from paceline.store.records import WorkerSamples
 
 GAPS_FOR_P99 = 100
-
-
-class NamedTime(Metric):
-    unit = "ms"
-
-    def value(self, samples: WorkerSamples) -> float:
-        return statistics.median(samples.times_ms(self.time))
-
-    def compare(self, evidence: Evidence) -> Reading:
-        """Its ratio is taken round by round, as that of the whole call is."""
-        from paceline.analysis.readings import read
-
-        named = evidence.of_time(self.time)
-        values = [statistics.median(named.pooled(side).latencies_ms) for side in (0, 1)]
-        return read(self, evidence.spec, values, named.typical.interval, len(named.pairs))
 
 
 class FirstToken(NamedTime):

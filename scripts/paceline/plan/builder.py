@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from paceline.config.devices import Device
+from paceline.config.devices import TRAINER, Device
 from paceline.config.keys import Branch, Config, Model, short_name
 from paceline.config.options import options_section
 from paceline.config.packages import (
@@ -36,10 +36,11 @@ from paceline.plan.jobs import (
 from paceline.plan.stacks import Pins, StackBuilder
 from paceline.plugins import DeviceSettings, ModelKind
 from paceline.plugins.loading import Plugin, Plugins
-from paceline.plugins.records import ONNX
+from paceline.plugins.records import MODULE, ONNX
 from paceline.plugins.requests import Export, Inputs, KindCode, Source, Use
-from paceline.plugins.scenario import SINGLE
+from paceline.plugins.scenario import SINGLE, TRAIN
 
+ANY_ERROR = 1e9
 REFERENCE_DEVICE = Device(name="reference")
 # This takes `setup` commands and options, and returns a Run's `surroundings` and `unseen_setup`.
 Surroundings = Callable[[tuple[str, ...], Mapping[str, Any]], tuple[str, str | None]]
@@ -60,7 +61,8 @@ class JobBuilder(StackBuilder):
             for index, shape in enumerate(cell.shapes)
             for role, job in self._fed(cell, shape, baseline_model, is_on_baseline).items()
         }
-        if baseline_model.kind.is_ready or (baseline_model.kind.is_code and is_on_baseline):
+        is_built = baseline_model.kind.is_code and is_on_baseline
+        if (baseline_model.kind.is_ready or is_built) and not cell.training:
             cell.baseline_export = self._export(baseline_model, {}, first, device)
         compiled = self._compile(cell, cast("Job[Inputs]", fed["inputs"]))
         spec = dataclasses.replace(compiled.spec, timeout_s=self.config.timing.timeout_s)
@@ -69,7 +71,7 @@ class JobBuilder(StackBuilder):
         packages = {"packages": self._packages_of(scenario)} if scenario.packages else {}
         if device.takes_callables:
             packages["runtime's packages"] = self._packages_of(device.plugin)
-        advisory = self._advisory(cell, compiled)
+        advisory = {} if cell.training else self._advisory(cell, compiled)
         cell.verify = self.add(
             "verify",
             [compiled.stem.removesuffix(shape_label(cell.shape)), cell.shape_label],
@@ -89,7 +91,7 @@ class JobBuilder(StackBuilder):
             group="" if compiled in self._verified else compiled.group,
         )
         self._verified.add(compiled)
-        if self.task(model) == GENERATION:
+        if self.task(model) == GENERATION and not cell.training:
             runner = first if self._is_same(model, baseline_model) else cell.branch
             is_alike = self.task(baseline_model) == GENERATION and not model.may_differ
             truth = self._corpus(*((baseline_model, first) if is_alike else (model, runner)))
@@ -98,7 +100,9 @@ class JobBuilder(StackBuilder):
             needs: dict[str, Job[AnySpec]] = {"compile": compiled, "corpus": corpus}
             cell.quality = self.add("quality", [compiled.stem], spec, needs, device=device)
             cell.quality_reference = truth
-        cell.verify.spec.held_to.append((cell.given_tolerance or 0.0, model.may_differ))
+        # No fault is searched for in an error that will not count.
+        unheld = ANY_ERROR if model.evaluate and device.precision != "fp32" else 0.0
+        cell.verify.spec.held_to.append((cell.given_tolerance or unheld, model.may_differ))
 
     def bound(self, model: Model, branch: Branch) -> Model:
         """A factory is another model wherever its code differs, so that is made its revision."""
@@ -118,21 +122,21 @@ class JobBuilder(StackBuilder):
         """Return the model's task, or an empty string if its kind has none."""
         if "task" not in model.kind.keys:
             return model.kind.task
-        download = self._download(model)
+        download = self.download(model)
         return model.task or (DEFAULT_TASK if download.problem else download.spec.task)
 
     def generation_task(self, model: Model) -> str:
         """Return the task in which an encoder-decoder generates, or "" for any other model."""
         task = self.task(model)
-        if not task or self._download(model).problem or task == GENERATION:
+        if not task or self.download(model).problem or task == GENERATION:
             return ""
         if task in ENCODER_DECODER_TASKS:
             return task
-        return self._download(model).spec.generation or (FROM_TEXT if task == ONE_PASS else "")
+        return self.download(model).spec.generation or (FROM_TEXT if task == ONE_PASS else "")
 
     def is_known(self, model: Model) -> bool:
         """Say whether the task is certain. It is a guess if the model's files were not found."""
-        return bool(model.task or not self.task(model) or not self._download(model).problem)
+        return bool(model.task or not self.task(model) or not self.download(model).problem)
 
     def has_one_export(self, model: Model, shapes: list[dict[str, int]], device: Device) -> bool:
         """Say whether the same exported model serves all these shapes."""
@@ -141,7 +145,7 @@ class JobBuilder(StackBuilder):
 
     def default_shape(self, model: Model) -> dict[str, int]:
         """Return the shape of a model that names none, from its inputs' file or its Hub graph."""
-        if model.file and not model.input_file and not (download := self._download(model)).problem:
+        if model.file and not model.input_file and not (download := self.download(model)).problem:
             return download.spec.usual_shape
         return self.shape_of_file(model)
 
@@ -158,15 +162,33 @@ class JobBuilder(StackBuilder):
         """Return the jobs that give one shape's inputs and the answers to check against."""
         model, first = cell.model, self.config.branches[0]
         truths: dict[str, Job[AnySpec]] = {}
+        if cell.training:
+            truths["reference"] = own = self._trained(model, shape, cell.branch, cell)
+            theirs = self._trained(baseline_model, shape, first, cell) if is_on_baseline else own
+            truths |= {"baseline": theirs} if theirs is not own else {}
+            return {"inputs": own.needs["inputs"], **truths}
         if is_on_baseline and not cell.has_baselines_model:
-            theirs = self._inputs(baseline_model, shape, first, cell)
-            truths["baseline"] = self._reference(baseline_model, shape, theirs, first)
+            fed = self._inputs(baseline_model, shape, first, cell)
+            truths["baseline"] = self._reference(baseline_model, shape, fed, first)
         # Only the branch's own packages are sure to open a model that the branch brings.
         runner = first if self._is_same(model, baseline_model) else cell.branch
         maker = cell.branch if model.kind.is_code else runner
         inputs = self._inputs(model, shape, maker, cell, like=truths.get("baseline"))
         truths["reference"] = self._reference(model, shape, inputs, runner)
         return {"inputs": inputs, **truths}
+
+    def _trained(self, model: Model, shape: dict[str, int], branch: Branch, cell: Cell) -> Job[Run]:
+        """Return the job that trains the module in fp64, with the branch's own packages."""
+        precision = "fp32" if cell.device.precision == "fp32" else "bf16"
+        settings = {"runtime": TRAINER, "precision": precision, "threads": cell.device.threads}
+        device = Device.model_validate({"name": "reference", **settings})
+        spec = self._run(branch, device, device.settings(), self.config.timing.compile_timeout_s)
+        needs = self._stack(branch, device, trains=True)
+        needs["export"] = self._export(model, {}, branch, device, training=cell.training)
+        needs["inputs"] = self._inputs(model, shape, branch, cell)
+        words = [short_name(model.id), shape_label(shape, TRAIN)]
+        spec = dataclasses.replace(spec, scenario=TRAIN)
+        return self.add("reference", words, spec, needs, cores=device.threads)
 
     def _advisory(self, cell: Cell, compiled: Job[Run]) -> dict[str, Job[AnySpec]]:
         """Return the baseline's graph and reference runtime, where the run has them anyway."""
@@ -187,12 +209,12 @@ class JobBuilder(StackBuilder):
 
     def _is_same(self, model: Model, other: Model) -> bool:
         """Say whether two models must give the same answers, however they are exported."""
-        if self._download(model) is not self._download(other):
+        if self.download(model) is not self.download(other):
             return False
         has_same_inputs = self.task(model) or model.input_file == other.input_file
         return self.task(model) == self.task(other) and bool(has_same_inputs)
 
-    def _download(self, model: Model) -> Job[Source]:
+    def download(self, model: Model) -> Job[Source]:
         def make() -> Job[Source]:
             own = Source(digest([model.factory, model.revision]))
             source = own if model.kind.is_code else self.pins.source(model)
@@ -212,11 +234,12 @@ class JobBuilder(StackBuilder):
         is_mixed: bool = False,
         graph: str = "",
         like: Job[AnySpec] | None = None,
+        training: dict[str, Any] | None = None,
     ) -> Job[Export]:
-        spec = self._export_spec(model, shape, device, is_mixed, bool(like))
+        spec = self._export_spec(model, shape, device, is_mixed, bool(like), training)
         kind, needs = model.kind_for(spec.format), self._opening(model, branch)
         pins_others = set(requirements_for(EXPORTER, branch.pip, self._builds)) - set(spec.packages)
-        if kind.is_code or (kind.uses_torch and pins_others):
+        if kind.is_code or (kind.uses_torch and pins_others and not training):
             needs["exporter"] = self.environment(branch, OWN_CODE if kind.is_code else EXPORTER)
         if converter := kind.converters.get(spec.format):
             needs |= {"programs": self._converter(converter), "library": self._library(spec.format)}
@@ -233,21 +256,24 @@ class JobBuilder(StackBuilder):
         device: Device,
         is_mixed: bool,
         has_baseline: bool = False,
+        training: dict[str, Any] | None = None,
     ) -> Export:
         runtime, precision = device.plugin, device.precision.replace("tf32", "fp32")
-        kind, opset = model.kind_for(runtime.model_format), model.opset or runtime.default_opset
+        wanted = MODULE if training else runtime.model_format
+        kind, opset = model.kind_for(wanted), model.opset or runtime.default_opset
         task = self.task(model)
-        use = Use(runtime.model_format, opset, precision, task, shape, is_mixed, has_baseline)
+        use = Use(wanted, opset, precision, task, shape, is_mixed, has_baseline)
         return dataclasses.replace(
             kind.export_spec(model, use),
             kind=self._code_of_kind(kind, model),
             is_ready=kind.is_ready,
+            training=training or {},
             packages=self.pins.host_packages() if kind.uses_torch else (),
         )
 
     def _opening(self, model: Model, branch: Branch) -> dict[str, Job[AnySpec]]:
         """Return the jobs that give a model's files, and the packages that can open them."""
-        download = self._download(model)
+        download = self.download(model)
         needs: dict[str, Job[AnySpec]] = {"download": download}
         if not download.problem and (name := download.spec.library):
             needs["library"] = self._library(name)
@@ -266,7 +292,8 @@ class JobBuilder(StackBuilder):
         cell: Cell,
         like: Job[AnySpec] | None = None,
     ) -> Job[Inputs]:
-        kind, task = model.kind_for(cell.device.plugin.model_format), self.task(model)
+        training, task = cell.training, self.task(model)
+        kind = model.kind_for(MODULE if training else cell.device.plugin.model_format)
         spec = Inputs(
             shape,
             self._code_of_kind(kind, model),
@@ -276,11 +303,13 @@ class JobBuilder(StackBuilder):
             self.pins.user_file(model.input_file) if model.input_file else None,
             self._graph(model, cell),
             is_padded=not cell.device.plugin.serves,
+            training=training,
         )
         needs: dict[str, Job[AnySpec]]
         if kind.is_code:
             # One job builds, runs and exports it, so that all see the same weights.
-            needs = {"export": self._export(model, {}, branch, cell.device, like=like)}
+            export = self._export(model, {}, branch, cell.device, like=like, training=training)
+            needs = {"export": export}
         else:
             needs = self._opening(model, branch)
             needs = (
@@ -299,7 +328,7 @@ class JobBuilder(StackBuilder):
             spec, cores = Corpus(quality.max_length, (), file, engine), engine.device["threads"]
             return self.add("corpus", [short_name(model.id)], spec, needs, cores=cores)
         spec = Corpus(quality.max_length, self.pins.host_packages(), file)
-        return self.add("corpus", [short_name(model.id)], spec, {"download": self._download(model)})
+        return self.add("corpus", [short_name(model.id)], spec, {"download": self.download(model)})
 
     def _reference(
         self, model: Model, shape: dict[str, int], inputs: Job[Inputs], runner: Branch
@@ -355,8 +384,11 @@ class JobBuilder(StackBuilder):
             export = inputs.needs["export"]
         else:
             how = bool(cell.mixed), self._graph(cell.model, cell)
-            export = self._export(cell.model, cell.shapes[0], cell.branch, device, *how)
-        stack, settings = self._stack(cell.branch, device), device.settings(cell.kind.is_ready)
+            export = self._export(
+                cell.model, cell.shapes[0], cell.branch, device, *how, training=cell.training
+            )
+        stack = self._stack(cell.branch, device, bool(cell.training))
+        settings = device.settings(cell.kind.is_ready)
         needs: dict[str, Job[AnySpec]] = {"export": export, **stack}
         choices = [
             settings["options"][name]
@@ -366,7 +398,8 @@ class JobBuilder(StackBuilder):
         installed = stack.get("programs", stack["environment"])
         words = [export.stem, installed.stem, *choices, device.target, device.precision]
         varies = cell.phase or cell.mixed
-        if device.shapes == "fixed" or (device.shapes == "fixed if possible" and not varies):
+        is_fixed = device.shapes == "fixed" or (device.shapes == "fixed if possible" and not varies)
+        if is_fixed or cell.training:
             needs["inputs"] = inputs
             words.append(shape_label(cell.shape))
         spec = self._run(cell.branch, device, settings, timeout_s)

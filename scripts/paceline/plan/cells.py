@@ -6,10 +6,12 @@ from typing import Any
 
 from paceline.config.devices import Device
 from paceline.config.keys import Branch, Config, Model
+from paceline.config.options import options_section
 from paceline.config.shapes import mixed_label, shape_label
 from paceline.plan.digests import code_digest, digest, plugin_digest
-from paceline.plan.jobs import AnySpec, Corpus, Heat, Job, Run, Weights
+from paceline.plan.jobs import AnySpec, Corpus, Heat, Job, Records, Run, Weights
 from paceline.plugins import ModelKind, Scenario
+from paceline.plugins.records import MODULE
 from paceline.plugins.requests import Export
 from paceline.plugins.scenario import SINGLE
 from paceline.support.credentials import redact
@@ -29,6 +31,9 @@ class Cell:
     quality: Job[Run] | None = None
     # This job finds the loss of the baseline's model on the same texts.
     quality_reference: Job[Corpus] | None = None
+    # These jobs answer the labelled records: with the cell's artifact, and with its source model.
+    evaluation: Job[Run] | None = None
+    evaluation_source: Job[Run | Records] | None = None
     # If the baseline has other weights, this job compares those that no check reaches.
     weights: Job[Weights] | None = None
     baseline: "Cell | None" = None
@@ -50,7 +55,15 @@ class Cell:
 
     @property
     def kind(self) -> ModelKind:
-        return self.model.kind_for(self.device.plugin.model_format)
+        return self.model.kind_for(MODULE if self.training else self.device.plugin.model_format)
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """Give all the options of a scenario that trains, or nothing for any other."""
+        scenario = self.device.loaded.scenarios[self.scenario]
+        if not scenario.trains:
+            return {}
+        return options_section(scenario).model_validate(self.scenario_options).model_dump()
 
     @property
     def issuer(self) -> Scenario:

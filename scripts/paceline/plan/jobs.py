@@ -123,6 +123,21 @@ class Corpus:
 
 
 @dataclass(frozen=True)
+class Records:
+    """A labelled file to tokenise. With a `task`, PyTorch answers it too."""
+
+    file: UserFile
+    texts: tuple[str, ...]
+    label: str
+    sequence: int
+    task: str
+    pooling: str
+    packages: tuple[str, ...]
+    # The user's own metrics are read with the result, which is stale once they are edited.
+    metric_files: tuple[UserFile, ...] = ()
+
+
+@dataclass(frozen=True)
 class Heat:
     threshold: float
     # This is not in the digest, so that a larger budget adds process pairs to the same heat.
@@ -175,6 +190,7 @@ class Unresolved:
 AnySpec = (
     (Source | Build | Environment | Export | Inputs | Corpus | Weights | Run | Heat | Extension)
     | Programs
+    | Records
     | Unresolved
 )
 

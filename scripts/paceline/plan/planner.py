@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from paceline.config.devices import FOR_CALLABLES, Device
+from paceline.config.devices import FOR_CALLABLES, TRAINER, Device
 from paceline.config.keys import Branch, Config, Model, Shape
 from paceline.config.options import options_section
 from paceline.config.shapes import shape_label
@@ -14,12 +14,14 @@ from paceline.config.tasks import ENCODER_DECODER_TASKS, GENERATION, generates, 
 from paceline.plan.builder import JobBuilder, Surroundings
 from paceline.plan.cells import Cell, Plan, PlannedHeat
 from paceline.plan.digests import digest
+from paceline.plan.evaluation import plan_evaluation
 from paceline.plan.generation import by_task
 from paceline.plan.jobs import USUAL_SOAK_S, AnySpec, Extension, Heat, Job
 from paceline.plan.stacks import Pins
 from paceline.plan.unused import unused_settings
 from paceline.plan.weights import plan_weights
 from paceline.plugins import Scenario
+from paceline.plugins.records import MODULE
 from paceline.plugins.scenario import CACHED_PREFIX
 from paceline.support.errors import PacelineError, suggest
 
@@ -71,6 +73,7 @@ def _needed_by(cells: list[Cell]) -> set[Job[AnySpec]]:
     ends: list[Job[AnySpec] | None] = []
     for cell in cells:
         ends += [cell.quality, cell.quality_reference, cell.baseline_export, cell.weights]
+        ends += [cell.evaluation, cell.evaluation_source]
         ends += [job for heat in cell.heats for job in (heat.job, heat.profile)]
     # Two heats of the same sides share a profile, which waits for only one of them.
     ends += [end.after for end in ends if end]
@@ -94,6 +97,7 @@ def _counterparts(sides: list[Side], config: Config, builder: JobBuilder) -> Ite
     for (branch, model), is_callable in zip(sides, _are_callables(sides, builder), strict=True):
         for cell in _cells_of(model, branch, _shapes_of(model, branch, sides, builder), builder):
             usual = FOR_CALLABLES["runtime"] if is_callable else model.usual_runtime
+            usual = TRAINER if cell.training else usual
             if config.has_default_devices and cell.device.runtime != usual:
                 continue
             if cell.device.takes_callables != is_callable:
@@ -105,6 +109,7 @@ def _counterparts(sides: list[Side], config: Config, builder: JobBuilder) -> Ite
             if not cell.skipped:
                 cell.baseline = baselines.get(key)
                 builder.equip(cell, sides[0][1], labels <= on_baseline)
+                plan_evaluation(builder, cell, sides[0][1])
                 if branch is first:
                     baselines[key] = cell
                 elif config.timing.identical == "skip" and cell.baseline and cell.verify:
@@ -185,6 +190,8 @@ def _scenarios_of(model: Model, task: str, config: Config) -> list[tuple[Scenari
 def _mismatch(model: Model, task: str, scenario: Scenario, device: Device) -> str:
     """Say why such a cell cannot exist, or nothing if it can."""
     runtime = device.plugin
+    if scenario.trains:
+        return _unfit_to_train(model, task, device)
     if runtime.model_format not in model.kind_for(runtime.model_format).formats:
         return f"{runtime.name} cannot run {model.kind.title}"
     if runtime.serves and task != GENERATION:
@@ -199,6 +206,15 @@ def _mismatch(model: Model, task: str, scenario: Scenario, device: Device) -> st
     if scenario.decodes and (device.shapes == "fixed" or not runtime.decodes):
         runner = device.target if runtime.decodes else runtime.name
         return f"Paceline has no decoding on {runner}, where a growing cache needs new shapes"
+    return ""
+
+
+def _unfit_to_train(model: Model, task: str, device: Device) -> str:
+    if device.precision not in (precisions := device.plugin.trains):
+        only = f"trains only in {', '.join(precisions)}" if precisions else "does not train"
+        return f"{device.runtime} {only}"
+    if MODULE not in model.kind_for(MODULE).formats or task in ENCODER_DECODER_TASKS:
+        return f"Paceline cannot train {task or model.kind.title}"
     return ""
 
 

@@ -113,9 +113,11 @@ class StackBuilder:
         request = repr([branch.git, branch.commands(branch.setup), runtime and runtime.name])
         return self._add_pinned("build", request, make)
 
-    def _stack(self, branch: Branch, device: Device) -> dict[str, Job[AnySpec]]:
+    def _stack(
+        self, branch: Branch, device: Device, trains: bool = False
+    ) -> dict[str, Job[AnySpec]]:
         """Return the jobs that install what the branch runs on the device."""
-        purpose = OWN_CODE if device.takes_callables else device.runtime
+        purpose = OWN_CODE if trains or device.takes_callables else device.runtime
         needs: dict[str, Job[AnySpec]] = {"environment": self.environment(branch, purpose)}
         if name := device.plugin.program(device.settings()):
             needs["programs"] = self._programs(branch, device, name)

@@ -16,6 +16,12 @@ def unused_settings(model: Model, task: str, generation: str = "") -> Iterator[s
     # A branch's override can give a model the keys of another kind.
     unfit = [] if model.kind.is_code else model.unfit_keys
     yield from (f"`{key}` is not used: it does not apply to {model.kind.title}" for key in unfit)
+    trained = [c for c in model.scenarios if model.loaded.scenarios[c.name].trains]
+    for key in ("loss", "rows") if task != GENERATION else ():
+        if any(key in choice.options for choice in trained):
+            yield f"the scenario's `{key}` is not used: it is for text-generation checkpoints"
+    if model.loss and not trained:
+        yield "`loss` is not used: the model has no scenario `train`"
     if not task:
         return
     sizes = [axis for shape in model.shapes or [] for axis in shape] + (model.dynamic_axes or [])

@@ -16,7 +16,7 @@ def plan_weights(builder: JobBuilder, cells: Iterable[Cell]) -> None:
     """A model's cells share one job, since a weight is checked if any of them reaches it."""
     groups = defaultdict(list)
     for cell in cells:
-        is_opaque = cell.device.takes_callables
+        is_opaque = cell.device.takes_callables or cell.training
         if not (cell.model.may_differ or is_opaque) and _has_other_weights(cell):
             groups[cell.model.name, cell.branch.name].append(cell)
     for group in groups.values():

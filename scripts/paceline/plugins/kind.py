@@ -63,6 +63,8 @@ class ModelKind(ABC):
     is_code: bool = False
     # It is exported by the host's torch, or by the one that the branch pins.
     uses_torch: bool = False
+    # Its models take a tokenizer's inputs, so they may have `evaluate`.
+    is_scored: bool = False
     # It has `weights`. Otherwise a branch with other files for it blocks as not compared.
     lists_weights: bool = False
 

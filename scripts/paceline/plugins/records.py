@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, TypedDict
+from typing import Any, Final, Literal, TypedDict, get_args
 
 # What each inference is called in a trace. It is ONNX Runtime's name, and the others are given it.
 CALL_MARK = "model_run"
@@ -28,6 +28,18 @@ ONNX, PROGRAM = "onnx", "pt2"
 # A server takes a GGUF file, or the model's own file or folder.
 GGUF, AS_SAVED = "gguf", "as-saved"
 CALLABLE: Final = "callable"
+# What is trained is the Python module itself.
+MODULE = "module"
+LossMode = Literal[
+    "token-mean",
+    "sequence-mean-token-mean",
+    "seq-mean-token-sum",
+    "sequence-mean-token-scale",
+    "sequence-mean-token-sum-norm",
+]
+LOSS_MODES: tuple[str, ...] = get_args(LossMode)
+# A worker finds a folder here that is removed when it ends.
+SCRATCH_VARIABLE = "PACELINE_SCRATCH"
 MODEL = "model.onnx"
 INPUTS = "inputs.npz"
 EXPECTED = "expected.npz"

@@ -76,6 +76,9 @@ class Export:
     fixed_sizes: dict[str, int] = field(default_factory=dict)
     precision: str = "fp32"
     factory: str = ""
+    loss: str = ""
+    # In the format `module`, these are the scenario's options.
+    training: dict[str, Any] = field(default_factory=dict)
     # An encoder-decoder has one graph for its prefill, and another for its steps.
     graph: str = ""
     # A callable is its own reference, and may round in another way on another kind of CPU.
@@ -95,6 +98,8 @@ class Inputs:
     graph: str = ""
     # A server is sent no padding, so each of its prompts has the whole length.
     is_padded: bool = True
+    # With these options of its scenario, it is a batch with labels, and has no answers.
+    training: dict[str, Any] = field(default_factory=dict)
 
 
 class Pin(NamedTuple):

@@ -125,6 +125,8 @@ class Runtime(ABC):
     aliases: Mapping[str, Mapping[str, Any]] = {}
     # It can run a decoder, whose cache grows by one token with each call.
     decodes: bool = False
+    # It trains in these precisions. It is then given the format `module`, and loads a Training.
+    trains: Sequence[str] = ()
     has_profiler: bool = False
     # On a card, its operators' times are already the card's, so its traces need no kernels.
     counts_device_time: bool = False

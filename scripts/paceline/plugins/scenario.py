@@ -13,6 +13,7 @@ from paceline.plugins.runtime import Runtime, Session
 
 # The scenario of a model that names none.
 SINGLE = "single"
+TRAIN = "train"
 Arrays = dict[str, Any]
 # A call that notes this time has it as its sample, in place of the time that it took.
 CALL = "call"
@@ -76,6 +77,8 @@ class Scenario(ABC):
     options: Mapping[str, Option] = {}
     # It is for text-generation models, and for no others.
     decodes: bool = False
+    # Its session is a Training, which is checked by what it learns.
+    trains: bool = False
     # It also serves encoder-decoders, with this one of their graphs: `prefill` or `step`.
     encoder_decoder_graph: str = ""
     # The scenarios that take its place on a text-generation model.

@@ -43,6 +43,8 @@ class Results:
     operators = _table(outputs.OPERATORS)
     changes = _table(outputs.CHANGES)
     quality = _table(outputs.QUALITY)
+    evaluation = _table(outputs.EVALUATION)
+    predictions = _table(outputs.PREDICTIONS)
     ranking = _table(outputs.RANKING)
 
     def __init__(self, folder: Path) -> None:

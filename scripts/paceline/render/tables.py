@@ -10,8 +10,10 @@ from paceline.gate.objections import Decision, decide
 from paceline.judge.result import (
     ChangeRow,
     ComparisonRow,
+    EvaluationRow,
     MetricRow,
     OperatorRow,
+    PredictionRow,
     QualityRow,
     RankRow,
     RunResult,
@@ -39,6 +41,8 @@ def tables_of(decision: Decision) -> dict[Path, tuple[type[Record], Iterable[Rec
         outputs.OPERATORS: (OperatorRow, (row for cell in cells for row in cell.operators)),
         outputs.CHANGES: (ChangeRow, (row for cell in cells for row in cell.changes)),
         outputs.QUALITY: (QualityRow, losses.values()),
+        outputs.EVALUATION: (EvaluationRow, (row for cell in cells for row in cell.evaluation)),
+        outputs.PREDICTIONS: (PredictionRow, (row for cell in cells for row in cell.predictions)),
         outputs.RANKING: (RankRow, result.ranking),
     }
 

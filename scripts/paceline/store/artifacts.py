@@ -23,6 +23,8 @@ MEASURED = RESULTS / "measured"
 MANIFEST = "manifest.json"
 TEXTS = "texts.npz"
 MASKS = "masks.npz"
+RECORDS, VECTORS, IN_BATCHES = "records.json", "vectors.npy", "in-batches.npy"
+LEARNED = "learned.npz"
 SAMPLES = "samples.json"
 SCENARIO_LOGS = "scenario-logs"
 

@@ -13,6 +13,8 @@ METRICS = RESULTS / "metrics.csv"
 OPERATORS = RESULTS / "operators.csv"
 CHANGES = RESULTS / "changes.csv"
 QUALITY = RESULTS / "quality.csv"
+EVALUATION = RESULTS / "evaluation.csv"
+PREDICTIONS = RESULTS / "predictions.csv"
 RANKING = RESULTS / "ranking.csv"
 CONFIG = RESULTS / "config.yaml"
 HTML = RESULTS / "report.html"
@@ -20,7 +22,10 @@ RESULT = RESULTS / "result.json"
 MARKDOWN = RESULTS / "report.md"
 TERMINAL = RESULTS / "report.txt"
 HISTORY = RESULTS / "history"
-TABLES = (OBJECTIONS, SUMMARY, COMPARISON, SUITE, METRICS, OPERATORS, CHANGES, QUALITY, RANKING)
+TABLES = (
+    *(OBJECTIONS, SUMMARY, COMPARISON, SUITE, METRICS, OPERATORS, CHANGES),
+    *(QUALITY, EVALUATION, PREDICTIONS, RANKING),
+)
 
 
 def remove_all() -> None:

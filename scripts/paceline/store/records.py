@@ -137,6 +137,21 @@ class ReferenceFacts(Facts):
     is_random: bool = False
 
 
+class TrainingFacts(ReferenceFacts):
+    """What a reference saw of a module's step. `is_random` leaves dropout aside."""
+
+    # Eager mode, in the cell's precision, gave each tensor this far from its value in fp64.
+    rounding: dict[str, float]
+    # The backward pass reaches the parameters in this order.
+    order: list[str]
+    # Dropout meets this many values at each probability.
+    dropout: dict[str, int]
+    # These lines of source cut a tensor off from its gradient, at these places.
+    detached: dict[str, str]
+    # These backward functions of the user's own lie between the loss and each parameter.
+    custom: dict[str, list[str]]
+
+
 class LossTotals(Record):
     """The totals that the loss modes need. They are not averaged, so batches add up exactly."""
 
@@ -151,6 +166,22 @@ class LossTotals(Record):
 
 class LossFacts(Facts):
     totals: LossTotals
+
+
+class LabelledRecords(Record):
+    """The records of a labelled file. Two texts that are embedded have a row each."""
+
+    lines: list[int]
+    labels: list[str]
+    rows: list[dict[str, list[int]]]
+
+
+class RecordFacts(Facts):
+    # These are the names that the model's config gives its outputs.
+    classes: list[str]
+    # It is empty unless the model gives embeddings.
+    pooling: str
+    padding: int
 
 
 class WeightFacts(Facts):
@@ -253,6 +284,9 @@ class VerifyFacts(Facts, Agreement):
     # These precisions are built into its own graph, and into the baseline's.
     built_in: tuple[str, str] = ("fp32", "fp32")
     diagnosis: Diagnosis | None = None
+    # A training step takes this many rows, with this many tokens that are no padding.
+    rows: int = 0
+    tokens: int = 0
 
 
 class Machine(Record):

@@ -45,6 +45,12 @@ def imported(factory: str, venv: Path | None = None) -> Any:
         ) from None
 
 
+def enter_project() -> None:
+    """In the folder of the run, every branch would read the working tree by relative paths."""
+    project = Path(sys.prefix, PROJECT)
+    os.chdir(project if project.is_dir() else os.sep)
+
+
 def is_callable_with_examples(returned: Any) -> bool:
     is_pair = isinstance(returned, (tuple, list)) and len(returned) == 2
     return is_pair and callable(returned[0]) and isinstance(returned[1], (list, tuple))

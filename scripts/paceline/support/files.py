@@ -40,3 +40,9 @@ def modules_under(folder: Path, left_out: str) -> Iterator[str]:
         for name in sorted(files):
             if has_data or name.endswith((".py", ".so")) or ".so." in name:
                 yield os.path.relpath(os.path.join(parent, name), folder)
+
+
+def link_files(source: Path, folder: Path, leave_out: str = "") -> None:
+    for name in (name for name in files_under(source) if name != leave_out):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to((source / name).resolve())

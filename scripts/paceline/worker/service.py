@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any, cast
 from paceline.plugins import Absent, Compiled, DeviceSettings, GraphInfo, Identity, Refusal, Turn
 from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
 from paceline.plugins.runtime import Runtime, Session
-from paceline.plugins.scenario import CALL, SINGLE, TTFT, Arrays, Workload
+from paceline.plugins.scenario import CALL, SINGLE, TTFT, Arrays, Workload, put_all
 from paceline.support.errors import PacelineError
 from paceline.worker import memory
 from paceline.worker.protocol import PACKAGES_VARIABLE, PLUGINS_VARIABLE, ThreadUse
 
 if TYPE_CHECKING:
     from paceline.plugins.serving.engine import Engine
+    from paceline.plugins.training import Training
     from paceline.worker.slicing import Slicer
 
 # A reply to a sliced call must fit in the pipe, since it is read only once the worker has stopped.
@@ -108,6 +109,11 @@ class Service:
 
         save_arrays(self._whole(path), self.workload.outputs())
 
+    def save_reference(self, folder: str) -> dict[str, Any]:
+        """Store what a module learns in fp64, and return what was seen of its step."""
+        session = cast("Training", self.session)
+        return session.save_reference(self.inputs, Path(self._whole(folder)))
+
     def feed(self, inputs: list[str]) -> None:
         """Start the scenario again on other values, written into the same arrays if they fit."""
         from paceline.worker.answers import write_into
@@ -162,6 +168,18 @@ class Service:
             return self._engine.token_losses(ids)
         return token_losses(self.session, self.inputs, np.array(ids, np.int64)).tolist()
 
+    def answers_to(
+        self, rows: list[dict[str, list[int]]], width: int, padding: int, pooling: str
+    ) -> list[list[float]]:
+        """Run tokenised records as one batch, and give each one's logits or embedding."""
+        from paceline.plugins.scoring import MASK, batch_of, vectors_of
+
+        tensors = self.session.run(
+            put_all(self.session, batch_of(rows, self.inputs, width, padding))
+        )
+        outputs = {name: self.session.get(tensor) for name, tensor in tensors.items()}
+        return vectors_of(outputs, [len(row[MASK]) for row in rows], pooling)
+
     def tokenise(self, text: str, is_start: bool) -> list[int]:
         return self._engine.tokenise(text, is_start)
 
@@ -189,7 +207,7 @@ class Service:
         return self.workload.times
 
     def times_without(self, stops: list[tuple[int, int]]) -> dict[str, list[int]]:
-        """Return the latest call's times as they would be had its server never been stopped."""
+        """Return the latest call's times as they would be had it never been stopped."""
         self.workload.times = {}
         self.workload.note_without(stops)
         return self.workload.times

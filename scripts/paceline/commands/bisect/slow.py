@@ -156,6 +156,8 @@ class Bisection:
         timing = self.config.timing
         if (path := Path(self.model.id).expanduser()).exists():
             model["id"] = str(path.absolute())
+        if self.model.evaluate:
+            model["evaluate"] = self.model.evaluate.anywhere().model_dump(exclude_unset=True)
         quality = self.config.quality.model_dump(exclude_unset=True)
         for section, key in ((model, "input_file"), (quality, "data")):
             if section.get(key):

@@ -52,10 +52,28 @@ class Policy:
             options = "".join(f", {key}: {value}" for key, value in choice.options.items())
             if self.holds_back(f"{where} drops the scenario {choice.name}{options}"):
                 new = _with(new, scenarios=[*new.scenarios, choice])
+        new = self._evaluation(where, old, new)
         # The planner runs both sides at the shapes of both.
         for label in sorted(_shapes(old) - _shapes(new)):
             self.holds_back(f"{where} drops the shape {label}")
         return new
+
+    def _evaluation(self, where: str, old: Model, new: Model) -> Model:
+        was, now = old.evaluate, new.evaluate
+        if was and now:
+            limits = {"metrics", "threshold", "margin"}
+            is_stricter = (
+                was.model_dump(exclude=limits) == now.model_dump(exclude=limits)
+                and set(was.metrics) <= set(now.metrics)
+                and now.threshold <= was.threshold
+                and now.held_margin <= was.held_margin
+            )
+            if is_stricter:
+                return new
+        # To add it is looser too, since a lower precision's error then no longer counts.
+        how = "changes" if was and now else "drops" if was else "adds"
+        is_held = was != now and self.holds_back(f"{where} {how} `evaluate`")
+        return _with(new, evaluate=was) if is_held else new
 
     def device(self, old: Device, new: Device) -> Device:
         where = f"the device {new.name}"

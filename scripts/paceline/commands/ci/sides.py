@@ -134,13 +134,29 @@ class Sides:
         old, models = {model.name: model for model in self.old.models_of(was)}, []
         for model in self.new.models_of(now):
             before = old.pop(model.name, None)
-            models.append(
-                self.policy.model(before, model, self._held, devices) if before else model
-            )
+            held = self.policy.model(before, model, self._held, devices) if before else model
+            models.append(self._with_same_records(before, held) if before else held)
         dropped = [
             m for m in old.values() if self.policy.holds_back(f"the model {m.name} is dropped")
         ]
         return models + [model for model in dropped if self.head.has(model, self.base)]
+
+    def _with_same_records(self, before: Model, model: Model) -> Model:
+        """Both sides are scored on one file, which is the base's until an edit is accepted."""
+        if not (before.evaluate and (evaluate := model.evaluate)):
+            return model
+        for name, file in evaluate.own_metrics.items():
+            edit = f"the metric {name} is edited"
+            is_edited = name in before.evaluate.metrics and not _are_equal(
+                self.base.path(file), file
+            )
+            if is_edited and self.policy.holds_back(edit):
+                raise PacelineError(f"{edit}; {ACCEPT}")
+        theirs, edit = self.base.path(evaluate.data), f"the records in {evaluate.data} are edited"
+        is_edited = os.path.exists(theirs) and not _are_equal(theirs, evaluate.data)
+        if is_edited and self.policy.holds_back(edit):
+            evaluate = evaluate.model_copy(update={"data": theirs})
+        return model.model_copy(update={"evaluate": evaluate})
 
     def _held_devices(self, was: Branch, now: Branch) -> list[Device]:
         if self._have_default_devices:
@@ -175,7 +191,7 @@ class Sides:
         return name in of_the_change or not self.is_accepted
 
     def _judged_alike(self, model: Model, other: Model | None) -> Model:
-        keys = ["threshold", "scenarios"]
+        keys = ["threshold", "scenarios", "evaluate"]
         if other and self.is_accepted:
             keys += ["shapes"] * (model.takes_shapes and other.takes_shapes)
             keys += ["tolerance"] * bool(other.tolerance)
@@ -342,7 +358,7 @@ def _own_files(option: Any, tree: Tree) -> Any:
     return own if os.path.isfile(own) and not _are_equal(own, option) else option
 
 
-def _are_equal(path: str, other: str) -> bool:
+def _are_equal(path: str, other: str | Path) -> bool:
     exist = {os.path.isfile(each) for each in (path, other)}
     return exist == {False} or (exist == {True} and filecmp.cmp(path, other, shallow=False))
 

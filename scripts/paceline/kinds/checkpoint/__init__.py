@@ -7,19 +7,19 @@ from paceline.config.tasks import ALL_AXES, DEFAULT_DYNAMIC_AXES, TEXT_AXES, axe
 from paceline.kinds._torch import torch_export
 from paceline.plugins import Exported, ModelKind, Pin, Request
 from paceline.plugins.kind import Fetch
-from paceline.plugins.records import AS_SAVED, GGUF, ONNX, PROGRAM
+from paceline.plugins.records import AS_SAVED, GGUF, MODULE, ONNX, PROGRAM
 from paceline.plugins.requests import Export, Use
 
 
 class Checkpoint(ModelKind):
     name, title, answered_by = "checkpoint", "a checkpoint", "PyTorch"
-    formats = [ONNX, PROGRAM, GGUF, AS_SAVED]
+    formats = [ONNX, PROGRAM, GGUF, AS_SAVED, MODULE]
     # Later builds on conda-forge leave the converter out.
     converters = {GGUF: "llama.cpp=6191=cpu*"}
     sizes = dict.fromkeys(ALL_AXES) | TEXT_AXES
     keys = [*ModelKind.keys, "task", "inputs", "dynamic_axes", "weights"]
     keys += ["exporter", "attention", "trust_remote_code"]
-    uses_torch = lists_weights = True
+    uses_torch = lists_weights = is_scored = True
 
     def only_file(self, model: Any, names: Sequence[str]) -> str:
         from paceline.kinds.checkpoint.files import only_graph
@@ -34,6 +34,8 @@ class Checkpoint(ModelKind):
     def export_spec(self, model: Any, use: Use) -> Export:
         if use.format == AS_SAVED:
             return Export(None, AS_SAVED, task=use.task)
+        if use.format == MODULE:
+            return Export(None, MODULE, task=use.task, attention=model.attention)
         if use.format == GGUF:
             stored = use.precision if use.precision in ("fp32", "bf16") else "f16"
             return Export(None, GGUF, task=use.task, precision=stored)
@@ -57,6 +59,10 @@ class Checkpoint(ModelKind):
             from paceline.kinds.checkpoint import for_servers
 
             return for_servers.export(request)
+        if request.spec.format == MODULE:
+            from paceline.kinds.checkpoint import for_training
+
+            return for_training.export(request)
         _import_library(request)
         from paceline.kinds.checkpoint.export import export
 
@@ -64,9 +70,9 @@ class Checkpoint(ModelKind):
 
     def feed(self, request: Request) -> None:
         _import_library(request)
-        from paceline.kinds.checkpoint.feeding import feed
+        from paceline.kinds.checkpoint import batches, feeding
 
-        feed(request)
+        (batches if request.spec.training else feeding).feed(request)
 
     def weights(self, request: Request) -> Any:
         _import_library(request)

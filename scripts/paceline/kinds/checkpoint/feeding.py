@@ -1,6 +1,7 @@
 """A checkpoint's inputs, and PyTorch's answers to them."""
 
 from paceline.config.tasks import generates
+from paceline.kinds._texts import lines_of
 from paceline.kinds.checkpoint.tasks import Decoder, Generating, Text, load_task
 from paceline.kinds.checkpoint.tasks.base import Task
 from paceline.plugins.interference import shifted
@@ -32,7 +33,7 @@ def feed(request: Request) -> None:
     if spec.file and not has_arrays:
         if not isinstance(task, Text):
             raise PacelineError(f"{spec.task} cannot take a text file: give an .npz")
-        task.text = user_files.read_text(user_files.unchanged(spec.file))
+        task.lines = lines_of(user_files.read_text(user_files.unchanged(spec.file)))
     arrays = task.inputs(spec.shape)
     if spec.file and has_arrays:
         names = ("input_ids", "attention_mask") if isinstance(task, Decoder) else task.names
@@ -73,5 +74,6 @@ def _further_for(task: Task, spec: Inputs, first: Arrays) -> dict[str, Arrays]:
         task.seed = SEEDS[name]
         if isinstance(task, Text):
             task.has_any_tokens = name == ANY_TOKENS
+            task.sets_made += 1
         sets[name] = task.inputs(spec.shape)
     return sets

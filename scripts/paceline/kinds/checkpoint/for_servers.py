@@ -8,17 +8,14 @@ from paceline.plugins import Exported, Refusal, Request
 from paceline.plugins.records import AS_SAVED
 from paceline.plugins.serving.gguf import read_header
 from paceline.support.commands import run_logged, tool_variables
-from paceline.support.files import files_under
+from paceline.support.files import link_files
 
 
 def export(request: Request) -> Exported:
     if request.source.has_random_weights:
         raise Refusal("a server needs real weights: remove `weights: random`")
     if request.spec.format == AS_SAVED:
-        for name in files_under(request.model):
-            link = request.folder / "checkpoint" / name
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to((request.model / name).resolve())
+        link_files(request.model, request.folder / "checkpoint")
         return Exported("checkpoint")
     assert request.programs
     file, stored = request.folder / "model.gguf", request.spec.precision.replace("fp32", "f32")

@@ -39,11 +39,7 @@ class Flat(torch.nn.Module):
         self.module, self.names = module, names
         # The module writes into these inputs. It gets copies, so that all calls do the same work.
         self.copied: set[str] = set()
-        takes = inspect.signature(module.forward).parameters
-        has_keywords = any(p.kind is p.VAR_KEYWORD for p in takes.values())
-        has_positions = any(p.kind is p.VAR_POSITIONAL for p in takes.values())
-        # Names that `forward` does not know, as that of an nn.Sequential, go by position.
-        self.by_name = bool(takes.keys() & set(names)) or (has_keywords and not has_positions)
+        self.by_name = goes_by_name(module, names)
 
     def named(self, *inputs: torch.Tensor) -> Tensors:
         given = zip(self.names, inputs, strict=True)
@@ -56,11 +52,31 @@ class Flat(torch.nn.Module):
         return tuple(self.named(*inputs).values())
 
 
+def goes_by_name(module: torch.nn.Module, names: list[str]) -> bool:
+    """Names that `forward` does not know, as that of an nn.Sequential, go by position."""
+    takes = inspect.signature(module.forward).parameters
+    has_keywords = any(p.kind is p.VAR_KEYWORD for p in takes.values())
+    has_positions = any(p.kind is p.VAR_POSITIONAL for p in takes.values())
+    return bool(takes.keys() & set(names)) or (has_keywords and not has_positions)
+
+
+def taken_by(module: torch.nn.Module, example: Tensors) -> Tensors:
+    """Leave out the inputs that only the loss reads, such as labels."""
+    takes = inspect.signature(module.forward).parameters
+    if any(p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in takes.values()):
+        return example
+    if goes_by_name(module, list(example)):
+        return {name: tensor for name, tensor in example.items() if name in takes}
+    needed = sum(p.default is p.empty for p in takes.values())
+    return dict(list(example.items())[:needed])
+
+
 def export(request: Request) -> Exported:
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     spec, found = request.spec, Exported(versions={"torch (export)": torch.__version__})
     factory = imported(spec.factory, request.venv)
     module, example = built(factory, spec.factory)
+    example = taken_by(module, example) if spec.loss else example
     found.is_unseeded = _weights_differ(module, built(factory, spec.factory)[0])
     found.warnings += [UNSEEDED] if found.is_unseeded else []
     if request.baseline:

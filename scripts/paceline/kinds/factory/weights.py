@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from paceline.kinds._torch.reads import traced
-from paceline.kinds.factory.export import Flat, built
+from paceline.kinds.factory.export import Flat, built, taken_by
 from paceline.plugins import Request
 from paceline.prepare.models.handover import save_weights
 from paceline.support.arrays import load_arrays
@@ -20,7 +20,7 @@ def store_weights(request: Request) -> None:
     # Both sides then draw the same values for a part that the factory leaves unseeded.
     torch.manual_seed(SEED)
     module, example = built(imported(request.spec.factory, request.venv), request.spec.factory)
-    flat = Flat(module, list(example)).eval()
+    flat = Flat(module, list(taken_by(module, example) if request.spec.loss else example)).eval()
 
     def run(file: Path) -> dict[str, torch.Tensor]:
         inputs = load_arrays(file)

@@ -13,7 +13,7 @@ class Graph(ModelKind):
     name, title = "graph", "a ready .onnx graph"
     suffixes = [".onnx"]
     sizes = {}
-    is_ready = lists_weights = True
+    is_ready = lists_weights = is_scored = True
 
     def pin(self, model: Any, names: Sequence[str], fetch: Fetch) -> Pin:
         """Only the graph itself says which files hold its weights, so it is fetched now."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from types import ModuleType
 
 from paceline.plugins import DeviceSettings, Target
@@ -11,10 +9,6 @@ from paceline.plugins.records import CALLABLE
 from paceline.plugins.runtime import RuntimeWithAdapter
 
 POOL_SIZES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
-# A factory may fetch its weights, or read them from the user's caches.
-FOR_DOWNLOADS = re.compile(
-    r"HF_\w+|TORCH_HOME|XDG_CACHE_HOME|(?i:(https?|no)_proxy)|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE"
-)
 
 
 class Python(RuntimeWithAdapter):
@@ -31,8 +25,7 @@ class Python(RuntimeWithAdapter):
         return adapter
 
     def variables(self, device: DeviceSettings) -> dict[str, str]:
-        inherited = {n: value for n, value in os.environ.items() if FOR_DOWNLOADS.fullmatch(n)}
-        return inherited | dict.fromkeys(POOL_SIZES, str(device["threads"]))
+        return dict.fromkeys(POOL_SIZES, str(device["threads"]))
 
     def cores_for_clients(self, device: DeviceSettings, clients: int) -> int | None:
         return clients * device["threads"]

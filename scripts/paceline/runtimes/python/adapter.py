@@ -7,7 +7,6 @@ import copy
 import functools
 import inspect
 import json
-import os
 import platform
 import shutil
 import sys
@@ -19,7 +18,7 @@ from typing import Any
 from paceline.plugins import Compiled, DeviceSettings, GraphInfo, Identity, Session
 from paceline.runtimes.python import values
 from paceline.runtimes.python.values import EXAMPLES, Examples
-from paceline.support.factories import PROJECT, imported
+from paceline.support.factories import enter_project, imported
 
 _own = threading.local()
 
@@ -32,9 +31,7 @@ def load(
     device: DeviceSettings, model: str, inputs: dict[str, Any], trace_folder: str | None
 ) -> Session:
     described = json.loads(Path(model).read_bytes())
-    # In the folder of the run, every branch would read the working tree's files by relative paths.
-    project = Path(sys.prefix, PROJECT)
-    os.chdir(project if project.is_dir() else os.sep)
+    enter_project()
     function = imported(described["factory"])()[0]
     session = Calls(function, described["changes_arguments"], device)
     if trace_folder:

@@ -30,6 +30,8 @@ class Torch(RuntimeWithAdapter):
     }
     aliases = {"torch2": {"mode": "inductor"}}
     decodes = has_profiler = True
+    # fp16 would need its loss scaled.
+    trains = ("fp32", "tf32", "bf16")
 
     def adapter(self) -> ModuleType:
         from paceline.runtimes.torch import adapter

@@ -53,7 +53,7 @@ class Task(ABC):
         self.config: Any = transformers.AutoConfig.from_pretrained(folder, **self.local)
         # The checkpoint lacks the weights in `drawn`. Those in `missing` are the ones that matter.
         self.drawn, self.missing = set[str](), list[str]()
-        self.whole = self._load(self._auto_class(auto_class.split()), source, attention)
+        self.whole = self._load(self.auto_class_among(auto_class.split()), source, attention)
         self.model = self.whole
         if self.model.main_input_name not in self.MAIN_INPUTS:
             raise PacelineError(
@@ -114,7 +114,7 @@ class Task(ABC):
             return tensors
         return {name: value for name, value in tensors.items() if "hidden_state" not in name}
 
-    def _auto_class(self, names: list[str]) -> Any:
+    def auto_class_among(self, names: list[str]) -> Any:
         """Choose the first of the task's auto classes that knows this kind of model."""
         classes = [getattr(transformers, name) for name in names]
         return next((c for c in classes if type(self.config) in c._model_mapping), classes[0])

@@ -1,13 +1,14 @@
 """Text encoders with any head, and encoder-decoders."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import transformers
 
-from paceline.kinds._texts import SAMPLE_TEXT, words_from
+from paceline.kinds._texts import SAMPLE_TEXT, from_line, words_from
 from paceline.kinds.checkpoint.files import TOKENIZER_FILES, matching
 from paceline.kinds.checkpoint.tasks.base import SEED, Arrays, Axes, Task
 from paceline.prepare.models.made_up import padded_mask
@@ -18,8 +19,10 @@ TEXT_AXES = {0: "batch", 1: "sequence"}
 
 class Text(Task):
     MAIN_INPUTS: tuple[str, ...] = ("input_ids",)
-    # If this is set before the inputs are made, it replaces the sample text.
-    text = ""
+    # If these are set before the inputs are made, each row is one of them, and not the sample text.
+    lines: Sequence[str] = ()
+    # Each set of inputs takes the lines that follow the last one's.
+    sets_made = 0
     # With this set, tokens are drawn from the whole vocabulary, and their types from all types.
     has_any_tokens = False
     is_padded = True
@@ -68,23 +71,39 @@ class Text(Task):
         return {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % kinds}
 
     def mask(self, shape: dict[str, int]) -> np.ndarray:
-        mask = padded_mask(shape["batch"], shape["sequence"])
+        mask = padded_mask(batch := shape["batch"], width := shape["sequence"])
+        if self.lines and self.is_padded:
+            lines = (
+                self.lines[(self.sets_made * batch + n) % len(self.lines)] for n in range(batch)
+            )
+            lengths = np.array([len(self._encoded(line, width)) for line in lines])
+            return (np.arange(width) < lengths[:, None]).astype(np.int64)
         return mask if self.seed == SEED and self.is_padded else np.ones_like(mask)
 
     def token_rows(self, mask: np.ndarray, seed: int = 0) -> np.ndarray:
         padding = getattr(self.text_config, "pad_token_id", None) or 0
         ids = np.full_like(mask, padding if 0 <= padding < self.text_config.vocab_size else 0)
         random = np.random.default_rng(self.seed + seed)
-        for row, kept in zip(ids, mask != 0, strict=True):
-            row[kept] = self._tokens(int(kept.sum()), random)
+        for line, (row, kept) in enumerate(
+            zip(ids, mask != 0, strict=True), self.sets_made * len(ids)
+        ):
+            row[kept] = self._tokens(int(kept.sum()), random, line)
         return ids
 
-    def _tokens(self, length: int, random: np.random.Generator) -> list[int]:
+    def _tokens(self, length: int, random: np.random.Generator, line: int) -> list[int]:
+        if self.lines:
+            own = self._encoded(self.lines[line % len(self.lines)], length)
+            is_whole = len(own) == length
+            return own if is_whole else self._encoded(from_line(self.lines, line, length), length)
         if self.tokenizer is None or self.has_any_tokens:
-            if self.text:
-                raise PacelineError("the model has no tokenizer, so it cannot take a text file")
             return list(random.integers(self.text_config.vocab_size, size=length))
-        text = words_from(self.text or SAMPLE_TEXT.read_text(encoding="utf-8"), length, random)
+        return self._encoded(
+            words_from(SAMPLE_TEXT.read_text(encoding="utf-8"), length, random), length
+        )
+
+    def _encoded(self, text: str, length: int) -> list[int]:
+        if self.tokenizer is None:
+            raise PacelineError("the model has no tokenizer, so it cannot take a text file")
         return list(self.tokenizer(text, truncation=True, max_length=length)["input_ids"][:length])
 
 
