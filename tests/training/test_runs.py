@@ -17,7 +17,7 @@ def branches(folder, **edits):
 
 
 def test_a_slow_and_wrong_backward_is_named_on_the_default_device(folder):
-    edits = learners.slower_backward(400) + learners.FAULTS["wrong backward"]
+    edits = learners.slower_backward(100) + learners.FAULTS["wrong backward"]
     model = MODEL | {"scenarios": [{"name": "train", "accumulate": 2}]}
     folder.configure([model], ENOUGH, branches=branches(folder, main=[], pr=edits)).run(status=None)
     out = folder.paceline("check", status=1).out
@@ -43,7 +43,7 @@ def test_inductor_and_bf16_learn_what_eager_mode_does(folder):
         {"name": "bf16", "runtime": "torch", "precision": "bf16"},
         {"name": "ort"},
     ]
-    model = MODEL | {"scenarios": [{"name": "train", "checkpointing": True}, "single"]}
+    model = MODEL | {"scenarios": [{"name": "train", "checkpointing": True}]}
     folder.configure([model], branches=branches(folder, main=[]), devices=devices).run(status=None)
     rows = {row["device"]: row for row in folder.table("summary") if row["scenario"] == "train"}
     assert [rows[name]["status"] for name in ("compiled", "bf16", "ort")] == ["ok", "ok", "skipped"]

@@ -6,7 +6,7 @@ import site
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 import uv
@@ -57,7 +57,7 @@ def environment(artifact: Artifact[Environment], folder: Path) -> EnvironmentFac
     found = probe(python, spec.module)
     _require_allowed(found.packages, spec)
     if spec.borrowed:
-        _lend_host_packages(folder / VENV)
+        _lend_host_packages(folder / VENV, found.packages)
         found.packages = dict(pin.split("==") for pin in spec.borrowed) | found.packages
     try_import(python, spec.module, spec.setup, spec.blocked_modules)
     return EnvironmentFacts(
@@ -119,9 +119,13 @@ def _copy_project(tree: Path, project: str, venv: Path) -> None:
     (packages_in(venv) / "checkout.pth").write_text(f"{path}\n{path}/src\n", encoding="utf-8")
 
 
-def _lend_host_packages(venv: Path) -> None:
+def _lend_host_packages(venv: Path, own: Container[str]) -> None:
     """Add the host's packages by a .pth file. They come last on the path, so the venv's win."""
-    (packages_in(venv) / "host.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+    lines = site.getsitepackages()
+    if "transformers" in own and "kernels" not in own:
+        # An older release uses this package wherever it finds it, and fails on the host's.
+        lines.append("import sys; sys.modules['kernels'] = None")
+    (packages_in(venv) / "host.pth").write_text("\n".join(lines), encoding="utf-8")
 
 
 def packages_in(venv: Path) -> Path:

@@ -29,16 +29,30 @@ RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
 class WithoutDropout(TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if function in PROBABILITY:
-            position, name = PROBABILITY[function]
-            if len(args) > position:
-                args = (*args[:position], 0.0, *args[position + 1 :])
-            else:
-                kwargs = {**kwargs, name: 0.0}
-        elif function in RECURRENT:
-            args = tuple(0.0 if isinstance(each, float) else each for each in args)
+        args, kwargs = _at_zero(function, args, kwargs or {})
         return function(*args, **kwargs)
+
+
+def compile_without_dropout(graph: Any, example: list[Any], options: dict[str, Any]) -> Any:
+    """A backend for torch.compile, which traces a checkpointed block outside of WithoutDropout."""
+    from torch import _inductor
+
+    for part in (part for part in graph.modules() if isinstance(part, torch.fx.GraphModule)):
+        for node in part.graph.nodes:
+            node.args, node.kwargs = _at_zero(node.target, node.args, node.kwargs)
+        part.recompile()
+    return _inductor.compile(graph, example, options)
+
+
+def _at_zero(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    if function in RECURRENT:
+        return tuple(0.0 if isinstance(each, float) else each for each in args), kwargs
+    if function not in PROBABILITY:
+        return args, kwargs
+    position, name = PROBABILITY[function]
+    if len(args) > position:
+        return (*args[:position], 0.0, *args[position + 1 :]), kwargs
+    return args, {**kwargs, name: 0.0}
 
 
 def count_dropout(counts: Counter[str], function: Any, args: Any, kwargs: dict[str, Any]) -> None:

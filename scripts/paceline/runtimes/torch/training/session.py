@@ -24,6 +24,7 @@ from paceline.plugins.records import (
 )
 from paceline.plugins.training import DESCRIPTION, Spans, Training
 from paceline.runtimes.torch.sessions import OnDevice, inductor_settings
+from paceline.runtimes.torch.training.dropout import compile_without_dropout
 from paceline.runtimes.torch.training.steps import Trainer, seed
 from paceline.support.arrays import load_arrays
 from paceline.support.files import link_files
@@ -71,8 +72,11 @@ class TrainingSession(OnDevice, Training):
         if self._is_compiled:
             # It would else go on in eager mode.
             torch._dynamo.config.fail_on_recompile_limit_hit = True
-            settings = CHECKABLE | inductor_settings(device)
-            trainer.forward = torch.compile(trainer.module, dynamic=False, options=settings)
+            choices = {"dynamic": False, "options": CHECKABLE | inductor_settings(device)}
+            trainer.forward = torch.compile(trainer.module, **choices)
+            trainer.checked = torch.compile(
+                trainer.module, backend=compile_without_dropout, **choices
+            )
         # At this rate the optimiser does all of its arithmetic, and no weight moves.
         self._optimizer = trainer.optimizer(0.0)
         self._buffers, self._loss = trainer.state(trainer.module.named_buffers()), 0.0

@@ -49,7 +49,8 @@ class Trainer:
         self.module, self._loss, self._adds_up = built
         if not any(weight.requires_grad for weight in self.module.parameters()):
             raise Refusal("the module has no parameter that requires a gradient")
-        self.forward = self.module.to(place).train()
+        # A compiler gives `learned` another form of the module than the one that is timed.
+        self.forward = self.checked = self.module.to(place).train()
         if self.options["checkpointing"]:
             _recompute(self.module)
 
@@ -98,11 +99,13 @@ class Trainer:
     def learned(self, batch: Batch) -> dict[str, Any]:
         """Give what a few steps with dropout off teach the module, and then undo them."""
         before, optimizer = self.state(self.tensors()), self.optimizer(CHECKED_RATE)
+        timed, self.forward = self.forward, self.checked
         with WithoutDropout():
             found = self.first_step(batch)
             optimizer.step()
             optimizer.zero_grad()
             later = [self.step(_copied(batch), optimizer, []) for _ in range(CHECKED_STEPS - 1)]
+        self.forward = timed
         found[training.LATER_LOSSES] = sketch(torch.stack(later))
         for name, weight in self.module.named_parameters():
             found[f"{training.START} {name}"] = sketch(before[name])
