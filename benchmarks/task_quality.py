@@ -52,10 +52,11 @@ def main() -> None:
     evaluate = {"data": "dev.csv", "text": "sentence", "metrics": ["accuracy", "f1"]}
     model = {"id": MODEL, "name": "sst", "shapes": {"batch": [1, 40], "sequence": 64}}
     other = {"name": "swapped", "models": {"sst": {"id": swapped()}}, "devices": ["int8"]}
+    int8, dynamic = {"precision": "int8"}, {"name": "dynamic", "options": {"quantization": "dynamic"}}
     config = {
         "models": [model | {"evaluate": evaluate}],
         "branches": [{"name": "main"}, other],
-        "devices": [{"name": "fp32"}, {"name": "int8", "precision": "int8"}],
+        "devices": [{"name": "fp32"}, int8 | {"name": "int8"}, int8 | dynamic],
         "timing": {"budget_s": 3, "threshold": 0.3},
     }
     project = gate.verify(config)
