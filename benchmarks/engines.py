@@ -136,7 +136,8 @@ def client(options: argparse.Namespace) -> None:
         for _ in range(options.trials):
             server.send_signal(signal.SIGSTOP)
             cell = next(c for c in project.plan.cells if c.phase == "decode" and c.baseline)
-            found = rig.trial(project, cell=cell).metrics
+            with gate.silenced():
+                found = rig.trial(project, cell=cell).metrics
             ours.append([found[name].baseline_value for name in ("ttft", "tpot")])
             server.send_signal(signal.SIGCONT)
             bare.append(np.median([bare_request(url, *request) for _ in range(BARE_REQUESTS)], 0))

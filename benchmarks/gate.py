@@ -57,7 +57,7 @@ def is_blocked(project: Project, cell: Cell) -> bool:
 
 def _run(project: Project, job: Job[Any], afresh: bool) -> None:
     artifact, hardware = project.store.artifact(job), hardware_of(job.device) if job.device else ""
-    with _silenced():
+    with silenced():
         outcome = runner.attempt(artifact, job.threads, afresh, hardware)
     artifact.record(outcome)
 
@@ -76,7 +76,7 @@ def discard(project: Project, kept: Project | None = None) -> None:
 
 
 @contextlib.contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """Send output to jobs.log. The descriptors are redirected too, as runtimes write to them."""
     kept = {stream: os.dup(stream) for stream in (1, 2)}
     with open("jobs.log", "a") as log, contextlib.redirect_stdout(log):

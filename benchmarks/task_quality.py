@@ -52,7 +52,10 @@ def main() -> None:
     evaluate = {"data": "dev.csv", "text": "sentence", "metrics": ["accuracy", "f1"]}
     model = {"id": MODEL, "name": "sst", "shapes": {"batch": [1, 40], "sequence": 64}}
     other = {"name": "swapped", "models": {"sst": {"id": swapped()}}, "devices": ["int8"]}
-    int8, dynamic = {"precision": "int8"}, {"name": "dynamic", "options": {"quantization": "dynamic"}}
+    int8, dynamic = (
+        {"precision": "int8"},
+        {"name": "dynamic", "options": {"quantization": "dynamic"}},
+    )
     config = {
         "models": [model | {"evaluate": evaluate}],
         "branches": [{"name": "main"}, other],

@@ -34,13 +34,13 @@ def test_the_interval_covers_the_truth_when_few_predictions_change():
         labels = rng.integers(2, size=40)
         found = np.where(rng.random(40) < 0.05, 1 - labels, labels)
         pair = paired(lambda a, b: np.mean(a == b), labels, found, labels, 0.95)
-        covered += abs(pair.difference + 0.05) <= pair.reach
+        covered += pair.low <= -0.05 <= pair.high
     assert covered >= 190
 
 
 @pytest.mark.parametrize(
     ("count", "lost", "verdict", "holds"),
-    [(20, 0, "inconclusive", False), (400, 0, "same", True), (300, 2, "inconclusive", True), (300, 12, "worse", False)],
+    [(20, 0, "inconclusive", False), (400, 0, "same", True), (300, 2, "inconclusive", True), (300, 6, "worse", False)],
 )  # fmt: skip
 def test_a_drop_must_be_ruled_out(count, lost, verdict, holds):
     labels = np.arange(count) % 2

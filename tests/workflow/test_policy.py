@@ -159,3 +159,17 @@ def test_a_slower_change_that_brings_its_own_waiver_blocks_until_it_is_accepted(
     assert "a waiver for latency of m, up to 9" in opening[3]
     repository.ci("--accept-policy")
     assert "that was accepted" in repository.read("results/summary.md")
+
+
+def test_a_change_is_scored_on_the_bases_records_and_limits(repository):
+    tiny_models.save("classifier", repository.path / "m")
+    model = {"id": "./m", "evaluate": {"data": "dev.csv"}}
+    repository.commit({"dev.csv": "text,label\nhard,0\n"}, models=[model])
+    model["evaluate"]["margin"] = 0.9
+    repository.commit({"dev.csv": "text,label\neasy,0\n"}, models=[model])
+    for is_accepted, wanted in ((False, ("hard", None)), (True, ("easy", 0.9))):
+        config, waiting = repository.sides(is_accepted)
+        assert waiting == ["the model m changes `evaluate`", "the records in dev.csv are edited"]
+        for evaluate in (config.models_of(branch)[0].evaluate for branch in config.branches):
+            assert wanted[0] in repository.read(evaluate.data)
+            assert evaluate.margin == wanted[1]

@@ -31,20 +31,21 @@ def built_in_score(name: str, classes: int) -> Score:
 class Paired:
     value: float
     other: float
-    # The true difference lies this near to that of the two values.
-    reach: float
+    # The true difference lies between these two.
+    low: float
+    high: float
 
     @property
     def difference(self) -> float:
         return self.value - self.other
 
     def verdict(self, threshold: float) -> Literal["worse", "better", "same", "inconclusive"]:
-        if abs(self.difference) > max(threshold, self.reach):
+        if abs(self.difference) > threshold and (self.high < 0 or self.low > 0):
             return "worse" if self.difference < 0 else "better"
-        return "same" if abs(self.difference) + self.reach <= threshold else "inconclusive"
+        return "same" if max(-self.low, self.high) <= threshold else "inconclusive"
 
     def holds(self, threshold: float, margin: float) -> bool:
-        return self.verdict(threshold) != "worse" and self.reach - self.difference < margin
+        return self.verdict(threshold) != "worse" and -self.low < margin
 
 
 def paired(score: Score, labels: Any, found: Any, others: Any, confidence: float) -> Paired:
@@ -60,9 +61,13 @@ def paired(score: Score, labels: Any, found: Any, others: Any, confidence: float
             kept = (groups != group for group in np.unique(groups))
             rest = [score(labels[k], found[k]) - score(labels[k], others[k]) for k in kept]
             variance = float(np.var(rest)) * (len(rest) - 1)
-    unseen = z**2 / count
-    reach = unseen / 2 + math.sqrt(z**2 * variance + unseen**2 / 4)
-    return Paired(values[0], values[1], reach if math.isfinite(reach) else math.inf)
+    difference, unseen = values[0] - values[1], z**2 / count
+    error = z * math.sqrt(variance) if math.isfinite(variance) else math.inf
+    below = above = unseen / 2 + math.hypot(error, unseen / 2)
+    # A change that stands out, as by McNemar's corrected test, is no rare event on that side.
+    if abs(difference) > (near := error + 1 / count):
+        below, above = (below, near) if difference < 0 else (near, above)
+    return Paired(values[0], values[1], difference - below, difference + above)
 
 
 def better_order(labels: np.ndarray, found: np.ndarray, classes: int) -> tuple[list[int], float]:

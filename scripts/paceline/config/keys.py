@@ -140,6 +140,17 @@ class Model(ModelOverride, SectionWithPlugins):
         return self._lock
 
     @property
+    def tokenizer(self) -> str:
+        """Name the Hub id or the folder that has its tokenizer, if any does."""
+        if self.evaluate and self.evaluate.tokenizer and self.kind.is_ready:
+            return self.evaluate.tokenizer
+        if self.file or not self.kind.suffixes:
+            return self.id
+        beside = PurePath(os.path.abspath(os.path.expanduser(self.id))).parent
+        folders = [beside, beside.parent] if beside.name == "onnx" else [beside]
+        return next((str(f) for f in folders if os.path.isfile(f / "config.json")), "")
+
+    @property
     def chooses_its_cells(self) -> bool:
         """If it does not, an encoder-decoder is timed as it generates, too."""
         return bool("scenarios" in self.model_fields_set or self.task or self.inputs)

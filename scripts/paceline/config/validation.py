@@ -141,6 +141,9 @@ def _problems(written: Config, config: Config) -> Iterator[str]:
     for index, entry in enumerate(written.models):
         for model in catalog.members(entry):
             yield from _model_problems(model, f"models[{index}]")
+            if model.evaluate and model.kind.is_scored and not model.tokenizer:
+                lack = "no config.json lies beside the graph, so name its Hub id or folder"
+                yield f"models[{index}].evaluate.tokenizer: {lack}"
         yield from _scenario_problems(entry, config.loaded, f"models[{index}].scenarios")
         yield from _unfit(entry, f"models[{index}]")
     for index, branch in enumerate(config.branches):

@@ -23,6 +23,7 @@ from paceline.judge.result import (
     SummaryRow,
 )
 from paceline.plan.jobs import Run
+from paceline.plugins.precisions import QUANTISED
 from paceline.store.artifacts import IN_BATCHES, RECORDS, VECTORS, Artifact
 from paceline.store.records import LabelledRecords, RecordFacts
 from paceline.support.errors import PacelineError
@@ -33,6 +34,8 @@ MOST_LISTED = 200
 MOVED = 0.1
 # A batch may move the answers this many times as far as the precision does.
 TIMES_THE_PRECISION = 3
+# A quantised graph that is its own source shows nothing of its rounding. Mixed rows move by more.
+LEAST_IF_QUANTISED = 0.5
 
 
 def judge_task(result: CellResult, records: CellRecords) -> None:
@@ -106,7 +109,8 @@ def _by_the_batch(evaluated: Artifact[Run], own: Answers, source: Answers, row: 
     alone, right = own.vectors[: len(together)], source.vectors[: len(together)]
     size = float(np.linalg.norm(right)) or 1.0
     moved, rounded = (np.linalg.norm(alone - other) / size for other in (together, right))
-    if moved <= TIMES_THE_PRECISION * max(rounded, row.tolerance or 0.0):
+    least = LEAST_IF_QUANTISED if row.precision in QUANTISED else 0.0
+    if moved <= max(TIMES_THE_PRECISION * max(rounded, row.tolerance or 0.0), least):
         return ""
     return f"in a batch, its answers to the records move by {moved:.2g} of their size"
 
@@ -132,8 +136,8 @@ class _Scoring:
                 value=pair.value,
                 other_value=pair.other,
                 difference=pair.difference,
-                ci_low=pair.difference - pair.reach,
-                ci_high=pair.difference + pair.reach,
+                ci_low=pair.low,
+                ci_high=pair.high,
                 verdict=pair.verdict(threshold),
                 holds=pair.holds(threshold, margin),
                 threshold=threshold,

@@ -4,7 +4,6 @@ import dataclasses
 import os
 from typing import cast
 
-from paceline.config.evaluation import Evaluate
 from paceline.config.keys import Model, short_name
 from paceline.plan.builder import JobBuilder
 from paceline.plan.cells import Cell
@@ -16,7 +15,7 @@ def plan_evaluation(builder: JobBuilder, cell: Cell, baseline_model: Model) -> N
     if not (evaluate and cell.verify) or cell.training:
         return
     needs, is_ready = cell.verify.needs, model.kind.is_ready
-    source = _tokenizer_of(model, evaluate, baseline_model) if is_ready else model
+    source = _tokenizer_of(model, baseline_model) if is_ready else model
     spec = Records(
         builder.pins.user_file(evaluate.data),
         (evaluate.text, *filter(None, [evaluate.text_pair])),
@@ -49,14 +48,10 @@ def _sequence_of(cell: Cell) -> int:
     return next((size for axis, size in shape.items() if axis.lower().startswith("seq")), 0)
 
 
-def _tokenizer_of(model: Model, evaluate: Evaluate, baseline_model: Model) -> Model:
+def _tokenizer_of(model: Model, baseline_model: Model) -> Model:
     """Give a model with the files of a ready graph's tokenizer, and none of its weights."""
-    beside = os.path.dirname(os.path.abspath(os.path.expanduser(model.id)))
-    folders = [beside, *[os.path.dirname(beside)] * (os.path.basename(beside) == "onnx")]
-    own = [model.id] if model.file else [f for f in folders if os.path.isfile(f"{f}/config.json")]
-    is_exported = not baseline_model.kind.suffixes
-    name = evaluate.tokenizer or (own[0] if own else baseline_model.id if is_exported else beside)
-    revision = model.revision if name == model.id else None
-    return model.model_copy(
-        update={"id": name, "file": None, "revision": revision, "weights": "random"}
+    owner = model if model.tokenizer else baseline_model
+    revision = owner.revision if owner.tokenizer == owner.id else None
+    return owner.model_copy(
+        update={"id": owner.tokenizer, "file": None, "revision": revision, "weights": "random"}
     )

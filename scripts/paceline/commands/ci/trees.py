@@ -42,7 +42,11 @@ class Tree:
     def placed(self, model: Model) -> Model:
         names = {"id": model.id} if self.is_local(model) else {}
         names |= {"input_file": model.input_file} if model.input_file else {}
-        return model.model_copy(update={key: self.path(name) for key, name in names.items()})
+        moved: dict[str, object] = {key: self.path(name) for key, name in names.items()}
+        tokenizer = model.evaluate and model.evaluate.tokenizer
+        if model.evaluate and tokenizer and os.path.isdir(own := self.path(tokenizer)):
+            moved["evaluate"] = model.evaluate.model_copy(update={"tokenizer": own})
+        return model.model_copy(update=moved)
 
     def is_local(self, model: Model) -> bool:
         is_path = bool(model.kind.suffixes) or model.id.startswith((".", "/", "~"))
