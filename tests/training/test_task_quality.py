@@ -40,8 +40,13 @@ def test_the_interval_covers_the_truth_when_few_predictions_change():
 
 @pytest.mark.parametrize(
     ("count", "lost", "verdict", "holds"),
-    [(20, 0, "inconclusive", False), (400, 0, "same", True), (300, 2, "inconclusive", True), (300, 6, "worse", False)],
-)  # fmt: skip
+    [
+        (20, 0, "inconclusive", False),
+        (400, 0, "same", True),
+        (300, 2, "inconclusive", True),
+        (300, 6, "worse", False),
+    ],
+)
 def test_a_drop_must_be_ruled_out(count, lost, verdict, holds):
     labels = np.arange(count) % 2
     found = np.where(np.arange(count) < lost, 1 - labels, labels)
@@ -68,7 +73,9 @@ def labels_of(written, **keys):
     return Labels(records, Evaluate(data="dev.csv", **keys), NAMES).classes.tolist()
 
 
-@pytest.mark.parametrize("written", [["1", "0"], ["1.0", "0.0"], ["positive", "Negative"], ["TRUE", "False"]])  # fmt: skip
+@pytest.mark.parametrize(
+    "written", [["1", "0"], ["1.0", "0.0"], ["positive", "Negative"], ["TRUE", "False"]]
+)
 def test_labels_are_names_or_numbers(written):
     assert labels_of(written) == [1, 0]
 
