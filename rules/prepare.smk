@@ -176,13 +176,12 @@ rule records:
         "results/logs/records/{job}.log",
     conda:
         "../envs/host.yaml"
-    threads: graph.threads("records")
     resources:
         **graph.resources("records"),
     params:
         paceline=graph.command,
     shell:
-        "{params.paceline} job {input.job} --threads {threads} --logged"
+        "{params.paceline} job {input.job} --logged"
 
 
 rule compile:

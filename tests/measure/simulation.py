@@ -112,7 +112,7 @@ class FakeWorker:
     def prepare_slices(self):
         return ""
 
-    def sliced_call(self, slice_ns):
+    def sliced_call(self, slice_ns, has_times):
         left, cpu_s = self._work() * self.side.in_slices, 0.0
         self.world.now += (asleep_s := self.side.sleep_s)
         while True:

@@ -152,7 +152,7 @@ def test_a_users_text_or_arrays_become_the_inputs_and_a_missing_array_is_named(f
     (folder.path / "mine.txt").write_text("\ufeffzz zz\r\n")
     project = direct.build(folder, [tiny("bert", input_file="mine.txt")], skip=direct.AFTER_INPUTS)
     ids = stored(project, "inputs", "inputs.npz")["input_ids"]
-    assert {tiny_models.WORDS[token] for token in ids[0]} == {"[CLS]", "z", "##z", "[SEP]"}
+    assert [tiny_models.WORDS[n] for n in ids[0] if n] == ["[CLS]", *["z", "##z"] * 2, "[SEP]"]
 
     np.savez(folder.path / "ids.npz", input_ids=ids.astype("i4"), attention_mask=ids > 0)
     np.savez(folder.path / "x.npz", x=np.ones((3, 8)))

@@ -220,6 +220,8 @@ def test_every_field_of_the_config_is_classed_above():
     classed = {p for key in FIELDS | OTHER_FIELDS for p in key.split(".") if not p.isdigit()}
     # The tests of Hub graphs, factories and pull requests show what these move.
     elsewhere = {"file", "factory", "checkout", *keys.Checkout.model_fields}
+    # So do those of training and task quality.
+    elsewhere |= {"loss", "evaluate", *keys.Evaluate.model_fields}
     assert every == classed | WAIVER.keys() | elsewhere
 
 

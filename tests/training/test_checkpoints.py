@@ -18,6 +18,7 @@ from paceline.support.arrays import load_arrays
 from tests import tiny_models
 from tests.training.learning import OPTIONS, trained_from
 
+pytestmark = pytest.mark.long
 SHAPE = {"batch": 2, "sequence": 16}
 
 

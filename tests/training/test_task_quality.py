@@ -15,6 +15,7 @@ from paceline.config.validation import ConfigError, validate
 from paceline.gate.objections import decide
 from paceline.judge.predictions import Labels
 from paceline.kinds.checkpoint.tasks import load_task
+from paceline.plan.stages import STAGES
 from paceline.plugins.requests import Source
 from paceline.prepare.models.labelled import read_labelled
 from paceline.store.records import LabelledRecords
@@ -107,6 +108,21 @@ def test_a_text_file_has_one_record_a_line(tiny_bert):
     texts = task.tokenizer.batch_decode(inputs["input_ids"], skip_special_tokens=True)
     assert texts == ["a b", "c d e f g h", "a b"]
     assert inputs["attention_mask"].sum(axis=1).tolist() == [4, 8, 4]
+
+
+def test_other_records_are_scored_again_and_other_limits_are_not(folder, tiny):
+    model = tiny("classifier")
+
+    def jobs(content="text,label\na,0\n", **keys):
+        (folder.path / "dev.csv").write_text(content)
+        models = [model | {"evaluate": {"data": "dev.csv", **keys}}]
+        return set(direct.build(folder, models, STAGES).plan.jobs)
+
+    usual = jobs()
+    assert jobs(threshold=0.1, margin=0.3, metrics=["f1"], labels=["a", "b"]) == usual
+    columns = ({key: "other"} for key in ("text", "text_pair", "label"))
+    for change in ({"content": "text,label\nbb,1\n"}, {"pooling": "cls"}, *columns):
+        assert {stage for stage, _ in jobs(**change) - usual} == {"records", "evaluate"}
 
 
 def classifier(folder):
