@@ -128,7 +128,7 @@ def metric_verdicts(rows: list[MetricRow]) -> str:
 def metric_notes(cell: CellResult) -> list[tuple[str, str]]:
     """Give a line to each metric that blocks or got worse, and one to all the other gates."""
     notes, others = [], []
-    notes += [(row.metric, f"{row.verdict}, {row.finding}") for row in cell.evaluation]
+    notes += [("task quality", f"{row.verdict}, {row.finding}") for row in cell.evaluation]
     for row in (row for row in further_metrics(cell) if row.unit != SCORE):
         if row.blocks or row.verdict == "worse":
             aside = "; that is within its limit" if row.gates else "; it does not gate"
