@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,10 @@ class Columns:
     """A file must have all the columns of one of these groups, in any letter case."""
 
     groups: list[list[str]]
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {plain(name) for group in self.groups for name in group}
 
     def are_in(self, names: Collection[str]) -> bool:
         return any({plain(name) for name in group} <= set(names) for group in self.groups)
@@ -58,9 +63,9 @@ def read_records(
 
 
 def _fields(row: list[tuple[str, Any]], columns: Columns) -> dict[str, Any]:
-    fields, wanted = {}, {plain(name) for group in columns.groups for name in group}
+    fields: dict[str, Any] = {}
     for key, value in row:
-        if (name := plain(key)) in wanted and value is not None:
+        if (name := plain(key)) in columns.names and value is not None:
             if name in fields:
                 raise ValueError(f"`{name}` is given twice")
             fields[name] = value
@@ -82,8 +87,7 @@ def _parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
         file = parquet.ParquetFile(path)
         if not columns.are_in(list(map(plain, names := file.schema_arrow.names))):
             raise ValueError(f"which has {shortened(names)}, needs {columns}")
-        wanted = {plain(name) for group in columns.groups for name in group}
-        batches = file.iter_batches(columns=[name for name in names if plain(name) in wanted])
+        batches = file.iter_batches(columns=[n for n in names if plain(n) in columns.names])
         rows = (list(row.items()) for batch in batches for row in batch.to_pylist())
         yield from enumerate(rows, 1)
     except (pyarrow.ArrowException, OSError) as error:
