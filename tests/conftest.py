@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from hypothesis import settings
 
@@ -14,15 +16,25 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(tmp_path, cache):
-    return Folder(tmp_path / "my project", cache)
+def tidy_cache(cache):
+    """An environment with a test's own package serves no other test, and takes 200 MB."""
+    before = set(cache.glob("environment/*/"))
+    yield cache
+    for made in set(cache.glob("environment/*/")) - before:
+        if any(made.glob("venv/lib/*/site-packages/*.dist-info/direct_url.json")):
+            shutil.rmtree(made)
 
 
 @pytest.fixture
-def repository(tmp_path, cache):
+def folder(tmp_path, tidy_cache):
+    return Folder(tmp_path / "my project", tidy_cache)
+
+
+@pytest.fixture
+def repository(tmp_path, tidy_cache):
     from tests.repositories import Repository
 
-    return Repository(tmp_path / "my project", cache)
+    return Repository(tmp_path / "my project", tidy_cache)
 
 
 @pytest.fixture
