@@ -92,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("--trials", type=int, default=20)
-    parser.add_argument("--repeats", type=int, default=40, help="the size of the slowdown")
+    parser.add_argument("--repeats", type=int, default=4, help="the size of the slowdown")
     options = parser.parse_args()
     rig.enter_work_folder()
     os.makedirs("training", exist_ok=True)

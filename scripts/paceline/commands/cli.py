@@ -150,9 +150,11 @@ def bisect(
     if branch:
         like = slow.choose(config.branches, branch, "--branch")
     if pip != conda and specs and len(set(specs)) == len(specs) > 1 and not (git or good or bad):
-        versions = slow.conda_versions(specs, like)
-        if pip:
-            versions = slow.release_versions(specs, like, builds_of(config.loaded))
+        versions = (
+            slow.release_versions(specs, like, builds_of(config.loaded))
+            if pip
+            else slow.conda_versions(specs, like)
+        )
     elif git and good and bad and not (pip or conda or specs):
         given = {"url": git, "ref": bad, "build": build, "wheel": wheel}
         recipe = like.git.model_dump() if like.git else {}

@@ -13,7 +13,7 @@ from paceline.plugins.records import EXPECTED
 from paceline.runtimes.torch.training.dropout import WithoutDropout
 from paceline.runtimes.torch.training.float64 import InFloat64
 from paceline.runtimes.torch.training.probe import probe
-from paceline.runtimes.torch.training.steps import Batch, Trainer
+from paceline.runtimes.torch.training.steps import Batch, Trainer, copied
 from paceline.support.arrays import save_arrays
 
 CPU = torch.device("cpu")
@@ -49,7 +49,7 @@ def _in_fp64(trainer: Trainer, batch: Batch, folder: Path) -> tuple[dict[str, An
     buffers = trainer.state(trainer.module.named_buffers())
     with InFloat64():
         expected = trainer.learned(batch)
-        facts, positions = probe(trainer, {name: t.clone() for name, t in batch.items()})
+        facts, positions = probe(trainer, copied(batch))
         trainer.restore(buffers)
         if facts["dropout"]:
             save_arrays(folder / training.DROPPED, trainer.first_step(batch, parts=1))

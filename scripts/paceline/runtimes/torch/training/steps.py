@@ -34,10 +34,10 @@ OPTIMIZERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def seed(number: int = 0) -> None:
-    random.seed(number)
-    np.random.seed(number)
-    torch.manual_seed(number)
+def seed() -> None:
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 class Trainer:
@@ -90,7 +90,7 @@ class Trainer:
         """Give the loss and the gradients, which are left on the parameters."""
         self.module.zero_grad()
         seed()
-        loss = self.gradients(_copied(batch), [], parts)
+        loss = self.gradients(copied(batch), [], parts)
         return {training.LOSS: sketch(loss)} | {
             f"{training.GRADIENT} {name}": None if weight.grad is None else sketch(weight.grad)
             for name, weight in self.module.named_parameters()
@@ -104,7 +104,7 @@ class Trainer:
             found = self.first_step(batch)
             optimizer.step()
             optimizer.zero_grad()
-            later = [self.step(_copied(batch), optimizer, []) for _ in range(CHECKED_STEPS - 1)]
+            later = [self.step(copied(batch), optimizer, []) for _ in range(CHECKED_STEPS - 1)]
         self.forward = timed
         found[training.LATER_LOSSES] = sketch(torch.stack(later))
         for name, weight in self.module.named_parameters():
@@ -140,7 +140,7 @@ def backward(loss: Any) -> None:
     torch.autograd.backward([edge], [torch.ones_like(loss)])
 
 
-def _copied(batch: Batch) -> Batch:
+def copied(batch: Batch) -> Batch:
     """A module may write into its inputs."""
     return {name: tensor.clone() for name, tensor in batch.items()}
 
