@@ -45,12 +45,13 @@ def cold_starts(
     """The product's loop, on starts whose branch differs by `factors`."""
     rng, now = random.Random(seed), [0.0]
 
-    def start(load=1.0, memory=1.0, size=1.0):
+    def start(load=1.0, memory=1.0, size=1.0, card=1.0):
         return WorkerSamples(
             load_ns=round(2e8 * load * rng.lognormvariate(0, noise)),
             first_call_ns=round(2e7 * rng.lognormvariate(0, noise)),
             peak_memory_bytes=round(400 * MIB * memory * rng.lognormvariate(0, 0.001)),
             artifact_bytes=round(100 * MIB * size),
+            device_memory_bytes=round(300 * MIB * card),
         )
 
     def next_pair():
@@ -65,7 +66,12 @@ def cold_starts(
 
 @pytest.mark.parametrize(
     ("change", "metric"),
-    [({"load": 2}, "load_time"), ({"memory": 1.1}, "peak_memory"), ({"size": 2}, "artifact_size")],
+    [
+        ({"load": 2}, "load_time"),
+        ({"memory": 1.1}, "peak_memory"),
+        ({"size": 2}, "artifact_size"),
+        ({"card": 1.2}, "device_memory"),
+    ],
 )
 def test_a_worse_cold_start_blocks_by_its_own_metric_and_only_if_that_gates(change, metric):
     for seed in range(10):
@@ -219,4 +225,5 @@ def test_people_see_the_metrics_that_gate_or_got_worse_and_the_rest_on_request()
     [remark] = metric_lines(result, every=False)
     assert "memory_growth worse, 0 to 60 kB/call" in remark
     assert "p99_latency" in listed(result, all_metrics=True)
-    assert len(metric_lines(result, every=True)) == sum(not m.time for m in METRICS.values())
+    on_cpus = [m for m in METRICS.values() if not m.time and m.name != "device_memory"]
+    assert len(metric_lines(result, every=True)) == len(on_cpus)

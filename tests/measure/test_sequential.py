@@ -101,7 +101,7 @@ def test_advice_is_one_sentence_with_no_absurd_figure(machine, budget_s):
     assert undecided
     for result in undecided:
         [cell], row = result.cells, result.cells[0].comparison
-        assert re.fullmatch(r"(it is between|\d+ pairs? could not)[^;]+; [^;]+", row.note)
+        assert re.fullmatch(r"(it is between|\d+ measurements? could not)[^;]+; [^;]+", row.note)
         assert (row.budget_needed_s or 0) <= max(300, 5 * row.heat_s, 20 * row.heat_s / row.pairs)
         said = " ".join(map(str, [row.note, wording.doubt(cell), *objections(result)]))
         assert all(float(percent) <= 100 for percent in re.findall(r"([\d.]+)%", said))

@@ -1,6 +1,8 @@
 """The Hub's cache, as its client lays it out."""
 
 import hashlib
+import json
+from types import SimpleNamespace
 from unittest import mock
 
 import huggingface_hub
@@ -82,9 +84,7 @@ def test_two_graphs_of_one_commit_are_told_apart_and_get_the_usual_shape(folder,
 
 def test_with_no_network_a_cached_model_is_pinned_with_a_warning(tmp_path, monkeypatch, capsys):
     snapshot = tmp_path / f"models--org--m/snapshots/{COMMIT}"
-    for folder in (snapshot, snapshot.parent.with_name("refs")):
-        folder.mkdir(parents=True)
-    (tmp_path / "models--org--m/refs/main").write_text(COMMIT)
+    snapshot.mkdir(parents=True)
     for name in ("config.json", "model.safetensors"):
         (snapshot / name).write_text("{}")
 
@@ -95,3 +95,27 @@ def test_with_no_network_a_cached_model_is_pinned_with_a_warning(tmp_path, monke
     monkeypatch.setattr(huggingface_hub.HfApi, "model_info", unreachable)
     assert sources.pin_hub_model(Model(id="org/m")).commit == COMMIT
     assert "pinned to the cached commit" in capsys.readouterr().err
+
+
+def test_a_busy_hub_is_asked_again(monkeypatch):
+    busy = [OSError("busy"), OSError("busy")]
+    for error, status in zip(busy, (429, 503), strict=True):
+        error.response = SimpleNamespace(status_code=status)
+    answers = mock.Mock(side_effect=[*busy, SimpleNamespace(sha=COMMIT, siblings=[])])
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", answers)
+    monkeypatch.setattr(sources.time, "sleep", lambda _: None)
+    assert sources._listing(Model(id="org/m")) == (COMMIT, {})
+
+
+def test_remote_code_of_another_repository_is_pinned_and_runs(folder, tiny, repository):
+    (repository.parent / "own.py").write_text(
+        "import transformers\nclass Own(transformers.BertModel): pass\n"
+    )
+    model = tiny("bert", trust_remote_code=True, task="feature-extraction")
+    config = folder.path / "bert/config.json"
+    classes = {"auto_map": {"AutoModel": "org/code--own.Own"}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | classes))
+    [facts] = direct.verified(folder, [model]).values()
+    assert facts.rel_error < 1e-4
+    pins = json.loads(folder.read("paceline.lock"))["models"]
+    assert pins["org/code@main code alone"]["commit"] == COMMIT

@@ -72,6 +72,8 @@ FIELDS = {
         f"devices.0.resources.{key}": (words, FROM_COMPILE)
         for key in ("slurm_partition", "constraint", "gpu_model", "gres", "slurm_extra")
     },
+    "devices.0.resources.machine_type": (words, FROM_COMPILE),
+    "devices.0.resources.gpu_manufacturer": (st.just("amd"), FROM_COMPILE),
     **{f"devices.0.resources.{key}": (st.just(3), set()) for key in ("gpu", "mem_mb", "runtime")},
     "devices.0.resources.slurm_account": (words, set()),
     "devices.0.resources.exclusive": (st.just("gpu"), set()),

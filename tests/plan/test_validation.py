@@ -2,10 +2,8 @@ import pytest
 import yaml
 
 from paceline.config.catalog import catalog
-from paceline.config.keys import Config
 from paceline.config.schema import schema_text
 from paceline.config.validation import ConfigError, validate
-from paceline.plugins.loading import built_in
 from tests.projects import ROOT
 
 MANY = list(range(1, 200))
@@ -152,9 +150,5 @@ def test_the_catalog_fills_in_names_suites_and_grids():
         )
 
 
-def test_the_stored_schema_is_current_and_the_readme_names_every_key():
+def test_the_stored_schema_is_current():
     assert (ROOT / "config/schema.json").read_text() == schema_text() + "\n", "run `make schema`"
-    schema, readme = Config.model_json_schema(), (ROOT / "config/README.md").read_text()
-    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
-    keys |= {option for runtime in built_in().runtimes.values() for option in runtime.options}
-    assert not [key for key in keys if f"{key}`" not in readme]

@@ -1,7 +1,6 @@
 """The accelerators' option mapping, binding and refusals, with stand-ins for the hardware."""
 
 import importlib
-import json
 import os
 import sys
 from pathlib import Path
@@ -133,7 +132,7 @@ def test_loading_on_tensorrt_turns_tf32_off_unless_it_was_asked_for(adapter, pre
     assert os.environ.get("NVIDIA_TF32_OVERRIDE") == override
 
 
-def test_a_timed_call_copies_nothing_and_waits_for_the_card(adapter):
+def test_a_timed_call_copies_nothing_and_waits_for_no_other_callers_stream(adapter):
     module = adapter("onnxruntime")
     session = session_on(module, CUDA)
     binding = session.io_binding.return_value
@@ -145,10 +144,7 @@ def test_a_timed_call_copies_nothing_and_waits_for_the_card(adapter):
     ]
     session.reset_mock()
     call()
-    assert session.mock_calls == [
-        mock.call.run_with_iobinding(binding),
-        mock.call.io_binding().synchronize_outputs(),
-    ]
+    assert session.mock_calls == [mock.call.run_with_iobinding(binding)]
 
 
 def test_a_provider_that_is_not_built_is_absent_and_one_that_does_not_load_is_broken(adapter):
@@ -162,21 +158,18 @@ def test_a_provider_that_is_not_built_is_absent_and_one_that_does_not_load_is_br
         module.load(settings("migraphx"), "m", INPUTS, None)
 
 
-def test_engines_are_built_in_the_compile_and_a_provider_that_takes_no_node_fails(
-    adapter, tmp_path
-):
+def test_engines_are_built_in_the_compile_with_one_timing_cache_for_all_branches(adapter, tmp_path):
     module = adapter("onnxruntime")
     session = session_on(module, TENSORRT)
     session.get_providers.side_effect = [[CPU], [TENSORRT]]
-    session.end_profiling.return_value = tmp_path / "trace.json"
-    (tmp_path / "trace.json").write_text(json.dumps([{"args": {"provider": CUDA}}]))
     save_arrays(tmp_path / "in.npz", INPUTS)
     graph = {"path": "g.onnx", "precision": "fp32", "inputs": str(tmp_path / "in.npz")}
-    with pytest.raises(Refusal, match="took no node"):
-        module.compile(settings("tensorrt"), graph, tmp_path)
+    module.compile(settings("tensorrt"), graph | {"shared_folder": tmp_path / "all"}, tmp_path)
     session.run_with_iobinding.assert_called_once()
     (_, options), *_ = providers_asked(module)
     assert options["trt_engine_cache_path"] == str(tmp_path / "engines")
+    assert options["trt_timing_cache_enable"] == "True"
+    assert Path(options["trt_timing_cache_path"]).parent == tmp_path / "all"
 
 
 @pytest.mark.parametrize(

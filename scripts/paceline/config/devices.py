@@ -33,14 +33,18 @@ FOR_CALLABLES = {"name": "code", "runtime": "python"}
 
 
 class Resources(Section):
-    """What the device's jobs ask a cluster for, by the names of Snakemake's Slurm executor."""
+    """What the device's jobs ask a cluster for, by the names of Snakemake's executors."""
 
-    slurm_partition: Text | None = None
-    slurm_account: Text | None = None
-    gpu: Count | None = Field(None, description="Default: 1 for a CUDA or ROCm target.")
-    gpu_model: Text | None = None
+    slurm_partition: Text | None = Field(None, description="As for sbatch.")
+    slurm_account: Text | None = Field(None, description="As for sbatch.")
+    gpu: Count | None = Field(None, description="Default: 1 for a card.")
+    gpu_model: Text | None = Field(None, description="The cards' model, on Slurm.")
     gres: Text | None = Field(None, description="For cards that Slurm does not call GPUs.")
-    constraint: Text | None = None
+    constraint: Text | None = Field(None, description="As for sbatch.")
+    machine_type: Text | None = Field(None, description="On Kubernetes, the nodes' instance type.")
+    gpu_manufacturer: Literal["nvidia", "amd"] | None = Field(
+        None, description="On Kubernetes. Default: `amd` for MIGraphX, and else `nvidia`."
+    )
     mem_mb: Count | None = Field(None, description="Default: from the model's size.")
     runtime: Count | None = Field(None, description="Minutes. Default: from the model's size.")
     slurm_extra: Text | None = Field(None, description="More arguments for sbatch.")
@@ -48,19 +52,28 @@ class Resources(Section):
 
     def site(self) -> tuple[str | None, ...]:
         """Return the settings that decide which kind of node a job gets."""
-        return self.slurm_partition, self.constraint, self.gpu_model, self.gres, self.slurm_extra
+        slurm = self.slurm_partition, self.constraint, self.gpu_model, self.gres, self.slurm_extra
+        return *slurm, *filter(None, [self.machine_type, self.gpu_manufacturer])
 
 
 class Device(SectionWithPlugins):
-    name: Text
+    name: Text = Field(description="The label in tables.")
     runtime: Text = Field(DEFAULT_RUNTIME, description="The name of a runtime plug-in.")
     target: Text = Field("cpu", description="One of the runtime's targets.")
-    precision: Text = Field("fp32", description="One of the target's precisions.")
-    threads: Count = 1
-    options: SerializeAsAny[Options] = Field(default_factory=Options, validate_default=True)
-    tolerance: Positive | None = Field(None, description="The largest rel_error that is `ok`.")
+    precision: Text = Field(
+        "fp32", description="One of the target's precisions. On `openai` the default is bf16."
+    )
+    threads: Count = Field(1, description="More than the run or the machine has is refused.")
+    options: SerializeAsAny[Options] = Field(
+        default_factory=Options, validate_default=True, description="The runtime's own."
+    )
+    tolerance: Positive | None = Field(
+        None,
+        description="The largest rel_error that is `ok`. Default: 1e-4 for fp32, 2e-2 for 16 bits "
+        "and tf32, and 5e-2 for int8 and int4.",
+    )
     optional: StrictBool = Field(False, description="Skip it, not fail, where it is absent.")
-    resources: Resources = Resources()
+    resources: Resources = Field(Resources(), description="What it asks a cluster for.")
     setup: Commands = Field([], description="Shell commands that set variables for its workers.")
 
     @field_validator("runtime")
@@ -91,6 +104,10 @@ class Device(SectionWithPlugins):
     @property
     def takes_callables(self) -> bool:
         return self.plugin.model_format == CALLABLE
+
+    @property
+    def has_profiler(self) -> bool:
+        return self.plugin.profiles(self.settings())
 
     def settings(self, is_ready_graph: bool = False) -> DeviceSettings:
         options = self.options.model_dump(include=set(self.plugin.options))

@@ -1,4 +1,4 @@
-"""The config's keys. config/README.md and config/schema.json describe the same."""
+"""The config's keys. docs/reference.md and config/schema.json are made from them."""
 
 import datetime
 import os
@@ -63,28 +63,44 @@ class ModelOverride(Section):
     )
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     opset: Annotated[int, Field(strict=True, ge=7)] | None = Field(
-        None, description="The opset to export at; a ready graph must already have it."
+        None,
+        description="The opset to export at: 18, or 14 for Paddle. A ready graph must already "
+        "have it.",
     )
     task: TaskName | None = Field(None, description="Default: from the model's config.")
     inputs: Annotated[list[Text], Field(min_length=1)] | None = Field(
         None, description="The names of the inputs to export."
     )
-    input_file: Text | None = Field(None, description="Your own inputs: an .npz or a text file.")
-    shapes: Shapes | None = Field(None, description="The sizes to run at; lists make a grid.")
+    input_file: Text | None = Field(
+        None, description="Your own inputs: an .npz, or a .txt with one record a line."
+    )
+    shapes: Shapes | None = Field(
+        None,
+        description="The sizes to run at. Lists make a grid: `{batch: [1, 8], sequence: 128}`.",
+    )
     dynamic_axes: list[Text] | None = Field(
-        None, description="The sizes that one export serves all of; the rest are fixed in it."
+        None,
+        description="The sizes that one export serves all of. Default: all but an image's; none "
+        "for torch.",
     )
     weights: Literal["pretrained", "random"] = Field(
         "pretrained", description="`random` needs only the model's config."
     )
     exporter: Literal["torchscript", "dynamo"] | None = Field(
-        None, description="Default: torchscript up to opset 20, dynamo past it."
+        None,
+        description="Default: torchscript up to opset 20, dynamo past it. dynamo writes 18 and "
+        "later.",
     )
     attention: Literal["eager", "sdpa"] | None = Field(
         None, description="The attention code. Default: eager for ONNX, the model's own for torch."
     )
-    trust_remote_code: StrictBool = Field(False, description="Run the model repository's code.")
-    may_differ: StrictBool = Field(False, description="Its outputs are meant to change.")
+    trust_remote_code: StrictBool = Field(
+        False,
+        description="Run the code that the model's `auto_map` names, also in other repositories.",
+    )
+    may_differ: StrictBool = Field(
+        False, description="In a branch's override: its outputs are meant to change."
+    )
 
 
 class ScenarioChoice(Section):
@@ -112,7 +128,10 @@ class Model(ModelOverride, SectionWithPlugins):
     tolerance: Positive | None = Field(None, description="Its own largest rel_error that is `ok`.")
     evaluate: Evaluate | None = Field(None, description="Its quality, on your labelled records.")
     scenarios: list[ScenarioChoice] = Field(
-        [ScenarioChoice(name=SINGLE)], min_length=1, description="How the calls are issued."
+        [ScenarioChoice(name=SINGLE)],
+        min_length=1,
+        description="How the calls are issued: names, or mappings of `name` and options. "
+        "Default: `single`.",
     )
     # A checkout's model is pinned by that commit's own lock.
     _lock: str = PrivateAttr("")
@@ -190,7 +209,7 @@ class Git(Section):
 
 
 class DeviceOverride(Section):
-    threads: Count | None = None
+    threads: Count | None = Field(None, description="It replaces the device's own.")
     options: dict[Text, Any] = Field({}, description="They are laid over the device's own.")
 
 
@@ -229,12 +248,19 @@ class Checkout(Section):
 
 
 class Branch(Section):
-    name: Text
+    name: Text = Field(description="The label in tables.")
     pip: list[Text] = Field([], description="Requirements, laid over the pins in envs/.")
     conda: list[Text] = Field([], description="conda-forge packages that give a server's programs.")
-    python: Text | None = Field(None, description="An existing interpreter, used as it is.")
+    python: Text | None = Field(
+        None,
+        description="An existing interpreter, used as it is. It cannot go with `pip` or `git`.",
+    )
     git: Git | None = Field(None, description="Source to build and install.")
-    models: dict[Text, ModelOverride] = Field({}, description="Overrides, by name or family.")
+    models: dict[Text, ModelOverride] = Field(
+        {},
+        description="Overrides by name or family, of any key but `name`, `family`, `scenarios`, "
+        "`evaluate`, `threshold` and `tolerance`.",
+    )
     devices: Annotated[list[Text], Field(min_length=1)] | None = Field(
         None, description="The devices that it runs on. Default: all."
     )
@@ -242,7 +268,7 @@ class Branch(Section):
     device_settings: dict[Text, DeviceOverride] = Field(
         {}, description="Its own threads and options, by the device's name."
     )
-    checkout: Checkout | None = None
+    checkout: Checkout | None = Field(None, description="`paceline ci` writes this.")
 
     @property
     def lock(self) -> str:
@@ -287,7 +313,11 @@ class Timing(Section):
         description="A cell must be shown to be less than this much worse. Default: 0.1, or "
         "twice the threshold if that is larger.",
     )
-    budget_s: Positive = Field(60.0, description="The seconds for a heat.")
+    budget_s: Positive = Field(
+        60.0,
+        description="The seconds for a heat, with its process starts, but not its soak test or "
+        "cold starts.",
+    )
     soak_s: Positive | None = Field(
         None,
         description="The seconds for which one pair of workers lives on. Default: 10, or the "
@@ -315,7 +345,9 @@ class Timing(Section):
 
 
 class Quality(Section):
-    data: Text | None = Field(None, description="A JSONL or CSV file. Default: a bundled text.")
+    data: Text | None = Field(
+        None, description="A JSONL, CSV or Parquet file. Default: a bundled text."
+    )
     mode: LossMode = Field("token-mean", description="The loss that the gate looks at.")
     tolerance: Positive | None = Field(
         None, description="The most that it may drift, as a fraction. Default: by the precision."
@@ -334,13 +366,17 @@ class Quality(Section):
 
 
 class Waiver(Section):
-    model: Text
-    metric: Text = Field("latency", description="One for `latency` covers `mean_latency` too.")
+    model: Text = Field(description="The model's name.")
+    metric: Text = Field(
+        "latency",
+        description="One for `latency` covers `mean_latency` too, and either covers "
+        "`late_latency`, `ttft` and `tpot`.",
+    )
     up_to: Annotated[float, Field(gt=1, allow_inf_nan=False)] = Field(
         description="How many times worse it may be, such as 1.15."
     )
     until: datetime.date = Field(description="The last day on which it holds, in UTC.")
-    reason: Text
+    reason: Text = Field(description="It is shown with the change.")
     branch: Text | None = Field(None, description="Default: every branch.")
     device: Text | None = Field(None, description="Default: every device.")
 
@@ -351,16 +387,24 @@ class Waiver(Section):
 class Config(SectionWithPlugins):
     model_config = ConfigDict(title="Paceline config")
 
-    models: list[Model] = Field(min_length=1)
+    models: list[Model] = Field(min_length=1, description="What to measure.")
     branches: list[Branch] = Field(
-        [Branch(name="stock")], min_length=1, description="The first is the baseline."
+        [Branch(name="stock")],
+        min_length=1,
+        description="The first is the baseline. Default: one branch, `stock`.",
     )
-    devices: list[Device] = Field(cast(Any, [{"name": "cpu"}]), min_length=1, validate_default=True)
-    timing: Timing = Timing()
+    devices: list[Device] = Field(
+        cast(Any, [{"name": "cpu"}]),
+        min_length=1,
+        validate_default=True,
+        description="Default: `cpu`, with `llamacpp` for GGUF files, `torch` for training and "
+        "`code` for callables.",
+    )
+    timing: Timing = Field(Timing(), description="How long to measure, and what counts.")
     gates: dict[Text, Positive | Off] = Field(
         {},
         description="The metrics that block a merge, each with its threshold as a fraction. "
-        "`false` turns a default gate off.",
+        "`false` turns a default gate off, and `suite` is for the suite.",
     )
     waivers: list[Waiver] = Field([], description="Changes for the worse that are meant.")
     quality: Quality = Field(Quality(), description="The gates on language models.")

@@ -9,6 +9,9 @@ from paceline.config.options import options_section
 from paceline.plugins import Runtime, Scenario
 from paceline.plugins.loading import Plugins, built_in
 from paceline.plugins.metric import SUITE
+from paceline.support.errors import shortened
+
+MOST_LISTED = 7
 
 
 def schema_text(plugins: Plugins | None = None) -> str:
@@ -25,11 +28,13 @@ def schema_text(plugins: Plugins | None = None) -> str:
 
 
 def device_table(plugins: Plugins) -> str:
-    rows = [["runtime", "target", "precisions", "the compile keeps", "has run on"], ["---"] * 5]
+    rows = [["runtime", "target", "precisions", "has run on"], ["---"] * 4]
     for runtime in plugins.runtimes.values():
         for name, target in runtime.targets.items():
-            keeps = target.keeps + ("" if target.shapes == "dynamic" else ", for each shape")
-            facts = [", ".join(target.precisions), keeps, target.has_run or "**no hardware**"]
+            facts = [
+                shortened(list(target.precisions), most=MOST_LISTED),
+                target.has_run or "**nothing**",
+            ]
             rows.append([f"`{runtime.name}`", f"`{name}`", *(f.replace("|", "\\|") for f in facts)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

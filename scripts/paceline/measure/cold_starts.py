@@ -73,6 +73,7 @@ def _start(side: Side, worker: Worker, cpus: list[int]) -> WorkerSamples:
         load_ns=load_ns,
         first_call_ns=sum(calls[: len(side.every_input)]),
         peak_memory_bytes=worker.peak_memory(),
+        device_memory_bytes=worker.device_memory(),
         artifact_bytes=sum(file.stat().st_size for file in side.shipped.files),
     )
 
@@ -105,13 +106,14 @@ def compare_starts(
 
     def standing() -> Standing:
         count, evidence = len(done.pairs), Evidence(done.pairs, spec)
-        readings = {metric: gate_reading(metric, evidence) for metric in metrics}
+        shown = (m for m in metrics if m.is_in(done.pairs[0][0], m in named))
+        readings = {metric: gate_reading(metric, evidence) for metric in shown}
         if count < PAIRS_IN_DOUBT and any(each.looks_worse for each in readings.values()):
             return Standing.UNSHOWN
         if count < FEWEST_PAIRS:
             is_worse = any(each.is_worse for each in readings.values())
             return Standing.UNSHOWN if is_worse else Standing.OPEN
-        return standing_of(list(readings.values()), [readings[metric] for metric in named])
+        return standing_of(list(readings.values()), [readings[m] for m in named if m in readings])
 
     try:
         fewest = FEWEST_PAIRS if has_gates else 1

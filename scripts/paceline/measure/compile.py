@@ -9,21 +9,25 @@ from paceline.plugins.requests import Export, Source
 from paceline.prepare.models.download import model_path
 from paceline.store.artifacts import Artifact
 from paceline.store.records import CompileFacts, ExportFacts
+from paceline.support.errors import PacelineError
 
 # Fused operators have these in their names.
 FUSION_MARKS = ("Attention", "Gelu", "LayerNormalization", "Fused", "BiasSoftmax", "Rotary")
+SHARED = "shared"
 CONTROL_FLOW = {"If", "Loop", "Scan", "SequenceMap"}
 
 
 def compile_model(artifact: Artifact[Run], folder: Path) -> CompileFacts:
     export, spec = artifact.need("export"), artifact.spec
     exported, graph = export.facts(ExportFacts), graph_info(artifact)
+    graph["shared_folder"] = str(artifact.store.cache.absolute() / SHARED)
     with stack_of(artifact).start(spec.timeout_s) as worker:
         compiled = worker.compile(spec.device, graph, str(folder.absolute()))
     facts = CompileFacts.model_validate({**compiled, "fusions": {}})
     if facts.shipped == graph["path"]:
         facts.ships_source, facts.shipped = True, ""
     if "optimised_graph" in compiled:
+        _require_precision(folder / compiled["optimised_graph"], spec.device["precision"])
         facts.fusions = _fusions(folder / compiled["optimised_graph"])
         facts.fused_attention = sum(n for name, n in facts.fusions.items() if "Attention" in name)
     was_expected = exported.encoder and compiled.get("fuses_attention") and not facts.warnings
@@ -56,6 +60,14 @@ def graph_info(artifact: Artifact[Run]) -> GraphInfo:
     if "inputs" in artifact.job.needs:
         graph["inputs"] = str(artifact.need("inputs").folder.absolute() / INPUTS)
     return graph
+
+
+def _require_precision(graph: Path, asked: str) -> None:
+    """A provider that lacks fp16 kernels is given fp32 weights, and still reports no fault."""
+    from paceline.prepare.models.graphs import read_graph, weights_precision
+
+    if asked == "fp16" and graph.exists() and weights_precision(read_graph(graph)) == "fp32":
+        raise PacelineError("most of the compiled graph's weights are in fp32, not fp16")
 
 
 def _fusions(graph: Path) -> dict[str, int]:

@@ -1,4 +1,8 @@
-"""The evaluate stage: a compiled model's answers to the labelled records."""
+"""The evaluate stage: a compiled model's answers to the labelled records.
+
+Each record is answered alone, since a dynamic quantiser takes its scales from the whole batch.
+Some are also answered in the cell's own batches, to find a fault that only those have.
+"""
 
 import math
 from pathlib import Path

@@ -1,4 +1,10 @@
-"""Check a timed worker's answers as it ends, against those that its cell gave when verified."""
+"""Check a timed worker's answers as it ends, against those that its cell gave when verified.
+
+A heat repeats one set of inputs, so a runtime that caches its results would be timed on the
+lookup. The worker therefore ends with a call on values that it has never seen, and the same call
+again. If the repeat is twice as fast five times running, the cell warns. It fails if its ratio to
+the baseline is also twice as high on new values as in the heat.
+"""
 
 import math
 import tempfile

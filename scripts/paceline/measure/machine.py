@@ -3,18 +3,31 @@
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from paceline.prepare.hardware import cpu_name, hardware_id, read_setting
 from paceline.store.records import Machine
 
 CPUS = Path("/sys/devices/system/cpu")
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def allowed_cpus() -> list[int]:
     if sys.platform == "linux":
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """A container may see every CPU, and be stopped whenever it has used the time of a few."""
+    limits = [len(allowed_cpus())]
+    for folder in _cgroups("cpu"):
+        old = (read_setting(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+        quota, period = (read_setting(folder / "cpu.max") or "").split() or old
+        if quota and period and quota.isdigit():
+            limits.append(max(1, int(quota) // int(period)))
+    return min(limits)
 
 
 def describe_machine() -> Machine:
@@ -34,31 +47,41 @@ def free_memory() -> int:
     import psutil
 
     free = [psutil.virtual_memory().available]
-    for line in (read_setting(Path("/proc/self/cgroup")) or "").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers in ("", "memory"):
-            free += _cgroup_headroom(Path("/sys/fs/cgroup", controllers), Path(group.lstrip("/")))
-    return int(min(free))
-
-
-def _cgroup_headroom(root: Path, group: Path) -> list[int]:
-    """List the free bytes under each limit from the group up. The page cache counts as free."""
-    headroom = []
-    for folder in (root / level for level in (group, *group.parents)):
+    for folder in _cgroups("memory"):
         limit = read_setting(folder / "memory.max") or read_setting(
             folder / "memory.limit_in_bytes"
         )
-        stat = dict(map(str.split, (read_setting(folder / "memory.stat") or "").splitlines()))
+        stat = _counters(folder / "memory.stat")
+        # The page cache counts as free.
         if limit and limit.isdigit():
-            headroom.append(int(limit) - int(stat.get("anon") or stat.get("total_rss") or 0))
-    return headroom
+            free.append(int(limit) - (stat.get("anon") or stat.get("total_rss") or 0))
+    return int(min(free))
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Yield the folder of this process's group and of each above it, in either version."""
+    for line in (read_setting(OWN_CGROUPS) or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (CGROUPS / controllers / level for level in (own, *own.parents))
+
+
+def _counters(path: Path) -> dict[str, int]:
+    return {name: int(n) for name, n in map(str.split, (read_setting(path) or "").splitlines())}
+
+
+def _throttling() -> list[tuple[int, int]]:
+    """For each group, count the scheduler's periods, and those in which it was stopped."""
+    stats = (_counters(folder / "cpu.stat") for folder in _cgroups("cpu"))
+    return [(stat.get("nr_periods", 0), stat.get("nr_throttled", 0)) for stat in stats]
 
 
 class CpuUse:
     """Measures how much others use the allowed CPUs, from its creation until `shares`."""
 
     def __init__(self) -> None:
-        self._start = self._seconds()
+        self._start, self._periods = self._seconds(), _throttling()
 
     def shares(self) -> dict[str, float]:
         """Call this after the workers have ended: only then does their time count as ours."""
@@ -66,7 +89,12 @@ class CpuUse:
         total, idle, steal, own = (b - a for a, b in zip(self._start, end, strict=True))
         if total <= 0:
             return {}
-        return {"steal": steal / total, "foreign": max(0.0, total - idle - steal - own) / total}
+        both = zip(self._periods, _throttling(), strict=False)
+        return {
+            "steal": steal / total,
+            "foreign": max(0.0, total - idle - steal - own) / total,
+            "throttled": max(((d - b) / max(1, c - a) for (a, b), (c, d) in both), default=0.0),
+        }
 
     @staticmethod
     def _seconds() -> tuple[float, float, float, float]:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -32,6 +33,13 @@ LARGEST_SHARED_CPU = 0.03
 WATCH_INTERVAL_S = 1.0
 # A busy-wait must last a few milliseconds for a slice to cut it, which is dozens of these.
 PROBE_INTERVAL_S = 0.0001
+# These are the words of CUDA, cuDNN, cuBLAS, TensorRT, HIP, Vulkan and the runtimes' allocators.
+# A second process gets "busy or unavailable" from a card in exclusive-process mode.
+OUT_OF_MEMORY = re.compile(
+    "out.?of.?(device.)?memory|failed to allocate|alloc(ation)?.failed|MemoryAllocation"
+    "|is smaller than requested bytes|RESOURCE_EXHAUSTED|busy or unavailable",
+    re.IGNORECASE,
+)
 Given = ParamSpec("Given")
 Reply = TypeVar("Reply")
 
@@ -90,6 +98,7 @@ class Worker:
     answers_to = _remote(Service.answers_to)
     noted_times = _remote(Service.noted_times)
     run = _remote(Service.run)
+    work_left = _remote(Service.work_left)
     take_turn = _remote(Service.take_turn)
     held_memory = _remote(Service.held_memory)
     end_trace = _remote(Service.end_trace)
@@ -298,5 +307,7 @@ class Worker:
             line += chunk
         reply = json.loads(line)
         if "error" in reply:
-            raise (DeviceAbsent if reply.get("absent") else WorkerError)(reply["error"])
+            is_full = OUT_OF_MEMORY.search(reply["error"])
+            advice = "; memory ran out: free the device, or use a smaller shape" if is_full else ""
+            raise (DeviceAbsent if reply.get("absent") else WorkerError)(reply["error"] + advice)
         return reply["result"]

@@ -47,7 +47,7 @@ def profile_sides(artifact: Artifact[Run], folder: Path) -> SidesFacts:
 
 
 def _has_profiler(verify: Job[AnySpec]) -> bool:
-    return bool(verify.device and verify.device.plugin.has_profiler)
+    return bool(verify.device and verify.device.has_profiler)
 
 
 def capture(runner: PairRunner, pairs: int) -> dict[int, list[list[Turn]]]:

@@ -71,7 +71,7 @@ class Side:
     # Its scenario notes these beside each call's own time.
     times: Sequence[str] = field(default=(), kw_only=True)
     trains: bool = field(default=False, kw_only=True)
-    # Nobody knows how many cores a command's server needs, so it is left on all of them.
+    # Nobody knows how many cores a command's server or a card's driver needs, so they get all.
     is_confined: bool = field(default=True, kw_only=True)
 
     @property
@@ -95,7 +95,7 @@ class Side:
 
     def pin(self, worker: Worker, cpus: list[int], is_caller: bool = True) -> None:
         """A server gives its requests to threads of its own choice, so it is only confined."""
-        if self.stack.serves:
+        if self.stack.serves or not self.is_confined:
             self.confine(worker, cpus)
         else:
             pin_threads(
@@ -120,7 +120,7 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
     for index in heat.job.needs:
         if (verified := heat.need(index, Run)).ok:
             compiled, inputs = verified.need("compile", Run), verified.need("inputs")
-            scenario = scenario_of(verified)
+            scenario, runtime = scenario_of(verified), runtime_of(verified)
             first, *more = (str(fed_inputs(shape)) for shape in at_each_shape(verified))
             side = Side(
                 index=int(index),
@@ -140,7 +140,8 @@ def sides_of(heat: Artifact[Heat | Run]) -> list[Side]:
                 shipped=_shipped_by(compiled),
                 times=scenario.times,
                 trains=scenario.trains,
-                is_confined=runtime_of(verified).applies_settings,
+                is_confined=runtime.applies_settings
+                and runtime.hardware(verified.spec.device) == "cpu",
             )
             sides.append(side)
     return sides

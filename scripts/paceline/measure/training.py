@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from paceline.measure.card_checks import require_wait
 from paceline.measure.stack import compiled_file, stack_of
 from paceline.plan.jobs import Run
 from paceline.plugins import Identity
@@ -35,6 +36,7 @@ def verify_training(artifact: Artifact[Run], folder: Path) -> tuple[Identity, Ve
         worker.save_outputs(str(folder / LEARNED))
         worker.run(2)
         peak, on_device = worker.peak_memory(), worker.device_memory()
+        require_wait(artifact, identity, worker)
     batch = load_arrays(inputs)
     tokens = batch["input_ids"].size if "input_ids" in batch else 0
     for mask in filter(batch.__contains__, ("attention_mask", "segment_ids") if tokens else ()):

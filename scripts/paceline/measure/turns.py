@@ -1,8 +1,12 @@
-"""Run a fresh process for each side, and have them take turns."""
+"""Run a fresh process for each side, and have them take turns.
+
+The side that waits is stopped, because an idle thread pool spins. Every pair starts its own
+processes, since forked ones would share one memory layout, and so its bias. A short call's turn
+starts with a lead-in, which refills the caches and is no latency.
+"""
 
 import math
 import random
-import re
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +18,7 @@ from pathlib import Path
 from paceline.analysis.slices import SPINS
 from paceline.measure import warmup
 from paceline.measure.affinity import choose_cpus
+from paceline.measure.process import OUT_OF_MEMORY
 from paceline.measure.running import Running
 from paceline.measure.sides import Side, SideError
 from paceline.plugins import Pace
@@ -39,10 +44,6 @@ SLICED_FROM_NS = 12e6
 WHOLE_ROUND_EVERY = 8
 # So often, an untimed call shifts the turns. A periodic stall could else stay in the lead-ins.
 SHIFT_CHANCE = 1 / 8
-# A second process gets "busy or unavailable" from a card in exclusive-process mode.
-OUT_OF_MEMORY = re.compile(
-    "out of memory|failed to allocate|ALLOC_FAILED|busy or unavailable", re.IGNORECASE
-)
 
 # It decides on another round, from the start-up seconds, the rounds done and their seconds.
 GoOn = Callable[[float, int, float], bool]

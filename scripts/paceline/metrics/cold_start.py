@@ -54,6 +54,25 @@ class PeakMemory(ColdStartMetric):
         return samples.peak_memory_bytes / 2**20
 
 
+class DeviceMemory(PeakMemory):
+    name = "device_memory"
+
+    def is_in(self, samples: WorkerSamples, is_named: bool) -> bool:
+        """A driver that does not tell fails a gate that was asked for, but not the default one."""
+        held = samples.device_memory_bytes
+        return held is not None and (is_named or held > 0)
+
+    def value(self, samples: WorkerSamples) -> float:
+        return (samples.device_memory_bytes or 0) / 2**20
+
+    def compare(self, evidence: Evidence) -> Reading:
+        from paceline.analysis.readings import unmeasured
+
+        if all(side.device_memory_bytes for pair in evidence.pairs for side in pair.values()):
+            return super().compare(evidence)
+        return unmeasured(self, evidence.spec, "was not told by the card's driver")
+
+
 class ArtifactSize(OfShippedFile):
     name, unit = "artifact_size", "MiB"
     threshold, floor = 0.05, 4096 / 2**20

@@ -118,10 +118,18 @@ class StackBuilder:
     ) -> dict[str, Job[AnySpec]]:
         """Return the jobs that install what the branch runs on the device."""
         purpose = OWN_CODE if trains or device.takes_callables else device.runtime
+        build = device.plugin.targets[device.target].default_build
+        if build and not self._brings_build(branch, purpose):
+            branch = branch.model_copy(update={"pip": [*branch.pip, build]})
         needs: dict[str, Job[AnySpec]] = {"environment": self.environment(branch, purpose)}
         if name := device.plugin.program(device.settings()):
             needs["programs"] = self._programs(branch, device, name)
         return needs
+
+    def _brings_build(self, branch: Branch, runtime: str) -> bool:
+        named = [*branch.pip, *(branch.checkout.pins if branch.checkout else ())]
+        has_own = any(runtime_of(package_name(entry), self._builds) == runtime for entry in named)
+        return bool(has_own or branch.python or branch.git)
 
     def _programs(self, branch: Branch, device: Device, name: str) -> Job[Programs]:
         runtime, setup = device.plugin, branch.commands((*branch.setup, *device.setup))

@@ -8,7 +8,6 @@ from paceline.config.tasks import FROM_TEXT, GENERATION, ONE_PASS, axes_of
 from paceline.plan.cells import Plan
 
 LIKE_A_PERCENTAGE, WAIVER_LIKE_A_PERCENTAGE = 2, 5
-HOST_MEMORY = ("peak_memory", "memory_growth")
 
 
 def unused_settings(model: Model, task: str, generation: str = "") -> Iterator[str]:
@@ -48,9 +47,8 @@ def unused_in(plan: Plan) -> Iterator[str]:
     for metric in map(config.loaded.metrics.__getitem__, config.named_gates):
         if not any(metric.applies_to(cell.issuer.times) for cell in plan.cells if cell.verify):
             yield f"the gate `{metric.name}` is not used: no cell's scenario and runtime give it"
-    cards = [device.name for device in config.devices if device.hardware != "cpu"]
-    for name in (name for name in HOST_MEMORY if cards and name in config.named_gates):
-        yield f"the gate `{name}` sees the host's memory, and not that of the card of `{cards[0]}`"
+    if "device_memory" in config.named_gates and all(d.hardware == "cpu" for d in config.devices):
+        yield "the gate `device_memory` is not used: no device is a card"
     for name, threshold in config.named_gates.items():
         if threshold >= LIKE_A_PERCENTAGE:
             yield (

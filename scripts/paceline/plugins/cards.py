@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-import os
+import re
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 
+from paceline.plugins import vulkan
 from paceline.plugins.records import Absent, Card
 
-GPU_HARDWARE = ("cuda", "migraphx")
+GPU_HARDWARE = ("cuda", "migraphx", "vulkan")
 NVML_VALUE_NOT_AVAILABLE = 2**64 - 1
 MOST_PROCESSES = 256
+PROCESSES, KFD = Path("/proc"), Path("/sys/class/kfd/kfd/proc")
+# The kernel's drm-usage-stats names these keys of a card's open file. `memory` is amdgpu's old one.
+DRM_MEMORY = re.compile(
+    r"^drm-(?:total|memory)-(?!cycles)(\w+):\s*(\d+) ?(KiB|MiB)?$", re.MULTILINE
+)
+DRM_UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 CAPABILITY_ATTRIBUTES = (75, 76)  # major and minor, in cuda.h
 # The first compute capability with each kind of arithmetic.
 CAPABILITIES = {"fp16": (5, 3), "int8": (6, 1), "tf32": (8, 0), "bf16": (8, 0)}
@@ -28,10 +37,18 @@ class _NvmlProcess(ctypes.Structure):
 
 
 def card_of(hardware: str, index: int, either_vendor: bool = False) -> Card:
-    """Ask for a `cuda` or `migraphx` card. ROCm builds of torch call their cards `cuda` too."""
-    if hardware == "migraphx" or (either_vendor and Path("/dev/kfd").exists()):
+    """Ask for a card of one of GPU_HARDWARE. ROCm builds of torch call their cards `cuda` too."""
+    if hardware == "vulkan":
+        return vulkan.device(index).card
+    if hardware == "migraphx":
         return amd_card(index)
-    return nvidia_card(index)
+    try:
+        return nvidia_card(index)
+    except Absent:
+        # Graphics built into an AMD CPU give this file too, so NVIDIA's driver is asked first.
+        if either_vendor and Path("/dev/kfd").exists():
+            return amd_card(index)
+        raise
 
 
 def describe(hardware: str, either_vendor: bool = False) -> str:
@@ -85,21 +102,38 @@ def amd_card(index: int) -> Card:
     return Card(name=name, id=f"GPU-{digits}", driver=f"HIP {version.value}")
 
 
-def nvidia_memory(card: Card) -> int | None:
-    """None in a container too, where NVML lists the host's process numbers."""
+def memory_on(card: Card, pids: Collection[int]) -> int | None:
+    """Give the bytes that these processes hold on the card, or None if no driver tells."""
+    return _nvml_memory(card, pids) or _kfd_memory(pids) or _drm_memory(pids) or None
+
+
+def _nvml_memory(card: Card, pids: Collection[int]) -> int:
+    """It finds nothing in a container, where NVML lists the host's process numbers."""
     nvml, handle = _nvml_handle(card)
-    if not nvml:
-        return None
-    count, processes = ctypes.c_uint(MOST_PROCESSES), (_NvmlProcess * MOST_PROCESSES)()
-    if nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle, ctypes.byref(count), processes):
-        return None
-    own = (p.used_bytes for p in processes[: count.value] if p.pid == os.getpid())
-    return next((used for used in own if used != NVML_VALUE_NOT_AVAILABLE), None)
+    held: dict[int, int] = {}
+    # A process that uses Vulkan is among the second kind.
+    for kind in ("Compute", "Graphics") if nvml else ():
+        count, listed = ctypes.c_uint(MOST_PROCESSES), (_NvmlProcess * MOST_PROCESSES)()
+        ask = getattr(nvml, f"nvmlDeviceGet{kind}RunningProcesses_v3")
+        if not ask(handle, ctypes.byref(count), listed):
+            held.update((p.pid, p.used_bytes) for p in listed[: count.value] if p.pid in pids)
+    return sum(used for used in held.values() if used != NVML_VALUE_NOT_AVAILABLE)
 
 
-def amd_memory() -> int | None:
-    counters = Path(f"/sys/class/kfd/kfd/proc/{os.getpid()}").glob("vram_*")
-    return sum(int(path.read_text()) for path in counters) or None
+def _kfd_memory(pids: Collection[int]) -> int:
+    return sum(int(path.read_text()) for pid in pids for path in KFD.glob(f"{pid}/vram_*"))
+
+
+def _drm_memory(pids: Collection[int]) -> int:
+    """Several open files may be one client of the driver, whose memory counts once."""
+    held = {}
+    for path in (path for pid in pids for path in PROCESSES.glob(f"{pid}/fdinfo/*")):
+        with contextlib.suppress(OSError):
+            text = path.read_text()
+            client = tuple(re.findall(r"^drm-(?:pdev|client-id):.*", text, re.MULTILINE))
+            for region, size, unit in DRM_MEMORY.findall(text):
+                held[client, region] = int(size) * DRM_UNITS[unit]
+    return sum(held.values())
 
 
 def _library(name: str, vendor: str, fix: str) -> ctypes.CDLL:

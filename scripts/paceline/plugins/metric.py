@@ -50,6 +50,10 @@ class Metric(ABC):
     def applies_to(self, times: Collection[str]) -> bool:
         return not self.time or self.time in times
 
+    def is_in(self, samples: Any, is_named: bool) -> bool:
+        """Say whether a baseline with this cold start has the metric. `gates` may name it."""
+        return True
+
     def compare(self, evidence: Any) -> Any:
         """Turn an Evidence into a Reading, from the ratio of the sides' values in each pair."""
         return evidence.read(self)

@@ -38,6 +38,8 @@ LossMode = Literal[
     "sequence-mean-token-sum-norm",
 ]
 LOSS_MODES: tuple[str, ...] = get_args(LossMode)
+# A card's driver ends in these words if it computes on the CPU.
+SOFTWARE_DRIVER = "a software driver"
 # A worker finds a folder here that is removed when it ends.
 SCRATCH_VARIABLE = "PACELINE_SCRATCH"
 MODEL = "model.onnx"
@@ -88,6 +90,8 @@ class _GraphChoices(TypedDict, total=False):
     saved_ir_version: int
     # It was cut out of a graph to find a fault, so it need not have anything to quantise.
     is_piece: bool
+    # All compiles in this cache share this folder, for what must not differ between them by luck.
+    shared_folder: str
 
 
 class GraphInfo(_GraphChoices):

@@ -41,6 +41,8 @@ class Source:
     library: str = incidental("")
     # Of a Hub commit's files, these hold the weights of further layers, which older locks lack.
     modules: tuple[str, ...] = ()
+    # Its remote code lies in these other repositories, each with its commit and its files.
+    code: dict[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ class Pin(NamedTuple):
     generation: str = ""
     library: str = ""
     usual_shape: dict[str, int] = {}
+    # Its remote code lies in these other repositories of the Hub.
+    code_from: Sequence[str] = ()
 
 
 class Use(NamedTuple):

@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 from paceline.plugins.options import Option
 from paceline.plugins.records import Compiled, DeviceSettings, GraphInfo, Identity, Refusal
 
+ON_LAVAPIPE = "**a software driver**"
+
 
 class Target(NamedTuple):
     """Something that a runtime can compile for, such as `cpu` or `tensorrt`."""
@@ -29,6 +31,8 @@ class Target(NamedTuple):
     # For the docs' table: what its compile keeps, and on what it has run. Empty means on nothing.
     keeps: str = ""
     has_run: str = ""
+    # A branch that brings no build of the runtime gets this one.
+    default_build: str = ""
 
     @property
     def how_to_get(self) -> str:
@@ -89,7 +93,7 @@ class Session(ABC):
         return []
 
     def device_memory(self) -> int | None:
-        """Return the bytes that this process holds on its card, if that can be known."""
+        """Return the bytes that it holds on its card. It is asked if the driver does not tell."""
         return None
 
 
@@ -130,6 +134,8 @@ class Runtime(ABC):
     has_profiler: bool = False
     # On a card, its operators' times are already the card's, so its traces need no kernels.
     counts_device_time: bool = False
+    # It may leave nodes to another provider, and its traces name the provider of each.
+    falls_back: bool = False
     # Its model runs in a server, so `load` returns an Engine. It takes only models that generate.
     serves: bool = False
     # Without this, a device's `threads` only reserve cores, and its `precision` only sets limits.
@@ -185,6 +191,10 @@ class Runtime(ABC):
     def hardware(self, device: DeviceSettings) -> str:
         """Name the kind of hardware that the device runs on."""
         return self.targets[device["target"]].hardware or device["target"]
+
+    def profiles(self, device: DeviceSettings) -> bool:
+        """Say whether its sessions on this device have `end_trace`."""
+        return self.has_profiler
 
     def find_card(self, target: str) -> str:
         """Describe this machine's card for `paceline devices`, or raise Absent."""

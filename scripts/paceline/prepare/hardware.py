@@ -1,9 +1,12 @@
 """What hardware a device has on this machine."""
 
+import contextlib
 import functools
+import os
 import platform
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from paceline.config.devices import Device
 from paceline.plan.digests import digest
 from paceline.plugins import cards
 from paceline.plugins.loading import Plugins, built_in
-from paceline.plugins.records import Absent
+from paceline.plugins.records import Absent, Card
 
 PCI = Path("/sys/bus/pci/devices")
 # These PCI classes are display controllers, co-processors and processing accelerators.
@@ -51,7 +54,7 @@ def describe_devices(plugins: Plugins | None = None) -> Iterator[list[str]]:
             except Absent as absent:
                 yield [runtime.name, name, "no", "", str(absent)]
                 continue
-            if target.build or not is_cpu:
+            if not (target.default_build or target.has_run) and (target.build or not is_cpu):
                 build = target.build or f"{runtime.name} built for this card"
                 notes.append(f"the branch needs {build}")
             lacking, note = runtime.limits_here(cpu_features())
@@ -59,14 +62,31 @@ def describe_devices(plugins: Plugins | None = None) -> Iterator[list[str]]:
             yield [runtime.name, name, "yes", precisions, "; ".join(filter(None, [*notes, note]))]
 
 
+def card_lock(device: Device | None) -> contextlib.AbstractContextManager[object]:
+    """Keep all other jobs on this machine off the device's card, those of other runs too."""
+    from filelock import FileLock
+
+    if not device or device.hardware == "cpu":
+        return contextlib.nullcontext()
+    card = _card(device.hardware, device.card_index)
+    visible = sorted((n, v) for n, v in os.environ.items() if n.endswith("_VISIBLE_DEVICES"))
+    key = digest(card["id"] if card else [device.hardware, device.card_index, visible])
+    return FileLock(Path(tempfile.gettempdir(), f"paceline-card-{key}.lock"), mode=0o666)
+
+
+@functools.cache
+def _card(hardware: str, index: int) -> Card | None:
+    """The worker reports an absent one. Its runtime may also bring its own driver library."""
+    with contextlib.suppress(Absent):
+        if hardware in cards.GPU_HARDWARE:
+            return cards.card_of(hardware, index, either_vendor=True)
+    return None
+
+
 @functools.cache
 def _with_card(hardware: str, index: int) -> str:
-    if hardware in cards.GPU_HARDWARE:
-        try:
-            card = cards.card_of(hardware, index, either_vendor=True)
-            return digest([hardware_id(), card["name"], card["driver"]])
-        except Absent:
-            pass  # The worker reports it. Its runtime may also bring its own driver library.
+    if card := _card(hardware, index):
+        return digest([hardware_id(), card["name"], card["driver"]])
     slots = (
         s
         for s in PCI.glob("*")

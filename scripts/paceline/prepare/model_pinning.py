@@ -1,6 +1,7 @@
 """Answer the planner's questions about models, from the lock, the disk and the Hub."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,15 @@ class ModelPinning:
         return dict(self.fingerprints.remembered("shape", Path(path).expanduser(), shape_of_arrays))
 
     def source(self, model: Model) -> Source:
+        source, code = self._own_files(model), {}
+        own = self._lock_at(model.lock).pins.models if model.lock else {}
+        for name in source.code:
+            key, pin_code = f"{name}@main code alone", functools.partial(sources.pin_code, name)
+            pin = own.get(key) or self.lock.pinned(self.lock.pins.models, key, pin_code)
+            code[name] = pin.commit, tuple(pin.files)
+        return dataclasses.replace(source, code=code)
+
+    def _own_files(self, model: Model) -> Source:
         if _is_local(model):
             return sources.local_source(model, self.fingerprints)
         key = f"{model.id}@{model.revision or 'main'}"

@@ -11,7 +11,7 @@ from paceline.store import effects
 from paceline.store.effects import Setup
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.records import Effect
-from paceline.support.commands import tool_variables, variables_set_by
+from paceline.support.commands import TOOLCHAIN_VARIABLES, tool_variables, variables_set_by
 from paceline.support.scripts import files_named_in
 
 
@@ -36,7 +36,8 @@ class Surroundings:
     def of_worker(self, setup: Setup, options: Mapping[str, Any]) -> tuple[str, str | None]:
         """Digest what a worker finds. If `setup` fails here, also give what little it showed."""
         named = effects.summary(self._effect((), dict(_texts_in(options))))
-        found = digest([self.of_setup(setup), named, self._inherited_libraries])
+        tools = {name: os.environ.get(name) for name in TOOLCHAIN_VARIABLES}
+        found = digest([self.of_setup(setup), named, self._inherited_libraries, tools])
         return found, None if self._effect(setup, {}).is_known else self.of_setup(setup)
 
     def notes(self) -> Iterator[str]:

@@ -1,4 +1,14 @@
-"""A server under load: MLPerf LoadGen issues Poisson arrivals, which are served in order."""
+"""A server under load: MLPerf LoadGen issues Poisson arrivals, which are served in order.
+
+Stopping a side in the middle of its queue would distort it. So each turn is a whole LoadGen test
+that starts empty and drains, and both sides get the same schedule. A turn lasts for 20 relaxation
+times of the queue: about 60 queries at half the model's capacity, and 700 at 80%. It is at most a
+twelfth of the budget and 2,000 queries. If that is too short for the queue to build up, the cell
+warns that its latencies are too low.
+
+LoadGen's logs call each test INVALID, since it is far shorter than MLPerf's rules ask. It keeps
+about 1.5 kB a query, on both sides.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What jobs store for later jobs and reports. docs/outputs.md gives the formats' rules."""
+"""What jobs store for later jobs and reports. docs/reference.md gives the formats' rules."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -299,6 +299,8 @@ class Machine(Record):
     # These are shares of the machine's CPU time during the heat, if the system reports them.
     steal: float | None = None
     foreign: float | None = None
+    # In this share of the scheduler's periods, a container's limit on CPU time stopped it.
+    throttled: float | None = None
 
 
 class SidesFacts(Facts):
@@ -409,6 +411,8 @@ class WorkerSamples(Record):
     load_ns: int = 0
     first_call_ns: int = 0
     artifact_bytes: int = 0
+    # It is None if there is no card, and 0 if its driver does not tell.
+    device_memory_bytes: int | None = None
 
     @property
     def calls(self) -> int:

@@ -33,6 +33,8 @@ trap '{env} -0 >{folder}/variables' EXIT
 date() {{ command date "$@" >{folder}/date && tee -a {folder}/dates <{folder}/date; }}
 """
 SETUP_FAILED = "the `setup` commands failed"
+# These choose the compilers that a runtime calls, so they are in its jobs' digests.
+TOOLCHAIN_VARIABLES = ("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_HOME", "ROCM_PATH")
 # A worker sees only these of the host's variables. They say where programs and drivers are, and
 # which devices it may use.
 INHERITED_VARIABLES = (
@@ -47,6 +49,11 @@ INHERITED_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
     "XPU_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
+    "VK_ICD_FILENAMES",
+    "VK_DRIVER_FILES",
+    "MESA_VK_DEVICE_SELECT",
+    "XDG_RUNTIME_DIR",
+    *TOOLCHAIN_VARIABLES,
 )
 
 

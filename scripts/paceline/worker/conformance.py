@@ -88,11 +88,14 @@ def _check(
         "the timed call does the work": LARGEST_SAVING * statistics.median(times) > run_ns,
         "it reports the precision that was asked for": identity["precision"] == precision,
         "it reports the threads that were asked for": identity["threads"] == device["threads"],
-        "it uses no more threads than that": cpu_share < MOST_CPU_SHARE * device["threads"],
         "loading leaves the compiled files as they were": _contents(Path(model).parent) == files,
     }
+    if identity["card"]:
+        checks["the timed call waits for the card"] = not service.work_left()
+    else:
+        checks["it uses no more threads than that"] = cpu_share < MOST_CPU_SHARE * device["threads"]
     memory, trace = service.device_memory(), ""
-    if runtime.has_profiler:
+    if runtime.profiles(device):
         service.load(device, model, inputs, str(folder))
         service.run(TRACED_CALLS)
         trace = Path(shutil.copyfile(service.end_trace(), keep or folder / "kept")).read_text()

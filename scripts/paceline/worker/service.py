@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from paceline.plugins import Absent, Compiled, DeviceSettings, GraphInfo, Identity, Refusal, Turn
 from paceline.plugins.loading import Plugins, PluginSource, built_in, plugins_of
+from paceline.plugins.records import Card
 from paceline.plugins.runtime import Runtime, Session
 from paceline.plugins.scenario import CALL, SINGLE, TTFT, Arrays, Workload, put_all
 from paceline.support.errors import PacelineError
@@ -39,6 +40,7 @@ class Service:
     workload: Workload
     slicer: Slicer
     _latest: Runtime
+    _card: Card | None = None
 
     def __init__(self) -> None:
         # The host's paths start here, and a callable moves to a folder of its own.
@@ -80,6 +82,7 @@ class Service:
         identity = self.session.identity()
         if not isinstance(identity, dict) or identity.keys() != Identity.__required_keys__:
             raise _breach(runtime, f"`identity` must give {', '.join(Identity.__annotations__)}")
+        self._card = identity["card"]
         return identity
 
     def preload(self, device: DeviceSettings) -> None:
@@ -101,6 +104,7 @@ class Service:
         self.session = runtime.load_shipped(device, self._whole(model), self.inputs, is_fixed)
         took_ns = perf_counter_ns() - start
         self._start(scenario, every, options)
+        self._card = self.session.identity()["card"]
         return took_ns
 
     def save_outputs(self, path: str) -> None:
@@ -202,6 +206,15 @@ class Service:
         gc.enable()
         return self.workload.times.pop(CALL, samples)
 
+    def work_left(self) -> tuple[float, float] | None:
+        """Give the milliseconds of a timed call and of what it leaves the card to do, if any."""
+        from paceline.worker.waiting import work_left
+
+        feeds = put_all(self.session, self.inputs)
+        return work_left(
+            self.run, lambda: list(map(self.session.get, self.session.run(feeds).values()))
+        )
+
     def noted_times(self) -> dict[str, list[int]]:
         """Return the times that the scenario noted in the latest turn."""
         return self.workload.times
@@ -223,12 +236,18 @@ class Service:
         return turn
 
     def held_memory(self) -> list[int]:
-        """Return the bytes that this process has resident, and those that it has allocated."""
+        """Return the bytes that this process has resident, and those that it has allocated.
+
+        What it holds on its card is in both, so that a leak there shows too.
+        """
         # Garbage that only the collector frees is no leak. The young generations are quick to walk.
         gc.collect(1)
+        on_card = self.device_memory() or 0
         if others := self.session.processes():
-            return [memory.of_processes(others, memory.RESIDENT), 0]
-        return [memory.resident_bytes(), memory.allocated_bytes()]
+            return [memory.of_processes(others, memory.RESIDENT) + on_card, 0]
+        return [
+            held and held + on_card for held in (memory.resident_bytes(), memory.allocated_bytes())
+        ]
 
     def prepare_slices(self) -> int:
         """Set up the slice timer, and return the id of this process, the one that will stop."""
@@ -254,8 +273,13 @@ class Service:
         return memory.of_processes(others, memory.PEAK) if others else memory.peak_bytes()
 
     def device_memory(self) -> int | None:
-        """Return the bytes that this process holds on its accelerator, if that can be known."""
-        return self.session.device_memory()
+        """Return the bytes that the model holds on its card: 0 if unknown, None with no card."""
+        if not self._card:
+            return self.session.device_memory()
+        from paceline.plugins.cards import memory_on
+
+        pids = self.session.processes() or [os.getpid()]
+        return memory_on(self._card, pids) or self.session.device_memory() or 0
 
     @property
     def _engine(self) -> Engine:

@@ -45,6 +45,6 @@ def save(
         tensors = tuple(t.to(dtype) if t.is_floating_point() else t for t in tensors)
     program = torch.export.export(module, tensors, **dynamic)
     torch.export.save(program, request.folder / FILE)
-    signature = {"inputs": inputs, "outputs": outputs, "precision": spec.precision}
+    signature = {"inputs": inputs, "outputs": outputs}
     (request.folder / SIGNATURE).write_text(json.dumps(signature))
     return FILE

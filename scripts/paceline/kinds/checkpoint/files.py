@@ -1,6 +1,7 @@
 """Which files of a folder or a repository a checkpoint needs."""
 
 import json
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -39,7 +40,16 @@ def pin(model: Model, names: list[str], fetch: Fetch) -> Pin:
     files = needed_files(model, names, fetch) + module_files(model, names, fetch)
     config = _read_config(fetch("config.json"))
     watched = [name for name in (*SUPPORT_FILES, WEIGHT_FILES[0], MODULES) if "*" not in name]
-    return Pin(files, watched, estimate_weights_bytes(config), **vars(declared(config)))
+    found = Pin(files, watched, estimate_weights_bytes(config), **vars(declared(config)))
+    return found._replace(
+        code_from=_code_elsewhere(files, fetch) if model.trust_remote_code else []
+    )
+
+
+def _code_elsewhere(files: list[str], fetch: Fetch) -> list[str]:
+    """In `auto_map`, a class of another repository is written as `owner/name--module.Class`."""
+    maps = [_read_config(fetch(name)).get("auto_map") for name in matching(files, ["*config.json"])]
+    return sorted(set(re.findall(r'"([\w.-]+/[\w.-]+?)--', json.dumps(maps))))
 
 
 def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:

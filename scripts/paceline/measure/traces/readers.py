@@ -2,10 +2,11 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from paceline.measure.traces.events import Event, Kind, RawEvent, Trace, driver_kind
+from paceline.measure.traces.webgpu import joined
 from paceline.plugins.records import CALL_MARK
 from paceline.support.errors import PacelineError
 
@@ -32,6 +33,21 @@ PADDLE_KINDS: dict[str, Kind] = {
     "Kernel": "kernel",
     "Memcpy": "copy",
 }
+# Those that have no kind above are annotations and spans around others, or bookkeeping.
+KNOWN_CATEGORIES = {
+    "ONNX Runtime": {"Session", "Node", "Kernel", "Api"},
+    "Kineto": {
+        *KINETO_KINDS,
+        *("Trace", "user_annotation", "gpu_user_annotation", "python_function", "overhead"),
+        *("gpu_memset", "Memset", "cuda_sync", "ac2g", "fwdbwd", "external_correlation"),
+    },
+    "Paddle": {
+        *PADDLE_KINDS,
+        *("ProfileStep", "Dataloader", "Forward", "Backward", "Optimization", "Communication"),
+        *("OperatorInner", "UserDefined", "PythonUserDefined", "PythonOp", "Memset"),
+        *("DygraphKernelLaunch", "StaticKernelLaunch", "PhiKernel"),
+    },
+}
 PADDLE_DURATION = re.compile(r"\[[\d.]+ [mun]?s\]$")
 ORT_NODE_SUFFIX = "_kernel_time"
 ORT_EVENT_LIMIT = 1_000_000
@@ -55,7 +71,21 @@ def read_document(document: Any) -> Trace:
     trace = (reader := _reader_of(spans[:EVENTS_TO_RECOGNISE]))(spans)
     if reader is _onnxruntime and len(raw) >= ORT_EVENT_LIMIT:
         trace.warnings.append("cut off: ONNX Runtime drops all events past a million")
+    trace.warnings += _left_out(raw, spans, KNOWN_CATEGORIES[trace.source])
     return trace
+
+
+def _left_out(raw: list[RawEvent], spans: list[RawEvent], known: set[str]) -> Iterator[str]:
+    """No time is dropped in silence."""
+    unknown: dict[str, list[float]] = {}
+    for event in (event for event in spans if event.get("cat") not in known):
+        if not (event["name"].endswith(ORT_NODE_SUFFIX) and "op_name" in event.get("args", ())):
+            unknown.setdefault(str(event.get("cat", "")), []).append(event["dur"])
+    for category, times in unknown.items():
+        events = f"{len(times)} event{'s' * (len(times) > 1)} of {sum(times):g} µs in all"
+        yield f"not counted: {events}, in the unknown category {category!r}"
+    if begun := sum(event.get("ph") == "B" for event in raw) if len(raw) > len(spans) else 0:
+        yield f"not counted: {begun} events that have a begin and an end in place of a `dur`"
 
 
 def _read_times(event: RawEvent) -> None:
@@ -124,12 +154,12 @@ def _paddle(spans: list[RawEvent]) -> Trace:
 
 def _onnxruntime(spans: list[RawEvent]) -> Trace:
     """Read an ONNX Runtime trace. It has no launches, so a kernel's node stands in for one."""
-    trace = Trace("ONNX Runtime", [])
+    trace, programs = Trace("ONNX Runtime", []), list[Event]()
     add = trace.events.append
     for event in spans:
-        name, category, arguments = event["name"], event["cat"], event.get("args", NO_ARGUMENTS)
+        name, category, arguments = event["name"], event.get("cat"), event.get("args", NO_ARGUMENTS)
         span = (event["ts"], event["dur"], (event["pid"], event["tid"]))
-        if category == "Node" and name.endswith(ORT_NODE_SUFFIX):
+        if name.endswith(ORT_NODE_SUFFIX) and (category == "Node" or "op_name" in arguments):
             operator = arguments["op_name"]
             node = name.removesuffix(ORT_NODE_SUFFIX) or f"{operator}_{arguments.get('node_index')}"
             add(Event("operator", node, *span, operator, arguments.get("provider", ""), name))
@@ -137,10 +167,13 @@ def _onnxruntime(spans: list[RawEvent]) -> Trace:
             kind: Kind = "copy" if "memcpy" in name.lower() else "kernel"
             track = ("device", arguments.get("stream", 0))
             add(Event(kind, name, *span[:2], track, correlation=arguments.get("parent_name")))
+        elif category == "Api" and "cache_key" in arguments:
+            programs.append(Event("kernel", name, *span[:2], ("device", 0)))
         elif category == "Api":
             add(Event(driver_kind(name), name, *span))
         elif name == CALL_MARK:
             add(Event("call", name, *span))
+    trace.events += joined(programs, trace.events)
     return trace
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from paceline.plugins.records import Refusal
+from paceline.support.formats import what_it_is
 
 STRING, ARRAY = 8, 9
 SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd"))
@@ -72,8 +73,9 @@ class Header(NamedTuple):
 
 def read_header(path: str | Path) -> Header:
     with open(path, "rb") as file:
-        if file.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
-            raise Refusal(f"{path} is not a GGUF file of version 2 or 3")
+        if (start := file.read(8)) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
+            cause = "" if start.startswith(b"GGUF") else what_it_is(Path(path))
+            raise Refusal(f"{path} is not a GGUF file of version 2 or 3: {cause}".rstrip(": "))
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             content.seek(8)
             try:

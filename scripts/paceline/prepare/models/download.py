@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paceline.plugins.requests import Source
 from paceline.prepare.models.sources import local_version
-from paceline.store.artifacts import Artifact, file_digest
+from paceline.store.artifacts import Artifact, file_digest, write_whole
 from paceline.store.records import Facts
 from paceline.support.errors import PacelineError
 
@@ -39,7 +39,22 @@ def download(artifact: Artifact[Source], folder: Path) -> Facts:
         found = local_version(bool(source.entry), source.files, list(map(file_digest, copies)))
         if found != source.version:
             raise PacelineError(f"the model in {source.location} changed during the run: run again")
+    for repository, (commit, names) in source.code.items():
+        _add_code(Source(commit, names, repository), folder / FILES)
     return Facts()
+
+
+def _add_code(code: Source, folder: Path) -> None:
+    """Put another repository's code beside the model, so that nothing unpinned is fetched later."""
+    for name in code.files:
+        content, own = _fetch(code, name).read_bytes(), folder / name
+        if own.exists() and own.read_bytes() != content:
+            raise PacelineError(
+                f"the model and {code.location}, which has its code, both have {name}"
+            )
+        write_whole(own, content)
+    for config in folder.glob("*config.json"):
+        write_whole(config, config.read_bytes().replace(f'"{code.location}--'.encode(), b'"'))
 
 
 def _fetch(source: Source, name: str) -> Path:

@@ -1,7 +1,10 @@
 """Pin the files that a model's kind asks for, on the Hub or on the disk."""
 
+import contextlib
 import dataclasses
+import functools
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,6 +20,7 @@ from paceline.support.files import files_under
 from paceline.support.paths import RESULTS
 
 HUB_TIMEOUT_S = 30
+HUB_WAITS_S, BUSY_STATUSES = (1, 4, 10), (429, 500, 502, 503, 504)
 ENTRY = "paceline-model"
 
 
@@ -32,6 +36,7 @@ class HubPin(Record):
     generation: str = ""
     library: str = ""
     usual_shape: dict[str, int] = {}
+    code_from: list[str] = []
 
 
 def pin_hub_model(model: Model) -> HubPin:
@@ -66,6 +71,19 @@ def pin_hub_model(model: Model) -> HubPin:
     files = {name: sizes[name] for name in _own_first(file, pin.files)}
     found = {"files": files, "weights_bytes": max(sum(files.values()), pin.weights_bytes)}
     return HubPin(**pin._asdict() | found, commit=commit, graph=file)
+
+
+def pin_code(repository: str) -> HubPin:
+    """Pin the Python files of a repository from which another's model takes its classes."""
+    try:
+        commit, sizes = _listing(Model(id=repository))
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise PacelineError(
+            f"its code is in {repository}, which the Hub did not give: {cause}"
+        ) from None
+    files = {name: size for name, size in sizes.items() if name.endswith(".py") and "/" not in name}
+    return HubPin(commit=commit, files=files, weights_bytes=0, task="")
 
 
 def hub_source(model: Model, pin: HubPin) -> Source:
@@ -142,32 +160,62 @@ def _source(model: Model, pin: Pin | HubPin, version: str, location: str, file: 
         generation=pin.generation,
         library=pin.library,
         usual_shape=pin.usual_shape,
+        code=dict.fromkeys(pin.code_from, ("", ())),
     )
 
 
 def _listing(model: Model) -> tuple[str, dict[str, int]]:
     """Return the commit and each file's size, from the Hub or, when offline, from its cache."""
-    from huggingface_hub import HfApi, errors, snapshot_download
+    from huggingface_hub import errors
 
     try:
-        info = HfApi().model_info(
-            model.id, revision=model.revision, files_metadata=True, timeout=HUB_TIMEOUT_S
-        )
+        info = _model_info(model)
         return str(info.sha), {file.rfilename: file.size or 0 for file in info.siblings or []}
-    except (errors.HfHubHTTPError, errors.HFValidationError):
-        raise
-    except Exception as unreachable:  # Each release of the client has another HTTP library.
-        cached: dict[str, Any] = {
-            "revision": model.revision,
-            "allow_patterns": model.file or "config.json",
-        }
-        try:
-            snapshot = Path(snapshot_download(model.id, local_files_only=True, **cached))
-        except OSError:
-            raise unreachable from None
+    except Exception as error:  # Each release of the client has another HTTP library.
+        is_refused = isinstance(error, errors.HfHubHTTPError | errors.HFValidationError)
+        if (is_refused and not _is_busy(error)) or not (snapshot := _cached_snapshot(model)):
+            raise
     print(
         f"warning: the Hub is out of reach, so {model.id} is pinned to the cached commit "
         f"{snapshot.name[:10]}; --update moves it",
         file=sys.stderr,
     )
     return snapshot.name, {name: (snapshot / name).stat().st_size for name in files_under(snapshot)}
+
+
+def _model_info(model: Model) -> Any:
+    """The Hub's client tries a download again, but not this request."""
+    from huggingface_hub import HfApi
+
+    ask = functools.partial(
+        HfApi().model_info,
+        model.id,
+        revision=model.revision,
+        files_metadata=True,
+        timeout=HUB_TIMEOUT_S,
+    )
+    for wait_s in HUB_WAITS_S:
+        try:
+            return ask()
+        except Exception as error:
+            if not _is_busy(error):
+                raise
+        time.sleep(wait_s)
+    return ask()
+
+
+def _is_busy(error: Exception) -> bool:
+    return getattr(getattr(error, "response", None), "status_code", 0) in BUSY_STATUSES
+
+
+def _cached_snapshot(model: Model) -> Path | None:
+    """Files that were fetched by their commit, as ours are, leave no ref in the cache."""
+    from huggingface_hub import constants, snapshot_download
+
+    needed = model.file or "config.json"
+    with contextlib.suppress(OSError):
+        cached: dict[str, Any] = {"revision": model.revision, "allow_patterns": needed}
+        return Path(snapshot_download(model.id, local_files_only=True, **cached))
+    folder = Path(constants.HF_HUB_CACHE, f"models--{model.id.replace('/', '--')}", "snapshots")
+    found = [] if model.revision else [s for s in folder.glob("*") if (s / needed).exists()]
+    return max(found, key=lambda snapshot: snapshot.stat().st_mtime, default=None)

@@ -1,4 +1,4 @@
-"""ONNX Runtime: on the CPU, and with its CUDA, TensorRT and MIGraphX providers."""
+"""ONNX Runtime: on the CPU, and with its CUDA, TensorRT, MIGraphX and WebGPU providers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from paceline.plugins import DeviceSettings, Option, Session, Target
 from paceline.plugins.options import DEVICE_ID
-from paceline.plugins.runtime import RuntimeWithAdapter
+from paceline.plugins.runtime import ON_LAVAPIPE, RuntimeWithAdapter
 from paceline.runtimes.onnxruntime.session_keys import session_problems, unknown_keys
 from paceline.support.paths import ENVS
 
@@ -31,6 +31,8 @@ def load(path):
     for key, value in {session!r}.items():
         options.add_session_config_entry(key, value)
     providers = {providers!r}
+    if providers[0][0] == "CUDAExecutionProvider" and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()  # CUDA and cuDNN, where they were installed with pip
     session = ort.InferenceSession(path, options, providers=providers)
     assert session.get_providers()[0] == providers[0][0], "the provider did not load"
     names = [output.name for output in session.get_outputs()]
@@ -41,7 +43,9 @@ def load(path):
 class OnnxRuntime(RuntimeWithAdapter):
     name = module = "onnxruntime"
     packages = ENVS / "onnxruntime.txt"
-    builds = ["onnxruntime(-(gpu|migraphx|rocm|openvino|directml|qnn|training|training-cpu))?"]
+    builds = [
+        "onnxruntime(-(gpu|migraphx|rocm|webgpu|openvino|directml|qnn|training|training-cpu))?"
+    ]
     targets = {
         # The CPU has no fp16, because it would compute in fp32 under that label.
         "cpu": Target(("fp32", "int8", "int4"), keeps=GRAPH, has_run="x86-64 Linux"),
@@ -56,6 +60,14 @@ class OnnxRuntime(RuntimeWithAdapter):
             publisher="AMD",
             keeps="programs",
         ),
+        "webgpu": Target(
+            ("fp32", "fp16"),
+            "vulkan",
+            build="onnxruntime-webgpu",
+            keeps="the graph",
+            has_run=ON_LAVAPIPE,
+            default_build="onnxruntime-webgpu==1.27.0",
+        ),
     }
     options = {
         "fusion": Option(True, "Run the transformer optimiser. A ready graph must ask for it."),
@@ -69,7 +81,7 @@ class OnnxRuntime(RuntimeWithAdapter):
     }
     ready_graph_options = {"fusion": False}
     unoptimised_options = {"optimization": "none", "fusion": False}
-    decodes = has_profiler = True
+    decodes = has_profiler = falls_back = True
 
     def adapter(self) -> ModuleType:
         from paceline.runtimes.onnxruntime import adapter
@@ -81,9 +93,15 @@ class OnnxRuntime(RuntimeWithAdapter):
     ) -> Session:
         return self.adapter().load_shipped(device, model, inputs)
 
-    def cores_for_clients(self, device: DeviceSettings, clients: int) -> int:
-        """Each caller works too, and all share the session's one pool."""
-        return clients + device["threads"] - 1
+    def cores_for_clients(self, device: DeviceSettings, clients: int) -> int | None:
+        """Each caller works too, and all share one pool. WebGPU takes one caller at a time."""
+        return None if device["target"] == "webgpu" else clients + device["threads"] - 1
+
+    def find_card(self, target: str) -> str:
+        from paceline.runtimes.onnxruntime.providers import tensorrt_version
+
+        card = super().find_card(target)
+        return f"{card}, TensorRT {tensorrt_version()}" if target == "tensorrt" else card
 
     def seed(self) -> None:
         import onnxruntime
@@ -124,7 +142,7 @@ class OnnxRuntime(RuntimeWithAdapter):
             level="DISABLE_ALL" if level == "none" else f"ENABLE_{level.upper()}",
             providers=providers.chain(device, Path()),
             threads=device["threads"],
-            session=device["options"]["session"],
+            session=providers.session_entries(device),
         )
 
     def benchmark_columns(self, device: DeviceSettings, is_fused: bool) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from paceline.plugins import cards
+from paceline.plugins import cards, vulkan
 from paceline.plugins.records import Absent, Card, Compiled, DeviceSettings, GraphInfo, Refusal
 from paceline.plugins.runtime import Session
 from paceline.runtimes.onnxruntime import OnnxRuntime, providers, rewrites
@@ -34,6 +33,11 @@ UNOPTIMISED = "unoptimised"
 CONVERTED = "converted"
 # These are protobuf: the tag of `ir_version`, and a model of opset 7 with no nodes.
 IR_VERSION_FIELD, EMPTY_MODEL = 0x08, bytes.fromhex("3a03120167 42021007")
+NO_LIBRARY = (
+    "the log names the library that it lacks; put that on LD_LIBRARY_PATH, load it with `setup`, "
+    "or add the extras `[cuda,cudnn]`"
+)
+NO_ADAPTER = "it does not take this Vulkan driver, as it does not take Mesa 22; install a newer one"
 
 
 def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
@@ -43,7 +47,8 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
         source, warnings = rewrites.rewrite(device, graph, Path(scratch))
         is_as_saved = graph.get("is_ready") and source == graph["path"]
         try:
-            if is_as_saved or graph.get("is_fragile"):
+            # WebGPU changes the layout of convolutions, into operators that no file may hold.
+            if is_as_saved or graph.get("is_fragile") or device["target"] == "webgpu":
                 file = _keep_unoptimised(device, Path(source), folder)
             else:
                 file = _save_optimised(device, source, folder)
@@ -52,7 +57,7 @@ def compile(device: DeviceSettings, graph: GraphInfo, folder: Path) -> Compiled:
             raise
         if device["target"] in providers.ENGINE_BUILDERS:
             (folder / file).with_name(ENGINES).mkdir()
-            _build_engines(device, folder / file, load_arrays(str(graph["inputs"])), scratch)
+            _build_engines(device, graph, folder / file)
         compiled = Compiled(file=file, seconds=time.perf_counter() - start, warnings=warnings)
         if device["target"] not in providers.ENGINE_BUILDERS:
             compiled["shipped"] = _shipped(device, graph, Path(source), folder)
@@ -151,15 +156,16 @@ def _require(device: DeviceSettings) -> Card | None:
     target, index = device["target"], device["options"]["device_id"]
     if target == "cpu":
         return None
-    card = cards.amd_card(index) if target == "migraphx" else cards.nvidia_card(index)
+    hardware = OnnxRuntime().hardware(device)
+    card = vulkan.only_card(index) if target == "webgpu" else cards.card_of(hardware, index)
     if providers.NAMES[target] not in ort.get_available_providers():
         raise Absent(
             f"this build of onnxruntime has no {providers.NAMES[target]}: "
             + OnnxRuntime.targets[target].how_to_get
         )
-    if target != "migraphx":
+    if hardware == "cuda":
         cards.require_nvidia_precision(index, device["precision"])
-    if target != "migraphx" and hasattr(ort, "preload_dlls"):
+    if hardware == "cuda" and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()  # CUDA and cuDNN, where they were installed with pip
     os.environ.update(providers.variables(device))
     return card
@@ -170,7 +176,7 @@ def _session_options(device: DeviceSettings, optimization: str) -> ort.SessionOp
     options.graph_optimization_level = OPTIMIZATION_LEVELS[optimization]
     options.intra_op_num_threads = device["threads"]
     options.inter_op_num_threads = 1
-    for key, value in device["options"]["session"].items():
+    for key, value in providers.session_entries(device).items():
         options.add_session_config_entry(key, value)
     return options
 
@@ -192,23 +198,17 @@ def _open(
     # A provider whose libraries do not load is dropped with only a warning. The card and the
     # build are both there, so this is a broken branch rather than an absent device.
     if session.get_providers()[0] != asked[0][0]:
-        raise Refusal(
-            f"{asked[0][0]} did not load: the log names the library that it lacks; put that on "
-            "LD_LIBRARY_PATH, load it with `setup`, or add the extras `[cuda,cudnn]`"
-        )
+        fix = NO_ADAPTER if device["target"] == "webgpu" else NO_LIBRARY
+        raise Refusal(f"{asked[0][0]} did not load, and all would run on the CPU: {fix}")
     return session
 
 
-def _build_engines(
-    device: DeviceSettings, model: Path, inputs: dict[str, np.ndarray], scratch: str
-) -> None:
-    """Run once to build the engines, and check in the trace that the provider took a node."""
-    session = load(device, str(model), inputs, scratch)
-    session.run(inputs)
-    events = json.loads(Path(session.end_trace()).read_bytes())
-    provider = providers.NAMES[device["target"]]
-    if not any(event.get("args", {}).get("provider") == provider for event in events):
-        raise Refusal(f"{provider} took no node of this graph")
+def _build_engines(device: DeviceSettings, graph: GraphInfo, model: Path) -> None:
+    """They are built in the first run."""
+    if device["target"] == "tensorrt" and "shared_folder" in graph:
+        device = providers.with_timing_cache(device, Path(graph["shared_folder"]))
+    inputs = load_arrays(str(graph["inputs"]))
+    load(device, str(model), inputs, None).run(inputs)
 
 
 def _explain_too_new(graph: GraphInfo, message: str) -> None:

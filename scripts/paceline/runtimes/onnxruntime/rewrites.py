@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from paceline.plugins.precisions import is_coarser
-from paceline.plugins.records import PAST, DeviceSettings, GraphInfo, Refusal, TransformerHints
+from paceline.plugins.records import (
+    CROSS,
+    PAST,
+    PRESENT,
+    DeviceSettings,
+    GraphInfo,
+    Refusal,
+    TransformerHints,
+)
 from paceline.runtimes.onnxruntime.providers import ENGINE_BUILDERS
 
 # Those tools import these packages, though the runtime's wheel does not require them.
@@ -132,14 +140,16 @@ def _blockwise_quantizer(model: Any, precision: str) -> Any:
 
 
 def _halve(graph: Path, target: Path) -> Path:
-    """Convert to fp16, keeping inputs and outputs in fp32 so that every device is fed the same."""
+    """Convert to fp16. Inputs and outputs stay in fp32, but for a cache, which steps pass on."""
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     # Infer shapes without the weights, which would take a large graph past protobuf's 2 GB.
     model = onnx.shape_inference.infer_shapes(_outline(graph))
     onnx.load_external_data_for_model(model, str(graph.parent))
-    halved = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
+    ends = (end.name for end in (*model.graph.input, *model.graph.output))
+    kept = [name for name in ends if not name.startswith((PAST, PRESENT, CROSS))]
+    halved = convert_float_to_float16(model, keep_io_types=kept, disable_shape_infer=True)
     return _save(halved, target)
 
 

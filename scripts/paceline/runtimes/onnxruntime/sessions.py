@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from paceline.plugins import cards
 from paceline.plugins.records import Card, DeviceSettings, Identity, Refusal
 from paceline.plugins.runtime import Session
 from paceline.runtimes.onnxruntime import providers
@@ -21,11 +20,17 @@ from paceline.support.arrays import FOREIGN_TYPES, foreign_type, from_bytes, to_
 
 # For each type that NumPy lacks, this maps the runtime's name to ours.
 FOREIGN_TENSORS = {f"tensor({name.replace('_', '')})": name for name in FOREIGN_TYPES}
+# This is protobuf: a model whose one node negates the one number `a`.
+NEGATION = bytes.fromhex(
+    "0808 3a32 0a0b0a016112016222034e6567 120167"
+    "5a0f0a0161120a0a08080112040a020801 620f0a0162120a0a08080112040a020801 4202100d"
+)
 
 
 def session_for(session: Any, device: DeviceSettings, card: Card | None) -> Session:
     if card:
-        return BoundSession(session, device, card)
+        is_webgpu = device["target"] == "webgpu"
+        return (WebGpuSession if is_webgpu else BoundSession)(session, device, card)
     ends = [*session.get_inputs(), *session.get_outputs()]
     is_foreign = any(end.type in FOREIGN_TENSORS for end in ends)
     return (ForeignTypeSession if is_foreign else CpuSession)(session, device, card)
@@ -96,6 +101,15 @@ class ForeignTypeSession(CpuSession):
 class BoundSession(CpuSession):
     """A session that uses IO binding, so that no copy to or from the card is timed."""
 
+    def __init__(
+        self, session: ort.InferenceSession, device: DeviceSettings, card: Card | None
+    ) -> None:
+        super().__init__(session, device, card)
+        self._halves = {i.name for i in session.get_inputs() if i.type == "tensor(float16)"}
+        # Older AMD builds call their card "cuda". In builds that know "gpu", "cuda" means NVIDIA.
+        is_amd = device["target"] == "migraphx" and hasattr(ort.capi._pybind_state.OrtDevice, "gpu")
+        self._place = "gpu" if is_amd else "cuda", device["options"]["device_id"]
+
     def get(self, tensor: Any) -> np.ndarray:
         return tensor.numpy()
 
@@ -114,29 +128,51 @@ class BoundSession(CpuSession):
     def prepare(self, feeds: dict[str, Any]) -> Callable[[], object]:
         return functools.partial(self._run_bound, self._bind(feeds))
 
-    def device_memory(self) -> int | None:
-        assert self._card
-        is_amd = self._device["target"] == "migraphx"
-        return cards.amd_memory() if is_amd else cards.nvidia_memory(self._card)
-
     def _bind(self, feeds: dict[str, Any]) -> Any:
         binding = self._session.io_binding()
         for name, value in self._wanted(feeds).items():
             if isinstance(value, np.ndarray):
-                binding.bind_cpu_input(name, value)  # It is copied to its node's device now.
+                # A decoder's cache is in the graph's precision. It is copied to the card now.
+                given = value.astype(np.float16) if name in self._halves else value
+                binding.bind_cpu_input(name, given)
             else:
                 binding.bind_ortvalue_input(name, value)
-        # Older AMD builds call their card "cuda". In builds that know "gpu", "cuda" means NVIDIA.
-        is_amd = self._device["target"] == "migraphx"
-        kind = "gpu" if is_amd and hasattr(ort.capi._pybind_state.OrtDevice, "gpu") else "cuda"
         for name in self._outputs:
-            binding.bind_output(name, kind, self._device["options"]["device_id"])
-        binding.synchronize_inputs()
+            binding.bind_output(name, *self._place)
+        self._await_inputs(binding)
         return binding
+
+    def _await_inputs(self, binding: Any) -> None:
+        binding.synchronize_inputs()
 
     def _run_bound(self, binding: Any) -> None:
         self._session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
+        # On CUDA a run ends by waiting for its own stream. This would wait for other callers' too.
+        if self._device["target"] == "migraphx":
+            binding.synchronize_outputs()
+
+
+class WebGpuSession(BoundSession):
+    """Here the calls to synchronise do nothing, and only a copy to the host waits.
+
+    All sessions share one queue, so the answer of a tiny graph comes after all that went before.
+    """
+
+    def __init__(
+        self, session: ort.InferenceSession, device: DeviceSettings, card: Card | None
+    ) -> None:
+        super().__init__(session, device, card)
+        self._place, options = ("webgpu", 0), ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        last = ort.InferenceSession(NEGATION, options, providers=[providers.NAMES["webgpu"]])
+        self._wait = functools.partial(last.run, None, {"a": np.zeros(1, np.float32)})
+
+    def _await_inputs(self, binding: Any) -> None:
+        self._wait()
+
+    def _run_bound(self, binding: Any) -> None:
+        self._session.run_with_iobinding(binding)
+        self._wait()
 
 
 class _BoundOutputs(UserDict[str, Any]):

@@ -37,12 +37,9 @@ class OnDevice(Session):
         )
 
     def device_memory(self) -> int | None:
-        if not self._is_gpu:
-            return None
-        # An Inductor package keeps its weights outside torch's allocator, so the driver is asked.
-        held = cards.amd_memory() if torch.version.hip else cards.nvidia_memory(self._card())
+        """An Inductor package keeps its weights outside torch's allocator."""
         is_eager = self._device["options"]["mode"] == "eager"
-        return held or (torch.cuda.max_memory_reserved(self._place) if is_eager else None)
+        return torch.cuda.memory_reserved(self._place) if self._is_gpu and is_eager else None
 
     def end_trace(self) -> str:
         path = os.path.join(str(self._trace_folder), f"trace-{os.getpid()}.json")

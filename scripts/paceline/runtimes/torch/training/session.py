@@ -25,7 +25,7 @@ from paceline.plugins.records import (
 from paceline.plugins.training import DESCRIPTION, Spans, Training
 from paceline.runtimes.torch.sessions import OnDevice, inductor_settings
 from paceline.runtimes.torch.training.dropout import compile_without_dropout
-from paceline.runtimes.torch.training.steps import copied, Trainer, seed
+from paceline.runtimes.torch.training.steps import Trainer, copied, seed
 from paceline.support.arrays import load_arrays
 from paceline.support.files import link_files
 
