@@ -1,4 +1,4 @@
-# The config is described in config/README.md, and the graph in docs/architecture.md.
+# The config is described in docs/reference.md, and the graph in docs/architecture.md.
 
 import sys
 
@@ -19,17 +19,25 @@ wildcard_constraints:
     job=r"[\w.-]+",
 
 
-include: "rules/prepare.smk"
-include: "rules/verify.smk"
-include: "rules/heat.smk"
+if graph.bucket:
+
+    include: "rules/object_store.smk"
+
+else:
+
+    include: "rules/prepare.smk"
+    include: "rules/verify.smk"
+    include: "rules/heat.smk"
+
+
 include: "rules/report.smk"
 
 
 rule all:
     default_target: True
     input:
-        tables=rules.compare.output,
-        reports=rules.report.output,
+        tables=local(rules.compare.output),
+        reports=local(rules.report.output),
 
 
 onstart:

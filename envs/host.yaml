@@ -18,6 +18,7 @@ dependencies:
       - filelock>=3.16
       - huggingface-hub>=1
       - jinja2>=3.1
+      - markupsafe>=2
       - ml-dtypes!=0.7.0
       - msgspec>=0.19
       - numpy>=2

@@ -1,3 +1,6 @@
+# These run where the run was started, and their files stay there even if there is an object store.
+
+
 rule compare:
     """Derive every statistic from the raw samples, into tables."""
     input:
@@ -9,22 +12,30 @@ rule compare:
         recipes=graph.every("download", "environment", "export", "compile"),
         job=graph.step_file("compare"),
     output:
-        result=outputs.RESULT,
-        objections=report(outputs.OBJECTIONS, caption="captions/objections.rst", category="Tables"),
-        summary=report(outputs.SUMMARY, caption="captions/summary.rst", category="Tables"),
-        comparison=report(outputs.COMPARISON, caption="captions/comparison.rst", category="Tables"),
-        suite=report(outputs.SUITE, caption="captions/suite.rst", category="Tables"),
-        metrics=report(outputs.METRICS, caption="captions/metrics.rst", category="Tables"),
-        operators=report(outputs.OPERATORS, caption="captions/operators.rst", category="Tables"),
-        changes=report(outputs.CHANGES, caption="captions/changes.rst", category="Tables"),
-        quality=report(outputs.QUALITY, caption="captions/quality.rst", category="Tables"),
-        evaluation=report(outputs.EVALUATION, caption="captions/evaluation.rst", category="Tables"),
-        predictions=report(
-            outputs.PREDICTIONS, caption="captions/predictions.rst", category="Tables"
+        result=local(outputs.RESULT),
+        objections=report(
+            local(outputs.OBJECTIONS), caption="captions/objections.rst", category="Tables"
         ),
-        ranking=report(outputs.RANKING, caption="captions/ranking.rst", category="Tables"),
+        summary=report(local(outputs.SUMMARY), caption="captions/summary.rst", category="Tables"),
+        comparison=report(
+            local(outputs.COMPARISON), caption="captions/comparison.rst", category="Tables"
+        ),
+        suite=report(local(outputs.SUITE), caption="captions/suite.rst", category="Tables"),
+        metrics=report(local(outputs.METRICS), caption="captions/metrics.rst", category="Tables"),
+        operators=report(
+            local(outputs.OPERATORS), caption="captions/operators.rst", category="Tables"
+        ),
+        changes=report(local(outputs.CHANGES), caption="captions/changes.rst", category="Tables"),
+        quality=report(local(outputs.QUALITY), caption="captions/quality.rst", category="Tables"),
+        evaluation=report(
+            local(outputs.EVALUATION), caption="captions/evaluation.rst", category="Tables"
+        ),
+        predictions=report(
+            local(outputs.PREDICTIONS), caption="captions/predictions.rst", category="Tables"
+        ),
+        ranking=report(local(outputs.RANKING), caption="captions/ranking.rst", category="Tables"),
     log:
-        "results/logs/compare.log",
+        local("results/logs/compare.log"),
     localrule: True
     conda:
         "../envs/host.yaml"
@@ -39,16 +50,18 @@ rule compare:
 rule report:
     """Write the result for people."""
     input:
-        result=outputs.RESULT,
+        result=local(outputs.RESULT),
         samples=graph.every("heat", "extend"),
         traces=graph.every("profile"),
         job=graph.step_file("report"),
     output:
-        html=report(outputs.HTML, caption="captions/html.rst", category="Reports"),
-        markdown=report(outputs.MARKDOWN, caption="captions/markdown.rst", category="Reports"),
-        terminal=outputs.TERMINAL,
+        html=report(local(outputs.HTML), caption="captions/html.rst", category="Reports"),
+        markdown=report(
+            local(outputs.MARKDOWN), caption="captions/markdown.rst", category="Reports"
+        ),
+        terminal=local(outputs.TERMINAL),
     log:
-        "results/logs/report.log",
+        local("results/logs/report.log"),
     localrule: True
     conda:
         "../envs/host.yaml"
@@ -63,11 +76,11 @@ rule report:
 rule check:
     """Fail if there is an objection to the merge."""
     input:
-        tables=rules.compare.output,
-        reports=rules.report.output,
+        tables=local(rules.compare.output),
+        reports=local(rules.report.output),
         job=graph.step_file("check"),
     log:
-        "results/logs/check.log",
+        local("results/logs/check.log"),
     localrule: True
     conda:
         "../envs/host.yaml"

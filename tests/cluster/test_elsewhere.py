@@ -117,3 +117,10 @@ def test_requests_that_the_slurm_executor_would_refuse_are_put_in_its_terms():
         "qos": "high",
         "slurm_extra": extra,
     }
+
+
+def test_a_gres_that_the_slurm_executor_would_refuse_becomes_a_flag():
+    device = Device(name="d", target="cuda", resources={"gres": "gpu:a100-80gb:1"})
+    job = Job("compile", "c", "0", None, {}, device=device)
+    found = [resource(name, job, 1) for name in ("gres", "gpu", "slurm_extra")]
+    assert found == [None, None, "--gpus-per-node=a100-80gb:1"]

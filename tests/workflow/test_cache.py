@@ -132,10 +132,10 @@ def test_a_library_on_the_path_counts(tmp_path, monkeypatch, by_setup):
 
 
 def test_what_setup_sets_reaches_a_worker_even_if_the_shell_has_it_already(monkeypatch):
-    for name in ("LOADEDMODULES", "ROCM_PATH", "UNRELATED"):
+    for name in ("LOADEDMODULES", "HIP_PATH", "UNRELATED"):
         monkeypatch.setenv(name, "rocm")
-    found = variables_set_by(('[ -n "$LOADEDMODULES" ] || export ROCM_PATH=rocm',))
-    assert found == {"ROCM_PATH": "rocm"}
+    found = variables_set_by(('[ -n "$LOADEDMODULES" ] || export HIP_PATH=rocm',))
+    assert found == {"HIP_PATH": "rocm"}
 
 
 def test_a_damaged_claim_is_named(tmp_path):

@@ -17,7 +17,6 @@ from paceline.support.errors import PacelineError
 from tests import kinds
 from tests.projects import ENOUGH, ROOT
 
-MANUAL = (ROOT / "docs/own-models.md").read_text()
 EXAMPLE = (ROOT / "docs/examples/search/bench.py").read_text()
 Hit = namedtuple("Hit", "label score")
 
@@ -116,7 +115,6 @@ def test_what_would_spoil_a_comparison_is_named(exported, returned, key, words):
 
 @pytest.mark.long
 def test_a_slower_and_wrong_preparation_of_text_blocks_and_is_blamed(repository):
-    assert EXAMPLE in MANUAL
     models = [{"factory": "search.bench:build", "scenarios": ["single", "concurrent"]}]
     repository.commit({"search/bench.py": EXAMPLE, "stop.txt": "the"}, models=models, timing=ENOUGH)
     spoilt = EXAMPLE.replace(

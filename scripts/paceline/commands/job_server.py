@@ -24,7 +24,7 @@ from paceline.store.records import Record
 
 # torch reads its number of threads as it is imported, and is not safe to fork.
 WITH_TORCH = ("corpus", "records")
-FOR_MOST_JOBS = ("psutil", "paceline.workflow.runner", "paceline.prepare.models.graphs")
+FOR_MOST_JOBS = ("psutil", "paceline.workflow.stored_jobs", "paceline.prepare.models.graphs")
 
 
 def serve(listener: socket.socket, stages: list[str]) -> None:

@@ -7,20 +7,26 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
+from paceline.store.artifacts import write_whole
 from paceline.store.basis import set_unfinished, unfinished
 from paceline.support.credentials import redact, stand_in
 from paceline.support.errors import PacelineError
-from paceline.support.paths import SNAKEFILE, WORKFLOW_ROOT
+from paceline.support.files import files_under
+from paceline.support.masking import MASK
+from paceline.support.paths import DEFAULT_CONFIG, RESULTS, SNAKEFILE, WORKFLOW_ROOT
 from paceline.workflow.invocation import (
     BRIEF_VARIABLE,
     ONLY_VARIABLE,
     REMEASURE_VARIABLE,
+    SECRET_SETTING,
     UPDATE_VARIABLE,
     last_words,
 )
 
 DRY_RUN = {"-n", "--dry-run", "--dryrun"}
+WORKFLOW_COPY = RESULTS / "workflow"
 STARTING = "the last run was refused or cut short before its first job"
 
 
@@ -68,8 +74,11 @@ def _launch(arguments: list[str]) -> None:
     rest = with_quick_config(arguments, given)
     review(cli.get_argument_parser(), rest, is_quick=rest != arguments)
     whole = ["--snakefile", SNAKEFILE, *_with_our_profiles(rest)]
+    if any("profile" in word or "storage" in word for word in (*rest, *map(str.lower, os.environ))):
+        asked = cli.parse_args(whole)[1]
+        whole = _for_other_machines(whole, asked) if asked.default_storage_provider else whole
     # Snakemake logs this, and a value of --config may hold shell text.
-    sys.argv = ["snakemake", *map(_as_logged, whole)]
+    sys.argv = ["snakemake", *map(_as_logged, ["", *whole], whole)]
     if "--verbose" not in rest:
         hush_routine(logger)
     try:
@@ -79,9 +88,40 @@ def _launch(arguments: list[str]) -> None:
             print(text, flush=True)
 
 
-def _as_logged(argument: str) -> str:
+def _for_other_machines(arguments: list[str], asked: Any) -> list[str]:
+    """Snakemake sends a node only files below the working directory, and only those it knows of."""
+    given = [Path(file).absolute() for file in asked.configfile or []]
+    for file in (file for file in given if not file.is_relative_to(Path.cwd())):
+        raise PacelineError(f"the nodes would not get {file}: put it below the working directory")
+    for name in (
+        "Snakefile",
+        "envs/host.yaml",
+        *_files_in("rules"),
+        *_files_in("profiles/default"),
+    ):
+        copy, content = WORKFLOW_COPY / name, (WORKFLOW_ROOT / name).read_bytes()
+        if not copy.exists() or copy.read_bytes() != content:
+            write_whole(copy, content)
+    has_models = given or any(entry.startswith("models=") for entry in asked.config or [])
+    config = (
+        [] if has_models or not DEFAULT_CONFIG.exists() else ["--configfile", str(DEFAULT_CONFIG)]
+    )
+    return [*config, "--snakefile", str(WORKFLOW_COPY / "Snakefile"), *arguments[2:]]
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    return (f"{folder}/{name}" for name in files_under(WORKFLOW_ROOT / folder))
+
+
+def _as_logged(before: str, argument: str) -> str:
     key, _, value = argument.partition("=")
+    if _is_secret_flag(before) or (value and _is_secret_flag(key)):
+        return MASK if _is_secret_flag(before) else f"{key}={MASK}"
     return f"{key}={stand_in(value)}" if "setup" in value or "build" in value else redact(argument)
+
+
+def _is_secret_flag(word: str) -> bool:
+    return word.startswith("--storage-") and "=" not in word and bool(SECRET_SETTING.search(word))
 
 
 def _config_files(arguments: list[str]) -> Iterator[Path]:

@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -95,16 +96,24 @@ def reusable_outcome(folder: Path, made_from: list[str]) -> Outcome | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         outcome = Outcome.model_validate(manifest["outcome"])
-        if manifest["made_from"] != made_from or not outcome.complete:
-            return None
-        for name, known in manifest["files"].items():
-            if file_digest(folder / name) != known[0]:
-                return None
-            known[1:] = file_stamp(folder / name)
     except DAMAGED:
         return None
+    is_fit = manifest.get("made_from") == made_from and outcome.complete
+    return outcome if is_fit and is_whole(folder) else None
+
+
+def is_whole(folder: Path) -> bool:
+    """Check a product's files by their content, and note their stamps for `looks_whole`."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        for name, known in manifest["files"].items():
+            if file_digest(folder / name) != known[0]:
+                return False
+            known[1:] = file_stamp(folder / name)
+    except DAMAGED:
+        return False
     write_whole(folder / MANIFEST, json.dumps(manifest))
-    return outcome
+    return True
 
 
 @dataclass(frozen=True)
@@ -188,8 +197,7 @@ class Artifact(Generic[Spec]):
 
     def made_from(self) -> list[str]:
         """List the role and version of each need that succeeded."""
-        needs = {role: self.need(role) for role in sorted(self.job.needs.keys() - ADVISORY_ROLES)}
-        return [f"{role} {need.outcome.version}" for role, need in needs.items() if need.ok]
+        return versions_needed(self.job, lambda job: self.store.artifact(job).outcome)
 
     def is_outdated(self) -> bool:
         """Say whether it or one of its needs was remade since this project last saw it."""
@@ -199,6 +207,12 @@ class Artifact(Generic[Spec]):
             return bool(is_behind or manifest["outcome"]["version"] != self.outcome.version)
         except DAMAGED:
             return True
+
+
+def versions_needed(job: Job[object], outcome_of: Callable[[Job[AnySpec]], Outcome]) -> list[str]:
+    roles = sorted(job.needs.keys() - ADVISORY_ROLES)
+    outcomes = {role: outcome_of(job.needs[role]) for role in roles}
+    return [f"{role} {each.version}" for role, each in outcomes.items() if not each.failure]
 
 
 def looks_whole(folder: Path) -> bool:

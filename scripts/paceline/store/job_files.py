@@ -92,21 +92,21 @@ def document_of(job: Job[AnySpec], store: Store, afresh: bool = False) -> Docume
     """With `afresh`, the job runs again even if its product exists."""
     earlier = list(map(entry_of, (*job.earlier, *filter(None, [job.after]))))
     document = header(job.stage, store) | entry_of(job) | {"afresh": afresh, "earlier": earlier}
-    return document | {"seal": _seal_of(document)}
+    return document | {"seal": _seal_of(document, job)}
 
 
 def job_in(document: Document) -> Job[AnySpec]:
     return jobs_in([*document["earlier"], document])[f"{document['stage']}/{document['name']}"]
 
 
-def is_as_planned(document: Document) -> bool:
-    return bool(document.get("seal") == _seal_of(concealed(document)))
+def is_as_planned(document: Document, job: Job[AnySpec]) -> bool:
+    return bool(document.get("seal") == _seal_of(concealed(document), job))
 
 
-def _seal_of(document: Document) -> str:
+def _seal_of(document: Document, job: Job[AnySpec]) -> str:
     """Digest a job and the code that is to run it. If either changes, its name would be untrue."""
     content = {key: value for key, value in document.items() if key != "seal"}
-    return digest([content, code_digest(document["stage"]), _workers_code(plugins_for(document))])
+    return digest([content, code_digest(document["stage"]), _workers_code(job.plugins)])
 
 
 @functools.cache

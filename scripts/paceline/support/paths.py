@@ -10,5 +10,6 @@ ENVS = WORKFLOW_ROOT / "envs"
 SNAKEFILE = str(WORKFLOW_ROOT / "Snakefile")
 DEFAULT_CONFIG = Path("config/config.yaml")
 RESULTS = Path("results")
+CACHE = RESULTS / "cache"
 LOCK = Path("paceline.lock")
 BISECT = RESULTS / "bisect"

@@ -9,19 +9,20 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
-from snakemake.io import ancient
+from snakemake.io import ancient, local
 
 from paceline.plan.jobs import AnySpec, Job
 from paceline.plan.stages import STAGES, Place
 from paceline.prepare.lock import lock_of
 from paceline.store import job_files, outputs, private_texts
+from paceline.store.archives import BROUGHT_BACK, NOT_BROUGHT_BACK, keys_of, read_by
 from paceline.store.artifacts import Project
 from paceline.store.basis import CUT_SHORT, set_unfinished
 from paceline.store.fingerprints import Fingerprints
 from paceline.store.job_files import step_file
 from paceline.store.rule_outputs import outputs_of
 from paceline.support.errors import PacelineError
-from paceline.workflow import resources
+from paceline.workflow import dispatch, resources
 from paceline.workflow.command import Command
 from paceline.workflow.hooks import Hooks
 from paceline.workflow.invocation import (
@@ -33,6 +34,7 @@ from paceline.workflow.invocation import (
 )
 from paceline.workflow.loading import config_paths, load_config, plan_project
 from paceline.workflow.pending import Pending, lock_folder
+from paceline.workflow.stored_pending import StoredPending
 
 
 class Wildcards(Protocol):
@@ -51,6 +53,7 @@ class Graph:
         self.command = Command(self._run.uses_conda)
         # A cluster's jobs only read their job files, since the config may have changed by then.
         self._jobs: dict[str, Job[AnySpec]] = {}
+        self.bucket = self._run.bucket()
         if self._run.is_main_process:
             try:
                 self.project = self._plan(settings)
@@ -84,7 +87,37 @@ class Graph:
 
     def every(self, *stages: str) -> Files:
         """Give the outputs of all the jobs of these stages."""
+        if self.bucket:
+            return lambda _: [local(str(BROUGHT_BACK))]
         return lambda _: _files_of(self._jobs.values(), *stages)
+
+    def stored_needs(self, wildcards: Wildcards) -> list[str]:
+        """Give the objects that a job reads, where there is no shared disk."""
+        job = self.job_named(wildcards.job)
+        before = [*job.earlier, *filter(None, [job.after])]
+        keys = [*(keys_of(j).outcome for j in before), *(keys_of(j).archive for j in read_by(job))]
+        if not self._run.is_main_process:
+            return list(map(ancient, keys))
+        self.hooks.asked_for.add(job)
+        is_due = job in self._pending.jobs and not self._run.executes
+        return [*map(ancient, keys), *([local(self._new_file.name)] if is_due else [])]
+
+    def stored_job(self, wildcards: Wildcards) -> list[str]:
+        """Give the arguments of `paceline job` for it."""
+        assert self.bucket
+        job = self.job_named(wildcards.job)
+        on_node = [] if self._run.is_main_process else ["--on-node"]
+        return [job_files.job_file(job), "--copies", str(self.bucket.copies), *on_node]
+
+    def stored_outcomes(self, *stages: str) -> Files:
+        return lambda _: [keys_of(j).outcome for j in self._jobs.values() if j.stage in stages]
+
+    def stored_results(self, _: Wildcards) -> list[str]:
+        """Give the objects that the report reads."""
+        jobs = self._jobs.values()
+        small = [key for job in jobs for key in (keys_of(job).outcome, keys_of(job).log)]
+        archives = [keys_of(job).archive for job in jobs if job.stage not in NOT_BROUGHT_BACK]
+        return list(map(ancient, [*small, *archives]))
 
     def step_file(self, step: str) -> Files:
         """Give the job file of a rule that covers the whole run."""
@@ -102,7 +135,7 @@ class Graph:
                 return [step_file(step)]
             return self._given(step_file(step), is_due, str(outputs.RESULT))
 
-        return given
+        return lambda wildcards: list(map(local, given(wildcards)))
 
     def threads(self, stage: str) -> Callable[[Wildcards], int]:
         """Every job takes a core, so a heat that takes them all runs alone."""
@@ -150,7 +183,11 @@ class Graph:
         sys.exit(f"paceline: {error}")
 
     def job_named(self, name: str) -> Job[AnySpec]:
-        if name not in self._jobs and not self._run.is_main_process:
+        if name in self._jobs or self._run.is_main_process:
+            return self._jobs[name]
+        if self.bucket:
+            self._jobs[name] = dispatch.receive(self.bucket, name)
+        else:
             path = next(job_files.FOLDER.glob(f"*/{name}.json"))
             self._jobs[name] = job_files.job_in(job_files.read(path))
         return self._jobs[name]
@@ -173,13 +210,18 @@ class Graph:
         try:
             if self._run.executes and self._run.locks:
                 self._lock = lock_folder()
-            pending = Pending(self.project, afresh, runs_here=not self._run.is_on_cluster)
+            pending = (
+                StoredPending(self.project, afresh, self.bucket)
+                if self.bucket
+                else Pending(self.project, afresh, runs_here=not self._run.is_on_cluster)
+            )
             if self._run.executes:
+                self._run.keep_secrets_from_job_scripts()
                 set_unfinished("" if pending.has_result else CUT_SHORT)
                 pending.prepare()
         except (PacelineError, OSError) as error:
             sys.exit(f"paceline: {error}")
-        self.hooks.pending = pending.jobs
+        self.hooks.pending = pending
         return pending
 
     def _given(self, path: str, is_due: bool, output: str) -> list[str]:

@@ -9,7 +9,7 @@ import threading
 from snakemake.logging import logger
 
 from paceline.config.validation import ConfigError
-from paceline.measure.machine import allowed_cpus
+from paceline.measure.machine import usable_cores
 from paceline.plan.jobs import AnySpec, Job
 from paceline.prepare.pinning import lock_wheel_needs
 from paceline.store import outputs
@@ -19,8 +19,9 @@ from paceline.support.paths import RESULTS
 from paceline.workflow import progress
 from paceline.workflow.command import Command
 from paceline.workflow.invocation import BRIEF_VARIABLE, Invocation, say_last
-from paceline.workflow.pending import has_current_result, required_jobs
+from paceline.workflow.pending import Pending, has_current_result, required_jobs
 from paceline.workflow.retries import has_failed
+from paceline.workflow.stored_pending import StoredPending
 
 _terminated = threading.Event()
 
@@ -30,7 +31,7 @@ class Hooks:
         self._run, self.project, self._command = run, project, command
         # The rules' input functions fill these in, as Snakemake works out what its targets need.
         self.asked_for: set[Job[AnySpec]] = set()
-        self.pending: set[Job[AnySpec]] = set()
+        self.pending: Pending | None = None
         self.replaces_result = self.asks_for_report = False
 
     def start(self) -> None:
@@ -42,22 +43,26 @@ class Hooks:
             # A cluster's jobs print elsewhere, so there Snakemake's lines are all that one has.
             if BRIEF_VARIABLE in os.environ and not self._run.is_verbose:
                 progress.hush(logger)
-            if any(job.device for job in self.asked_for & self.pending):
+            due = self.asked_for & self.pending.jobs if self.pending else set()
+            if any(job.device for job in due):
                 self._require_cores()
-            self._command.start_server({job.stage for job in self.asked_for & self.pending})
+            self._command.start_server({job.stage for job in due})
         # An interrupted run must not leave an older run's tables to be taken for its own.
         if self.replaces_result:
             outputs.remove_all()
 
     def finish(self) -> None:
         self._command.stop_server()
+        if isinstance(self.pending, StoredPending) and not self.asks_for_report:
+            self.pending.bring_outcomes(self.asked_for)
         lock_wheel_needs(self.project)
         is_whole = has_current_result(self.project)
         set_unfinished("" if is_whole else "the last run asked for only some of the jobs")
         self._show_table()
         required = required_jobs(self.project.plan)
         ended = map(self.project.store.artifact, self.asked_for)
-        failed = [a for a in ended if a.outcome_path.exists() and has_failed(a, required)]
+        known = (artifact for artifact in ended if artifact.outcome_path.exists())
+        failed = [a for a in known if has_failed(a.job, a.outcome, required)]
         # With no report to say why, the jobs that failed by themselves are listed.
         if progress.QUIET_VARIABLE in os.environ and not self.asks_for_report:
             own = (a for a in failed if (cause := a.outcome.failure) and cause.log == str(a.log))
@@ -74,8 +79,10 @@ class Hooks:
         if self.asks_for_report and not outputs.TERMINAL.exists():
             from paceline.workflow import steps
 
-            steps.compare(self.project)
-            steps.report()
+            # What the other jobs made is still in the store, and not here.
+            if not isinstance(self.pending, StoredPending):
+                steps.compare(self.project)
+                steps.report()
             print("paceline: the run did not finish; the same command resumes it", file=sys.stderr)
         self._show_table()
 
@@ -85,7 +92,7 @@ class Hooks:
 
     def _require_cores(self) -> None:
         """Snakemake would quietly give the job fewer threads than its label says."""
-        limits = {"this machine has": len(allowed_cpus()), "--cores is": self._run.cores}
+        limits = {"this machine has": usable_cores(), "--cores is": self._run.cores}
         problems = [
             f"devices[{index}].threads: `{device.name}` needs {device.threads} threads, but "
             f"{what} {limit}; give the run more cores, or lower `threads`"

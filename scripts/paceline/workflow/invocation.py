@@ -1,17 +1,24 @@
 """How Snakemake was started. No other module reads Snakemake's `workflow` object.
 
-Only its public settings and properties are read, and nothing of it is ever changed.
+Only its public settings and properties are read. All that is changed is what it hands to jobs.
 """
 
+import dataclasses
 import os
+import re
+import sys
 from pathlib import Path
 from typing import Any
+
+from paceline.support.errors import PacelineError
+from paceline.workflow.bucket import Bucket
 
 # Snakemake takes no flags of a workflow's own, so ours travel as variables.
 UPDATE_VARIABLE = "PACELINE_UPDATE"
 REMEASURE_VARIABLE = "PACELINE_REMEASURE"
 ONLY_VARIABLE = "PACELINE_ONLY"
 BRIEF_VARIABLE = "PACELINE_BRIEF"
+SECRET_SETTING = re.compile("key|secret|token|passw|credential", re.IGNORECASE)
 last_words: list[str] = []
 
 
@@ -36,6 +43,36 @@ class Invocation:
         has_limits = any(not name.startswith("_") for name in limits.resources)
         self.reads_resources = self.may_be_on_cluster or has_limits
         self.uses_conda = "conda" in map(str, workflow.deployment_settings.deployment_method)
+
+    def bucket(self) -> Bucket | None:
+        """With a default storage provider, jobs pass everything to each other through it."""
+        settings = self._workflow.storage_settings
+        if not settings.default_storage_provider:
+            return None
+        if not settings.default_storage_prefix:
+            sys.exit(
+                "paceline: say where in the store: --default-storage-prefix s3://BUCKET/FOLDER"
+            )
+        provider = self._workflow.storage_registry.default_storage_provider
+        return Bucket(provider, settings.default_storage_prefix)
+
+    def keep_secrets_from_job_scripts(self) -> None:
+        """Snakemake would write them out in each. The submit command gets them as variables."""
+        from snakemake_interface_storage_plugins.registry import StoragePluginRegistry
+
+        executor = self._workflow.executor_plugin.common_settings
+        if not (self.bucket() and executor.pass_envvar_declarations_to_cmd):
+            return
+        for name in filter(SECRET_SETTING.search, self._workflow.remote_execution_settings.envvars):
+            raise PacelineError(f"--envvars would write {name} into each job script: leave it out")
+        for name, tagged in (self._workflow.storage_provider_settings or {}).items():
+            if not (settings := tagged.get_settings(None)):
+                continue
+            plugin = StoragePluginRegistry().get_plugin(name)
+            fields = (f.name for f in dataclasses.fields(settings) if f.metadata.get("env_var"))
+            secret = [f for f in fields if SECRET_SETTING.search(f) and getattr(settings, f)]
+            os.environ.update((plugin.get_envvar(f), getattr(settings, f)) for f in secret)
+            tagged.register_settings(dataclasses.replace(settings, **dict.fromkeys(secret)))
 
     @property
     def executes(self) -> bool:

@@ -17,7 +17,7 @@ from paceline.store.artifacts import Project, Store
 from paceline.store.basis import lock_digest
 from paceline.store.records import Basis
 from paceline.support.masking import mask_texts_of
-from paceline.support.paths import DEFAULT_CONFIG, RESULTS
+from paceline.support.paths import CACHE, DEFAULT_CONFIG
 from paceline.workflow.claims import claim
 from paceline.workflow.probing import Probe
 
@@ -47,7 +47,7 @@ def config_plugins(files: Iterable[Path]) -> Plugins:
 
 
 def store_of(config: Config) -> Store:
-    cache = config.cache or os.environ.get("PACELINE_CACHE") or RESULTS / "cache"
+    cache = config.cache or os.environ.get("PACELINE_CACHE") or CACHE
     return Store(Path(cache).expanduser())
 
 

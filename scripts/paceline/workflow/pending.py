@@ -18,6 +18,7 @@ from paceline.prepare import snapshots
 from paceline.store import job_files, outputs, plan_file, private_texts
 from paceline.store.artifacts import Project, looks_whole
 from paceline.store.job_files import step_file
+from paceline.store.records import Outcome
 from paceline.store.rule_outputs import outputs_of
 from paceline.support.errors import PacelineError
 from paceline.workflow.retries import needs_another_try
@@ -42,21 +43,35 @@ class Pending:
     """`afresh` holds the jobs to make again even though their products are sound."""
 
     def __init__(self, project: Project, afresh: set[Job[AnySpec]], runs_here: bool) -> None:
-        self._project, self._afresh = project, afresh
-        artifacts = {job: project.store.artifact(job) for job in project.plan.jobs.values()}
-        self.jobs, required = set(afresh), required_jobs(project.plan)
-        ended = {job for job in artifacts if all(map(os.path.exists, outputs_of(job).files))}
-        for job in ended:
-            if (failure := artifacts[job].outcome.failure) and failure.is_misplaced:
+        self._project, self._afresh, self._runs_here = project, afresh, runs_here
+        self.jobs, self._required = set(afresh), required_jobs(project.plan)
+        self._ended = self._outcomes()
+        for job, outcome in self._ended.items():
+            if outcome.failure and outcome.failure.is_misplaced:
                 self.jobs.update(each for each in job.earlier if each.stage == "compile")
-        for job, artifact in artifacts.items():
+        for job in project.plan.jobs.values():
             if (
-                job not in ended
+                job not in self._ended
                 or not self.jobs.isdisjoint(job.needs.values())
-                or needs_another_try(artifact, required, runs_here)
+                or self._needs_another_try(job)
             ):
                 self.jobs.add(job)
         self.has_result = not self.jobs and has_current_result(project)
+
+    def _outcomes(self) -> dict[Job[AnySpec], Outcome]:
+        """Give the outcome of each job that has ended."""
+        jobs = self._project.plan.jobs.values()
+        ended = (job for job in jobs if all(map(os.path.exists, outputs_of(job).files)))
+        self._artifacts = {job: self._project.store.artifact(job) for job in ended}
+        return {job: artifact.outcome for job, artifact in self._artifacts.items()}
+
+    def _needs_another_try(self, job: Job[AnySpec]) -> bool:
+        return needs_another_try(self._artifacts[job], self._required, self._runs_here)
+
+    def _is_cached(self, job: Job[AnySpec]) -> bool:
+        """Another project may have left it in a shared cache. Its job then only checks it."""
+        may_serve = job not in self.jobs or not job.device
+        return may_serve and looks_whole(self._project.store.artifact(job).folder)
 
     def prepare(self) -> None:
         """Write the job files, and remove the outcomes of the jobs that must run."""
@@ -81,14 +96,9 @@ class Pending:
             Path(outputs_of(job).outcome).unlink(missing_ok=True)
 
     def forecast(self) -> str:
-        plan, store = self._project.plan, self._project.store
+        plan = self._project.plan
         timed = sum(any(heat.job in self.jobs for heat in cell.heats) for cell in plan.cells)
-        # Another project may have left a product in a shared cache. Its job then only checks it.
-        cached = Counter(
-            job.stage
-            for job in plan.jobs.values()
-            if (job not in self.jobs or not job.device) and looks_whole(store.artifact(job).folder)
-        )
+        cached = Counter(job.stage for job in plan.jobs.values() if self._is_cached(job))
         stages = Counter(job.stage for job in plan.jobs.values())
         kept = ", ".join(f"{stage} {cached[stage]} of {n}" for stage, n in stages.items())
         budget_s = sum(job.spec.budget_s for job in self.jobs if isinstance(job.spec, Heat))

@@ -12,8 +12,17 @@ from paceline.plugins.cards import GPU_HARDWARE
 
 OF_EVERY_JOB: tuple[str, ...] = ("mem_mb", "runtime")
 # These keys of a device's `resources` reach the executor unchanged.
-PASSED_ON = ("slurm_partition", "slurm_account", "gpu_model", "gres", "constraint")
-OF_A_DEVICE = (*OF_EVERY_JOB, *PASSED_ON, "cpus_per_task", "slurm_extra", "gpu", "nodes", "qos")
+PASSED_ON = ("slurm_partition", "slurm_account", "gpu_model", "gres", "constraint", "machine_type")
+FOR_CARDS = ("gpu", "gpu_manufacturer")
+OF_A_DEVICE = (
+    *OF_EVERY_JOB,
+    *PASSED_ON,
+    *FOR_CARDS,
+    "cpus_per_task",
+    "slurm_extra",
+    "nodes",
+    "qos",
+)
 # The executor refuses --qos in `slurm_extra`, and a GPU model that does not match PLAIN_MODEL.
 QOS = re.compile(r"""--qos[= ]+['"]?([^\s'"]+)['"]?""")
 PLAIN_MODEL = re.compile(r"[\w.]+", re.ASCII)
@@ -23,7 +32,7 @@ def resource_names(config: Config) -> list[str]:
     """List only the resources that some job sets, as Snakemake evaluates each for every job."""
     names = {name for d in config.devices for name in PASSED_ON if getattr(d.resources, name)}
     if any(d.resources.gpu or d.hardware in GPU_HARDWARE for d in config.devices):
-        names.add("gpu")
+        names.update(FOR_CARDS)
     if any((d.resources.gpu or 0) > 1 for d in config.devices):
         names.add("nodes")
     if any(QOS.search(d.resources.slurm_extra or "") for d in config.devices):
@@ -55,15 +64,17 @@ def resource(name: str, job: Job[AnySpec], attempt: int) -> int | str | None:
 
 
 def _requests(device: Device, cores: int, is_heat: bool) -> dict[str, int | str | None]:
-    """Translate a device's resources into the terms that Snakemake's Slurm executor accepts."""
+    """Translate a device's resources into the terms that Snakemake's executors accept."""
     asked = device.resources
     cards = asked.gpu or (1 if device.hardware in GPU_HARDWARE and not asked.gres else None)
+    usual_maker = "amd" if device.hardware == "migraphx" else "nvidia"
     qos = QOS.search(asked.slurm_extra or "")
     extra = [QOS.sub("", asked.slurm_extra or "").strip()]
     found = {name: getattr(asked, name) for name in PASSED_ON} | {
         # Snakemake cuts a rule's `threads` to the cores of the machine that submits it.
         "cpus_per_task": cores,
         "gpu": cards,
+        "gpu_manufacturer": (asked.gpu_manufacturer or usual_maker) if cards else None,
         # Without this, Slurm might spread the cards over several nodes.
         "nodes": 1 if (cards or 0) > 1 else None,
         "qos": qos and qos[1],
@@ -71,6 +82,11 @@ def _requests(device: Device, cores: int, is_heat: bool) -> dict[str, int | str 
     if cards and asked.gpu_model and not PLAIN_MODEL.fullmatch(asked.gpu_model):
         extra.append(shlex.quote(f"--gpus-per-node={asked.gpu_model}:{cards}"))
         found |= {"gpu": None, "gpu_model": None}
+    kind, *model = (asked.gres or "").split(":")
+    if kind == "gpu" and not all(map(PLAIN_MODEL.fullmatch, model)):
+        count = [] if model[-1].isdigit() else ["1"]
+        extra.append(shlex.quote(f"--gpus-per-node={':'.join([*model, *count])}"))
+        found["gres"] = None
     if is_heat and asked.exclusive == "node":
         extra.append("--exclusive")
     return found | {"slurm_extra": " ".join(filter(None, extra)) or None}

@@ -9,11 +9,11 @@ from paceline.store.artifacts import Artifact, looks_whole
 from paceline.store.records import HeatFacts, Outcome, VerifyFacts
 
 
-def has_failed(artifact: Artifact[AnySpec], required: Container[Job[AnySpec]]) -> bool:
+def has_failed(job: Job[AnySpec], outcome: Outcome, required: Container[Job[AnySpec]]) -> bool:
     """Say whether a job failed. An absent device counts only if a non-optional cell needs it."""
-    if failure := artifact.outcome.failure:
-        return not failure.absent or artifact.job in required
-    return not artifact.outcome.complete
+    if failure := outcome.failure:
+        return not failure.absent or job in required
+    return not outcome.complete
 
 
 def wants_more_pairs(job: Job[AnySpec], outcome: Outcome) -> bool:
@@ -35,14 +35,17 @@ def wants_diagnosis(job: Job[AnySpec], outcome: Outcome) -> bool:
     return not facts.diagnosis and any(failed_checks(facts, job.spec.held_to))
 
 
+def falls_short(job: Job[AnySpec], outcome: Outcome, required: Container[Job[AnySpec]]) -> bool:
+    wants_more = wants_more_pairs(job, outcome) or wants_diagnosis(job, outcome)
+    return wants_more or has_failed(job, outcome, required)
+
+
 def needs_another_try(
     artifact: Artifact[AnySpec], required: Container[Job[AnySpec]], runs_here: bool
 ) -> bool:
     device = artifact.job.device
     if device and runs_here and artifact.outcome.hardware != hardware_of(device):
         return True
-    if any(wants(artifact.job, artifact.outcome) for wants in (wants_more_pairs, wants_diagnosis)):
-        return True
-    if has_failed(artifact, required):
+    if falls_short(artifact.job, artifact.outcome, required):
         return True
     return artifact.ok and (not looks_whole(artifact.folder) or artifact.is_outdated())

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from paceline.measure.machine import usable_cores
 from paceline.measure.process import DeviceAbsent, describe_exit
 from paceline.plan import stages
 from paceline.plan.jobs import AnySpec, Environment, Run
-from paceline.prepare.hardware import hardware_of
+from paceline.prepare.hardware import card_lock, hardware_of
 from paceline.store import effects
 from paceline.store.artifacts import Artifact, reusable_outcome, seal
 from paceline.store.continued import Stored
@@ -102,6 +103,11 @@ def _outcome(artifact: Artifact[AnySpec], threads: int, afresh: bool, hardware: 
         raise PacelineError(
             f"the device needs {job.threads} threads, but the job got {threads}: raise --cores"
         )
+    if job.device and job.threads > (usable := usable_cores()):
+        raise PacelineError(
+            f"the device needs {job.threads} threads, but {os.uname().nodename} lets the job use "
+            f"{usable} cores: raise its CPU limit, or lower `threads`"
+        )
     if any(n.job.device and n.ok and n.outcome.hardware != hardware for n in needs.values()):
         reason = (
             f"it was compiled on other hardware than {os.uname().nodename} has. The next run "
@@ -144,7 +150,8 @@ def _make(
     partial.mkdir()
     try:
         function = pkgutil.resolve_name(f"paceline.{stages.STAGES[artifact.job.stage].function}")
-        facts: Facts = function(artifact, partial, *more)
+        with card_lock(artifact.job.device):
+            facts: Facts = function(artifact, partial, *more)
         outcome = Outcome(complete=facts.complete, facts=facts.model_dump(mode="json"))
         # A random version reruns the jobs after a forced one, even if its product is the same.
         outcome.version = uuid.uuid4().hex if afresh else ""
