@@ -31,6 +31,9 @@ def test_a_header_is_read_whole_or_refused(tmp_path):
         file.write_bytes(whole[:length])
         with pytest.raises(Refusal, match=r"not a GGUF file|cut short"):
             read_header(file)
+    file.write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(Refusal, match="git lfs pull"):
+        read_header(file)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
+import gzip
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from onnx import TensorProto, helper
 
 from paceline.config.keys import Model
@@ -31,10 +34,23 @@ def test_the_ir_goes_down_only_as_far_as_is_lossless(opset, dtype, ir_version, l
     )
 
 
-@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
-def test_a_file_that_is_no_graph_is_named(tmp_path, content):
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "it is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"GGUF\3\0\0\0", "the ending .gguf"),
+        (b"PK\3\4\0\0", "a zip archive"),
+        (pickle.dumps({"weight": 1}), "a Python pickle"),
+        (safetensors.numpy.save({"weight": np.ones(2)}), "a safetensors file"),
+        (gzip.compress(b"graph"), "gzip"),
+        (b"<!DOCTYPE html>\n<html>", "a web page"),
+        (b"\x08\x08\x3a\xff\x7f\x0a", "cut short"),
+    ],
+)
+def test_a_file_that_is_no_graph_is_named_for_what_it_is(tmp_path, content, cause):
     (tmp_path / "g.onnx").write_bytes(content)
-    with pytest.raises(PacelineError, match="is not an ONNX model"):
+    with pytest.raises(PacelineError, match=f"is not an ONNX model: .*{cause}"):
         graphs.read_graph(tmp_path / "g.onnx")
 
 

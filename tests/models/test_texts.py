@@ -42,6 +42,8 @@ def test_a_spreadsheets_semicolons_empty_rows_and_other_columns(tmp_path):
         ("d.csv", "text\né".encode("cp1252"), "save it as UTF-8"),
         ("d.csv", b"text\n", "holds no text"),
         ("d.jsonl", b'{"text": "a"}\n\n{"text": "b"', "line 3: not one whole JSON object"),
+        ("d.jsonl", b'{"text": "a"}\n```\n', "line 2: this code fence"),
+        ("d.csv", b"```csv\ntext\na\n```\n\n", "line 4: this code fence"),
         ("d.jsonl", b'{"text": 3}', "line 1: `text` must be text"),
         ("d.jsonl", b'[{"text": "a"}]', "line 1: each line must be an object"),
     ],

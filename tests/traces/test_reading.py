@@ -138,6 +138,14 @@ def ort_trace(*lengths):
     return [e for n, us in enumerate(lengths) for e in ort_run(n * 10**6, us + 2, ("Conv", 1, us))]
 
 
+def test_time_in_an_unknown_category_is_counted_or_said():
+    events = ort_trace(100, 100)
+    events[0]["cat"] = "Operator"
+    found = summarize(read([*events, span("Mystery", "wait", 5, 40)]))
+    assert times(found)["Conv"][:2] == (2, 200)
+    assert "1 event of 40 µs in all, in the unknown category 'Mystery'" in found.warnings[0]
+
+
 def test_a_very_slow_first_run_is_dropped():
     found = summarize(read(ort_trace(90_000, 100, 110, 90)))
     assert (found.warmup_dropped, found.inferences, times(found)["Conv"][:2]) == (1, 3, (3, 300))

@@ -1,5 +1,6 @@
 """Read and tidy ONNX files."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
@@ -11,6 +12,7 @@ from onnx import TensorProto
 from paceline.plugins.precisions import TOLERANCES
 from paceline.store.records import TensorInfo
 from paceline.support.errors import PacelineError
+from paceline.support.formats import what_it_is
 
 OLDEST_USEFUL_IR = 8
 # Each entry is an IR version's highest element type number, and that version (onnx.proto).
@@ -49,7 +51,10 @@ def read_graph(path: Path) -> onnx.ModelProto:
     except DecodeError:
         model = onnx.ModelProto()
     if not model.HasField("graph") or not model.opset_import:
-        raise PacelineError(f"{path} is not an ONNX model: is it cut short, or a Git LFS pointer?")
+        cause = (
+            what_it_is(path) or "it is cut short, damaged, or of a format that is not known here"
+        )
+        raise PacelineError(f"{path} is not an ONNX model: {cause}")
     return model
 
 
@@ -98,6 +103,15 @@ def precision_of(model: onnx.ModelProto) -> str:
         elif any(mark in node.op_type for mark in QUANTIZED_OPERATORS):
             found.add("int8")
     return max(found | {"fp32"}, key=list(TOLERANCES).index)
+
+
+def weights_precision(model: onnx.ModelProto) -> str:
+    """Return the precision that most of its weights have, or "" if it has none of any size."""
+    sizes: Counter[int] = Counter()
+    for tensor in (tensor for tensor in model.graph.initializer if len(tensor.dims) > 1):
+        sizes[tensor.data_type] += math.prod(tensor.dims)
+    known = PRECISION_OF_TYPE | {TensorProto.FLOAT: "fp32"}
+    return next((known.get(element, "") for element, _ in sizes.most_common(1)), "")
 
 
 def input_infos(model: onnx.ModelProto) -> list[TensorInfo]:

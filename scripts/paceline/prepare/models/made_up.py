@@ -1,4 +1,13 @@
-"""Seeded values for a ready graph's inputs, in the styles that are tried until one works."""
+"""Seeded values for a ready graph's inputs, in the styles that are tried until one works.
+
+- An integer input that indexes a table, directly or through a Cast or a Reshape, ranges over all
+  the table's rows. A `uint8` ranges to 255, and other integers to 99. Masks and counts are 0 or 1,
+  and `attention_mask` has padding.
+- An input that an operator reads as a setting, such as a shape or a list of axes, gets a value
+  that is valid there.
+- Floats are standard normal. If the graph then fails, or gives NaN, infinity or a constant, other
+  ranges are tried: floats between 0 and 1 or above 1, and narrower integers.
+"""
 
 import itertools
 import math

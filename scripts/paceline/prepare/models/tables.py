@@ -76,7 +76,12 @@ def _fields(row: list[tuple[str, Any]], columns: Columns) -> dict[str, Any]:
 
 def _lines(path: Path) -> list[str]:
     # Normalise line breaks, in quoted cells too, since CRLF would give different tokens.
-    return io.StringIO(read_text(path), newline=None).readlines()
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    # In a CSV file of one column, it would pass for a record.
+    last = next((n for n in reversed(range(len(lines))) if lines[n].strip()), None)
+    if last is not None and lines[last].strip() == "```":
+        raise ValueError(f"line {last + 1}: this code fence was copied with the data: remove it")
+    return lines
 
 
 def _parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
