@@ -14,6 +14,7 @@ from paceline.gate.objections import decide
 from paceline.plugins.serving.engine import Completion
 from paceline.scenarios._served import LaterTokens
 from tests import direct
+from tests.browser import picture_of_first_cell
 from tests.projects import ENOUGH, PACELINE
 
 UNTIMED = ("heat", "profile")
@@ -117,6 +118,7 @@ def test_times_and_memory_are_those_that_were_planted(folder, served):
     # Its time per token looks far better.
     assert held.tpot_ms < main.tpot_ms
     assert ("held back", "worse ttft") in found
+    assert picture_of_first_cell(folder, "A typical answer").count("ms to the first token") == 2
 
 
 @pytest.mark.long

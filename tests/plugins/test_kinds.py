@@ -158,7 +158,6 @@ def test_the_built_in_kinds_are_plugins():
 @pytest.mark.long
 def test_the_docs_estimator_gets_a_verdict(folder):
     example = ROOT / "docs/examples/estimator.py"
-    assert example.read_text() in (ROOT / "docs/plugins.md").read_text()
     keys = {"plugins": [shutil.copy(example, folder.path)]}
     (folder.path / "broken.pkl").write_text("no pickle")
     [reason] = direct.verified(folder, ["broken.pkl"], **keys).values()

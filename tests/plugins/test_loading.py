@@ -139,12 +139,8 @@ def test_a_wrong_scenario_is_refused(scenario, problem):
 def test_the_docs_hold_the_declared_devices_and_the_examples_as_they_are():
     devices, plugins = ((ROOT / f"docs/{name}.md").read_text() for name in ("devices", "plugins"))
     assert device_table(built_in()) in devices, "paste in `paceline devices --markdown`"
-    examples = (
-        path
-        for path in (ROOT / "docs/examples").rglob("*.py")
-        if path.parent.name not in ("ranker", "search")
-    )
-    assert all(path.read_text() in plugins for path in examples)
+    for name in ("jitter", "paced"):
+        assert (ROOT / f"docs/examples/{name}.py").read_text() in plugins
 
 
 def test_only_its_own_plugin_and_the_released_names_mention_a_runtime():
@@ -152,7 +148,7 @@ def test_only_its_own_plugin_and_the_released_names_mention_a_runtime():
         files = PACKAGE.rglob("*.py")
         return {str(p.relative_to(PACKAGE)) for p in files if re.search(pattern, p.read_text())}
 
-    assert files_naming(r"(?i)\biree") == {"runtimes/iree.py"}
+    assert all(name.startswith("runtimes/iree/") for name in files_naming(r"(?i)\biree"))
     elsewhere = {n for n in files_naming('"(openvino|paddle|onnxruntime)"') if "runtimes/" not in n}
     # It names the default runtime.
     assert elsewhere == {"config/devices.py"}

@@ -231,7 +231,7 @@ def test_the_soak_test_and_the_divergence_are_shown(store, capsys):
     store(result)
     check(outputs.RESULT)
     for text in (capsys.readouterr().out, outputs.TERMINAL.read_text()):
-        assert "soak test: the longest-lived pair of workers covered 12,000 calls and 3.6 s" in text
+        assert "soak test: the longest-lived processes covered 12,000 calls and 3.6 s" in text
     assert "are the reference's; KL divergence 0.012" in outputs.MARKDOWN.read_text()
     assert '["KL divergence",0.012]' in outputs.HTML.read_text()
 

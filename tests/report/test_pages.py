@@ -4,7 +4,6 @@ import contextlib
 import csv
 import os
 import re
-import shutil
 import sys
 import zipfile
 from xml.etree import ElementTree
@@ -12,16 +11,17 @@ from xml.etree import ElementTree
 import onnx
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import paceline
 from benchmarks import histories, planted
-from paceline.judge.result import read_result
+from paceline.judge.result import RankRow, read_result
 from paceline.render import details
 from paceline.render.html import html_report
 from paceline.render.markdown import markdown_report
 from paceline.render.terminal import terminal_report
 from tests import graphs
+from tests.browser import ROWS, assert_is_tidy, launched, opened
 from tests.history import records
 from tests.projects import ENOUGH, Folder
 
@@ -29,8 +29,6 @@ MODEL = "-m 'a' \"b\" $(touch pwned) 模型"
 BRANCH = "=</script><script>alert(1)</script>|x"
 DEVICE = "`cpu` <img src=x> & {job}"
 NODE = "<b>|node</b>"
-ROWS = "#table tbody tr:visible"
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 @pytest.fixture(scope="module")
@@ -69,22 +67,14 @@ def test_hostile_names_come_out_as_typed(ran):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not CHROMIUM:
-        pytest.skip("it needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+    with launched() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, ran):
-    with browser.new_context() as context:
-        page, problems = context.new_page(), []
-        page.on("request", lambda request: request.url[:4] == "http" and problems.append(request))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda problem: problems.append(problem))
-        page.goto((ran.path / "results/report.html").as_uri())
+    with opened(browser, ran.path / "results/report.html") as page:
         yield page
-        assert problems == []
 
 
 def listed(page):
@@ -112,10 +102,11 @@ def test_the_page_works_offline_and_filters_sorts_and_opens_a_cell(page):
     page.click("dialog summary:text('neither gate nor got worse')")
     for text in ("p99_latency", "Memory over calls", "MatMul", "slow.onnx", "History"):
         assert text in page.inner_text("dialog")
+    assert_is_tidy(page, "`cpu`")
 
 
 def test_what_the_branch_made_worse_comes_first_and_the_baselines_failures_are_folded(page):
-    assert page.inner_text("h1").startswith(f"{MODEL} is ")
+    assert page.inner_text("h1").startswith(f"Blocked: {MODEL} is ")
     assert listed(page) == ["slower", "ok"]
     assert "a size for `batch`" not in page.inner_text("body")
     page.check("#inherited")
@@ -128,15 +119,14 @@ def test_what_the_branch_made_worse_comes_first_and_the_baselines_failures_are_f
 def test_an_inconclusive_run_says_what_it_could_hide_and_medians_that_disagree_say_why(page, ran):
     result = read_result(ran.path / "results/result.json")
     _, cell = result.cells = result.cells[:2]
+    result.suite = []
     figures = {"verdict": "inconclusive", "ratio": 1.02, "ci_low": 0.98, "ci_high": 1.07}
     figures |= {"bound_high": 1.07, "note": "`budget_s: 90` should settle it"}
     cell.comparison, cell.metrics = cell.comparison.model_copy(update=figures), []
     show(page, ran, result)
-    assert page.inner_text("h1") == f"It is not known whether {MODEL} got slower"
+    assert page.inner_text("h1") == f"Not blocked: it is not known whether {MODEL} got slower"
     assert "0 of 1" not in page.inner_text("header")
-    assert "could hide a slowdown of 7.0%. `budget_s: 90` should settle" in page.inner_text(
-        "header"
-    )
+    assert "of 7.0%. That is too little to block. budget_s: 90 should" in page.inner_text("header")
     assert "Trust the ratio" in page.inner_text("#cells")
 
 
@@ -146,10 +136,52 @@ def test_a_cell_has_an_address_and_back_closes_it(page):
     title, other = page.inner_text("dialog h2"), page.context.new_page()
     other.goto(page.url)
     assert other.inner_text("dialog h2") == title
-    for each, close in ((page, page.go_back), (other, lambda: other.keyboard.press("Escape"))):
-        close()
+    for each in (page, other):
+        each.go_back()
         expect(each.locator("dialog")).to_be_hidden()
-        assert each.url == start
+        assert (each.url, listed(each)) == (start, ["slower", "ok"])
+    other.go_forward()
+    expect(other.locator("dialog")).to_be_visible()
+    other.keyboard.press("Escape")
+    expect(other).to_have_url(start)
+
+
+def test_the_filters_and_the_rows_agree_after_back(page, ran):
+    page.fill("#filter", "base")
+    page.select_option("#state", "ok")
+    (elsewhere := ran.path / "elsewhere.html").write_text("<link rel=icon href=data:,>")
+    for leave in (lambda: page.click(ROWS), lambda: page.goto(elsewhere.as_uri())):
+        leave()
+        page.go_back()
+        expect(page.locator("dialog")).to_be_hidden()
+        assert (page.input_value("#filter"), page.input_value("#state")) == ("base", "ok")
+        assert listed(page) == ["ok"]
+
+
+def test_the_filter_matches_an_operator_that_is_not_the_one_to_blame(page, ran):
+    result = read_result(ran.path / "results/result.json")
+    result.cells[1].operators[-1].operator = "Softmax"
+    show(page, ran, result)
+    page.fill("#filter", "softmax")
+    assert listed(page) == ["slower"]
+    assert "Softmax" not in page.inner_text(ROWS)
+
+
+@pytest.mark.parametrize("action", ["Space", "Enter", "double click"])
+def test_a_row_opens_and_stays_open(page, action):
+    start, row = page.url, page.locator(ROWS).first
+    # At its left edge, the second click lands outside the dialog.
+    row.dblclick(position={"x": 5, "y": 5}) if action == "double click" else row.press(action)
+    page.wait_for_timeout(200)
+    assert page.locator("dialog").is_visible()
+    page.go_back()
+    expect(page).to_have_url(start)
+
+
+def test_the_operators_times_fit_into_a_call(ran):
+    for cell in ran.table("summary")[:2]:
+        own = (row for row in ran.table("operators") if row["branch"] == cell["branch"])
+        assert 0 < sum(float(row["self_ms"]) for row in own) <= 1.001 * float(cell["p50_ms"])
 
 
 def test_a_phone_shows_the_operator_and_the_milliseconds(page):
@@ -214,6 +246,42 @@ def test_devices_are_drawn_against_their_errors_and_shapes_along_their_sizes(pag
     assert page.locator("#tradeoff td:nth-child(2)").all_inner_texts() == ["a", "b"]
     assert page.locator("#scaling option").all_inner_texts() == [f"{MODEL} on a: by batch"]
     assert page.locator("#scaling polyline").count() == 1
+
+
+def test_sizes_that_crowd_one_end_of_an_axis_have_labels_that_do_not_collide(page, ran):
+    result = read_result(ran.path / "results/result.json")
+    result.cells = [result.cells[0].model_copy(deep=True) for _ in range(12)]
+    for power, cell in enumerate(result.cells):
+        cell.summary.shape, cell.summary.sizes = f"b{2**power}", {"batch": 2**power}
+    show(page, ran, result)
+    assert "2,048" in page.inner_text("#scaling")
+    assert_is_tidy(page, "`cpu`")
+
+
+@pytest.mark.parametrize(("verdict", "has_star"), [("slower", True), ("inconclusive", False)])
+def test_only_a_ranking_that_is_decided_has_a_star(page, ran, verdict, has_star):
+    result = read_result(ran.path / "results/result.json")
+    result.cells = [result.cells[0].model_copy(deep=True) for _ in range(2)]
+    for rank, cell in enumerate(result.cells, 1):
+        cell.summary.device = f"device {rank}"
+        figures = {"ratio": 1, "ci_low": 1, "ci_high": 1, "hardware": "cpu", "rank": rank}
+        outcome = {"recommended": rank == 1, "verdict": "" if rank == 1 else verdict}
+        of_heat = {"heat_id": "h", "measured": ""}
+        of_cell = cell.summary.model_dump(include=set(RankRow.model_fields))
+        result.ranking.append(RankRow(**of_cell | figures | outcome | of_heat))
+    show(page, ran, result)
+    drawn = page.inner_text("#tradeoff .drawn")
+    assert ("★" in drawn, "undecided" in drawn) == (has_star, not has_star)
+
+
+def test_a_failed_square_leads_to_a_row_that_failed(page, ran):
+    result = read_result(ran.path / "results/result.json")
+    fine, _, _, failed = result.cells
+    failed.summary.model, failed.is_shared = MODEL, False
+    result.cells = [fine, failed]
+    show(page, ran, result)
+    page.click("#grid button:has-text('failed')")
+    assert "failed" in page.inner_text("#table tr:focus")
 
 
 def test_the_pages_commands_run(page, ran):

@@ -65,7 +65,7 @@ def test_twenty_cells_that_each_pass_block_together_and_every_output_says_so():
     assert row.ratio == pytest.approx(math.prod(ratios) ** (1 / 20))
     assert kinds(result) == ["slower suite"]
     for text in (terminal_report(result), markdown_report(result)):
-        assert "The suite is 1.5% slower on b" in text
+        assert "Blocked: the models together are 1.5% slower on b" in text
         assert "0 of 20 slower" not in text
     assert 'type="slower suite"' in junit_xml(result)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import learners
+from tests.browser import picture_of_first_cell
 from tests.projects import ENOUGH
 
 pytestmark = pytest.mark.long
@@ -33,6 +34,7 @@ def test_a_slow_and_wrong_backward_is_named_on_the_default_device(folder):
     assert (compared["verdict"], compared["top_operator"]) == ("slower", "SwishBackward")
     assert metrics["backward_time"]["verdict"] == "worse"
     assert {"forward_time", "optimizer_time", "peak_memory"} < metrics.keys()
+    assert picture_of_first_cell(folder, "A training step").count("backward") == 2
     assert "load_time" not in metrics
 
 

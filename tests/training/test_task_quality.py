@@ -21,6 +21,7 @@ from paceline.prepare.models.labelled import read_labelled
 from paceline.store.records import LabelledRecords
 from paceline.support.errors import PacelineError
 from tests import direct, tiny_models
+from tests.browser import picture_of_first_cell
 
 ACCURACY = built_in_score("accuracy", 2)
 NAMES = ["NEGATIVE", "POSITIVE"]
@@ -167,6 +168,7 @@ def test_int8_is_judged_by_its_task_at_any_batch_and_swapped_labels_block(folder
     assert {row["line"] for row in folder.table("predictions")} >= {"1", "100"}
     blocking = {row["metric"] for row in folder.table("metrics") if row["blocks"] == "true"}
     assert blocking >= set(evaluate["metrics"])
+    assert "accuracy against main: worse" in picture_of_first_cell(folder, "Task quality")
 
 
 @pytest.mark.long

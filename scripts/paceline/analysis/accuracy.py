@@ -1,4 +1,4 @@
-"""How far a runtime's outputs are from the reference. docs/correctness.md gives the reasons."""
+"""How far a runtime's outputs are from the reference. docs/correctness.md lists what must match."""
 
 import itertools
 import math

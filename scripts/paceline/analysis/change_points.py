@@ -1,8 +1,19 @@
-"""Steps and creep in a series of paired ratios. docs/history.md gives the reasoning.
+"""Steps and creep in a series of paired ratios.
 
 Each run measures the difference between two versions: its own, and its baseline. That baseline is
 the version of an earlier run, or one from outside the series. So a run sees a change only if the
 change lies between the two, and the runs' errors are independent even where the baseline moves.
+
+- The PELT search of ruptures proposes places where the level changes.
+- A weighted least-squares fit chooses among steps at those places, and straight ramps between
+  them. Each run counts by the width of its interval, and sees only the changes between its
+  baseline and its branch.
+- A change is reported if it is at least 0.5%, and passes a t-test against the series' own scatter.
+  The chance of a false one is held to 4% for the whole listing, of which `latency` gets half.
+- A later run of an old commit is left out, and so is a run with no interval.
+- A single run far from both its neighbours is left out, if all three have one baseline.
+- The interval of a change does not allow for its place having been searched for, so it is a little
+  narrow.
 """
 
 import itertools

@@ -1,4 +1,15 @@
-"""Compare what two runs of a module learned. docs/training.md gives the reasons."""
+"""Compare what two runs of a module learned.
+
+The tolerance comes from the arithmetic, as in PyTorch's benchmarks for its compiler. A tensor
+may be three times as far from fp64 as eager mode is in the cell's precision, plus 1e-4 of its
+size, or 2% for a weight's change. Against the baseline, the baseline's own error counts, so a
+branch cannot widen it. Eager mode runs twice, with its weights moved by a millionth each way, so
+that a ReLU which rounding could flip is flipped. Two references must agree to 1e-4. A `tolerance`
+replaces that figure, and `may_differ: true` leaves the baseline out.
+
+Dropout is off for these checks, since its masks differ between devices and harmless rewrites. A
+renamed parameter is matched by its first values.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

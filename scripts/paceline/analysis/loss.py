@@ -17,7 +17,7 @@ def aggregate_loss(
     norm: float | None = None,
     segment_ids: ArrayLike | None = None,
 ) -> float:
-    """Reduce per-token losses, one row per sequence, to a number. docs/models.md has the modes.
+    """Reduce per-token losses, one row per sequence, to a number. docs/reference.md has the modes.
 
     With `segment_ids`, a row packs several sequences, and segment 0 is padding.
     """

@@ -1,4 +1,23 @@
-"""Pure functions that read sliced calls, and decide if they may stand in for whole calls."""
+"""Pure functions that read sliced calls, and decide if they may stand in for whole calls.
+
+Four rules make sure that all of a sliced call's time counts:
+
+- The timer that stops a worker counts the CPU time of the calling thread. It therefore never fires
+  during a sleep, and a sleep cannot pass unmeasured while the other side runs.
+- A call that only computed is measured on that CPU clock, which leaves out the time that other
+  programs took. It includes the time for which the thread spun while it waited for the runtime's
+  thread pool.
+- If a call slept or blocked, or other threads took over 3% of its CPU, both calls of that round
+  are measured on the wall clock, less the time for which they were stopped.
+- A busy-wait until a deadline would run on while its worker is stopped, so such a side is not
+  sliced. It is found when a stop catches the thread reading the clock, which one untimed call
+  tests every 0.1 ms. It is also found when a side's typical sliced call is 3% shorter than the
+  shortest of its whole calls.
+
+Each slice has to refill the caches, so an interval from slices is widened by a tenth of the
+change, but never across 1. A busy-wait on the processor's own counter is found only if slices cut
+the call by over 3%.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""What a soak test shows. One pair cannot tell harm from a mishap, so harm has to repeat."""
+"""What a soak test shows. One pair cannot tell harm from a mishap, so harm has to repeat.
+
+Late latency is read in the second half and in each quarter, with nothing trimmed, so one long
+stall counts. Its error comes from the rounds that favour the branch, which hold the machine's
+noise and none of the branch's stalls.
+"""
 
 import math
 from collections.abc import Sequence

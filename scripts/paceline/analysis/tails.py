@@ -1,4 +1,8 @@
-"""The ratio of two sides' 99th percentiles. docs/metrics.md gives the method."""
+"""The ratio of two sides' 99th percentiles.
+
+A ratio lies in its interval if dividing the branch's times by it would leave both sides equal
+shares of their slowest 1%, within the error that the scatter between pairs gives.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Score predictions against labels, and compare two models on the same records."""
+"""Score predictions against labels, and compare two models on the same records.
+
+The interval is the jackknife's, widened as Wilson's is, since a rare change may not have shown
+yet.
+"""
 
 import math
 import warnings

@@ -277,8 +277,18 @@ def clean(
 def devices(
     configfile: ConfigFiles = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the docs' table.")] = False,
+    test: Annotated[
+        bool, typer.Option("--test", help="Try each card, and write a file to send us.")
+    ] = False,
+    python: Annotated[
+        str | None, typer.Option(help="With --test: it has ONNX Runtime for CUDA or MIGraphX.")
+    ] = None,
 ) -> None:
     """List what this machine can run, and why not the rest."""
+    if test:
+        from paceline.commands.card_test.run import try_cards
+
+        raise typer.Exit(try_cards(python))
     from tabulate import tabulate
 
     from paceline.config.schema import device_table
@@ -323,11 +333,13 @@ def job(
     logged: Annotated[
         bool, typer.Option("--logged", help="As a rule does: write to its log, and exit 0.")
     ] = False,
+    copies: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    on_node: Annotated[bool, typer.Option("--on-node", hidden=True)] = False,
 ) -> None:
     """Run one job from its file in results/plan. The first line of a job's log has this command."""
     from paceline.commands.job import run_job_file
 
-    raise typer.Exit(run_job_file(file, threads, afresh, logged))
+    raise typer.Exit(run_job_file(file, threads, afresh, logged, copies, on_node))
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from paceline.config.devices import DEFAULT_RUNTIME
-from paceline.measure.machine import allowed_cpus
+from paceline.measure.machine import usable_cores
 from paceline.plugins.loading import load_plugins
 from paceline.store.artifacts import write_whole
 from paceline.support.errors import PacelineError
@@ -71,7 +71,7 @@ def _builds_for(devices: list[dict[str, Any]]) -> list[str]:
 
 def _devices(flags: argparse.Namespace) -> list[dict[str, Any]]:
     target, precision = flags.provider or "cpu", flags.precision or "fp32"
-    counts = flags.num_threads or [len(allowed_cpus())]
+    counts = flags.num_threads or [usable_cores()]
     return [
         engines()[engine]
         | {"name": f"{engine}-{target}-{precision}" + (f"-t{threads}" if counts[1:] else "")}

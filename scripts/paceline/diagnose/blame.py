@@ -1,4 +1,10 @@
-"""Which operators and nodes explain a change in time. docs/heats.md gives the reasoning."""
+"""Which operators and nodes explain a change in time.
+
+Drift scales a whole call, but leaves each operator's share of it as it was. So the profiles supply
+only shares, and the heat's ratio, which is far more precise, turns them into milliseconds. An
+operator that is nearly all of the call cannot grow in share, so it is named if enough of the
+change is left for it. Profilers count whole microseconds, so blame is coarse for tiny nodes.
+"""
 
 import math
 from collections import defaultdict
@@ -53,12 +59,15 @@ class Blame:
     top: str = ""  # an operator, OUTSIDE or NO_OPERATOR
 
 
-def operator_times(profile: Profile) -> list[OperatorTime]:
+def operator_times(profile: Profile, call_ms: float = math.inf) -> list[OperatorTime]:
+    """The profiler slows a call, so the times are scaled down to fit the one that was measured."""
     names = sorted({node.operator for node in profile.nodes})
     times = trimmed_mean(_grouped(profile, names, _by_operator))
     calls, total = _calls(profile, _by_operator), float(times.sum()) or 1.0
+    outside = [us for pair in profile.outside_us for us in pair]
+    scale = min(1.0, 1000 * call_ms / (total + max(0.0, float(np.median(outside or [0])))))
     rows = [
-        OperatorTime(n, calls[n], t / 1000, t / total)
+        OperatorTime(n, calls[n], scale * t / 1000, t / total)
         for n, t in zip(names, times.tolist(), strict=True)
     ]
     return sorted(rows, key=lambda row: -row.self_ms)

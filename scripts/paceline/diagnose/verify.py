@@ -9,6 +9,7 @@ import numpy as np
 
 from paceline.analysis.accuracy import tensors_in
 from paceline.measure.answers import Answer, agreements, answer_each, badness, overall
+from paceline.measure.card_checks import require_placement, require_wait
 from paceline.measure.input_sets import InputSet, input_sets, own_reference
 from paceline.measure.references import at_each_shape, run_unoptimised, thin_outputs
 from paceline.measure.stack import compiled_file, runs_callable, runtime_of, scenario_of, stack_of
@@ -53,7 +54,9 @@ def verify(artifact: Artifact[Run], folder: Path) -> VerifyFacts:
             # A second pass finds a runtime that goes wrong when a shape comes back.
             answer_each(worker, timed, folder, AGAIN)
         peak, on_device = worker.peak_memory(), worker.device_memory()
+        require_wait(artifact, identity, worker)
     _require_settings(artifact, identity)
+    require_placement(artifact, identity, inputs)
     if _stamps(compiled.folder) != products:
         raise PacelineError("the runtime compiled the model again, so its cache does not serve")
     check = _Check(sets, folder)

@@ -18,6 +18,7 @@ from paceline.gate.waivers import LATENCIES, excuse, waivers_of
 from paceline.judge.result import (
     FAILED_START,
     SCORE,
+    TIME_IS_NO_HELP,
     CellResult,
     ComparisonRow,
     MetricRow,
@@ -29,6 +30,7 @@ from paceline.plugins.metric import ALWAYS_GATED
 WORSE, DOUBTED = "worse", "inconclusive"
 LATENCY, MEAN = ALWAYS_GATED
 TO_SHOW_IT = "raise `budget_s`, use a quieter machine, or set `timing.margin`"
+TO_MEND_START = "mend the cold start, which the cell's warning names"
 TO_COMPARE_WEIGHTS = (
     "set `task` or `input_file` so that they are exercised, or if the change is meant, "
     "set `may_differ: true`"
@@ -103,7 +105,7 @@ def decide(result: RunResult, terms: Terms | None = None) -> Decision:
         if cell.comparison:
             found += _of_metrics(cell, cell.comparison, rulings)
         elif _missed_its_baseline(cell, result.baseline, timed):
-            evidence = "it and the baseline's cell were both timed, but not in one heat"
+            evidence = "it and the baseline's cell were both timed, but not side by side"
             found.append(_against(cell, NOT_COMPARED, evidence, "run again with --remeasure"))
         judged.append((_marked(cell, rulings, found), found))
     marked = result.model_copy(update={"cells": [cell for cell, _ in judged]})
@@ -196,12 +198,20 @@ def _of_metrics(
     if open_ones := unwaived(NOT_SHOWN):
         evidence = "it " + ", and ".join(map(_past_margin, open_ones))
         is_broken = all(FAILED_START in each.row.doubt for each in open_ones)
-        advice = "mend the cold start, which the cell's warning names" if is_broken else TO_SHOW_IT
+        advice = TO_MEND_START if is_broken else _to_show(compared)
         found.append(_on(cell, open_ones, NOT_SHOWN, evidence, advice))
     if doubted := unwaived(DOUBTED):
         evidence = "it " + ", and ".join(map(_in_doubt, doubted))
         found.append(_on(cell, doubted, DOUBTED, evidence, compared.note or "raise `budget_s`"))
     return found
+
+
+def _to_show(compared: ComparisonRow) -> str:
+    """The comparison's own advice knows whether more time would help."""
+    if TIME_IS_NO_HELP in compared.note:
+        return f"{TIME_IS_NO_HELP}, so use a quieter machine, or set `timing.margin`"
+    step = compared.note.partition("; ")[2]
+    return step if compared.budget_needed_s and step else TO_SHOW_IT
 
 
 def _of_worse(
@@ -219,7 +229,9 @@ def _of_worse(
         else:
             yield _on(cell, [ruling], f"worse {row.metric}", wording.change(row), advice)
     if slower:
-        details = [wording.ratio_with_interval(compared), compared.top_operator, compared.note]
+        ratio = f"its time over the baseline's is {wording.ratio_with_interval(compared)}"
+        operator = compared.top_operator
+        details = [ratio, operator if operator[:1] in "(" else f"due to {operator}", compared.note]
         advice = "if that is meant, or is the price of a right answer, add a waiver"
         yield _on(cell, slower, "slower", ", ".join(filter(None, details)), advice)
 
@@ -255,4 +267,10 @@ def _marked(cell: CellResult, rulings: dict[str, _Ruling], found: list[Objection
         waived, waiver = (ruling.waived, ruling.waiver) if ruling else (False, "")
         marks = {"blocks": row.metric in blocking, "waived": waived, "waiver": waiver}
         rows.append(row if marks.items() <= vars(row).items() else row.model_copy(update=marks))
-    return cell.model_copy(update={"metrics": rows})
+    compared = cell.comparison
+    # An undecided cell that blocks is given one piece of advice, which is its objection's.
+    for objection in (each for each in found if each.kind == NOT_SHOWN):
+        if compared and compared.note and rulings.keys() & objection.metrics:
+            note = f"{compared.note.partition('; ')[0]}; {objection.advice}"
+            compared = compared.model_copy(update={"note": note})
+    return cell.model_copy(update={"metrics": rows, "comparison": compared})

@@ -20,6 +20,8 @@ from paceline.store.records import THEY_DISAGREE
 from paceline.support.errors import shortened
 
 # The states are ordered from worst to best.
+# This labels what an undecided cell could hide, whether or not that blocks.
+IN_DOUBT = "in doubt"
 STATES = (
     "failed",
     "inaccurate",
@@ -174,7 +176,7 @@ def soak(cells: list[CellResult]) -> str:
     calls, seconds = min(calls for calls, _ in covered), min(seconds for _, seconds in covered)
     whose = f"in each of {len(covered)} comparisons, " if covered[1:] else ""
     figures = f"{'at least ' if covered[1:] else ''}{calls:,} calls and {amount(seconds)} s"
-    return f"{whose}the longest-lived pair of workers covered {figures}"
+    return f"{whose}the longest-lived processes covered {figures}"
 
 
 def lacking(cell: CellResult) -> str:
@@ -285,7 +287,7 @@ def ratio_with_interval(row: ComparisonRow | MetricRow | RankRow | SuiteRow | No
         return ""
     known = f"{row.ci_low:.3f}, {row.ci_high:.3f}"
     if row.ci_high > max(1, WIDEST_BOUND**2 * row.ratio):
-        known = f"over {row.ci_low:.3f}" if row.ci_low > 1 else "too few pairs"
+        known = f"over {row.ci_low:.3f}" if row.ci_low > 1 else "too few measurements"
     return f"{row.ratio:.3f} [{known}]"
 
 
@@ -312,25 +314,34 @@ def machines(result: RunResult) -> list[str]:
     return sorted(found)
 
 
-def recommendations(result: RunResult) -> list[str]:
-    """Name the fastest device within tolerance, for each ranking."""
+def rankings(result: RunResult) -> list[list[RankRow]]:
     heats: dict[tuple[str, ...], list[RankRow]] = {}
     for row in result.ranking:
         heats.setdefault((row.model, row.shape, row.branch, row.heat_id), []).append(row)
+    return list(heats.values())
+
+
+def rivals(rows: list[RankRow], verdict: str) -> list[str]:
+    return [row.device for row in rows if row.status == "ok" and row.verdict == verdict]
+
+
+def recommendations(result: RunResult) -> list[str]:
+    """Name the fastest device within tolerance, for each ranking that has shown one."""
     lines = []
-    for (model, shape, branch, _), rows in heats.items():
-        choice = "no device is within its tolerance"
-        if best := next((row for row in rows if row.recommended), None):
-            close = [r.device for r in rows if r.status == "ok" and r.verdict not in ("", "slower")]
-            is_undecided = any(r.verdict == "inconclusive" for r in rows)
-            hint = "; raise `budget_s` to tell" if is_undecided else ""
-            tie = f" (not clearly ahead of {', '.join(close)}{hint})" if close else ""
+    for rows in rankings(result):
+        choice, first = "no device is within its tolerance", rows[0]
+        best = next((row for row in rows if row.recommended), None)
+        if best and (open_ones := rivals(rows, "inconclusive")):
+            names = ", ".join([best.device, *open_ones])
+            choice = f"undecided between {names}; raise `budget_s` to tell"
+        elif best:
+            tie = f" (as fast as {', '.join(same)})" if (same := rivals(rows, "same")) else ""
             distance = f"rel_error {error(best.rel_error)}"
             if best.kl_divergence is not None:
                 distance = f"a KL divergence of {best.kl_divergence:.2g}"
             figures = f"{milliseconds(best.p50_ms)} ms at {distance}"
             choice = f"{best.device}{tie}, {figures}: {best.compiled_path}"
-        lines.append(f"{model} {shape}, {branch}, on {rows[0].hardware}: {choice}")
+        lines.append(f"{first.model} {first.shape}, {first.branch}, on {first.hardware}: {choice}")
     return lines
 
 
@@ -398,7 +409,7 @@ def notes(cell: CellResult, with_warnings: bool = True) -> list[tuple[str, str]]
         *((kind, shortened(names)) for kind, names in cell.graph_differences.items()),
     ]
     if row:
-        found += [("worse mean", worse_mean(cell)), (NOT_SHOWN, doubt(cell))]
+        found += [("worse mean", worse_mean(cell)), (IN_DOUBT, doubt(cell))]
         found += [(row.verdict, row.note), ("p50s", medians_aside(row))]
         found += [*metric_notes(cell), ("soak test", soak([cell]))]
         found += [("waiver", waivers(cell, True)), ("not waived", waivers(cell, False))]

@@ -8,6 +8,7 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.margins import WIDEST_BOUND
 from paceline.analysis.rule import FEWEST_PAIRS, judge
 from paceline.config.keys import Timing
+from paceline.judge.result import TIME_IS_NO_HELP
 
 BUDGETS_S = (5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 300, 600, 900, 1800, 3600, 7200)
 # A budget is worth advising up to the largest of: these seconds, so many times the present one,
@@ -27,9 +28,9 @@ def advice(evidence: Evidence, spent_s: float, timing: Timing) -> tuple[int | No
     if not budget_s and found.high / found.low < (1 + evidence.latency.threshold) ** 4:
         step = "that is too near `threshold` for more time to tell, so judge it by that range"
     elif not budget_s:
-        step = "more time would not settle it, so use a quieter machine or a wider `threshold`"
+        step = f"{TIME_IS_NO_HELP}, so use a quieter machine or a wider `threshold`"
     elif timing.total_budget_s is None:
-        step = f"`budget_s: {budget_s}` should settle it, by adding to its pairs"
+        step = f"`budget_s: {budget_s}` should settle it, and what was measured is kept"
     else:
         more_s = 5 * math.ceil((budget_s - spent_s) / 5)
         step = f"{more_s} s more of `total_budget_s` should settle it"
@@ -40,7 +41,7 @@ def advice(evidence: Evidence, spent_s: float, timing: Timing) -> tuple[int | No
 
 def _known(found: Interval, pairs: int) -> str:
     if found.high > WIDEST_BOUND**2 * found.low:
-        return f"{pairs} pair{'s' * (pairs > 1)} could not bound the change"
+        return f"{pairs} measurement{'s' * (pairs > 1)} could not bound the change"
     return f"it is between {_change(found.low)} and {_change(found.high)}"
 
 

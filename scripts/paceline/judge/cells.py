@@ -10,7 +10,7 @@ from paceline.judge.result import NOT_CAPTURED, SummaryRow
 from paceline.measure.stack import scenario_of
 from paceline.plan.cells import Cell
 from paceline.plugins.precisions import TOLERANCES
-from paceline.plugins.records import MODEL
+from paceline.plugins.records import MODEL, SOFTWARE_DRIVER
 from paceline.plugins.scenario import TPOT, TTFT
 from paceline.store.artifacts import SAMPLES, SCENARIO_LOGS, trace_file
 from paceline.store.records import CompileFacts, Facts, HeatFacts, Profile, SidesFacts
@@ -108,6 +108,8 @@ def _add_verified(row: SummaryRow, records: CellRecords) -> None:
         row.token_agreement = tokens.same_top / tokens.positions
     if card := verified.card:
         row.card, row.card_id, row.driver = card["name"], card["id"], card["driver"]
+        if card["driver"].endswith(SOFTWARE_DRIVER):
+            row.warnings.append(f"{row.card} is {SOFTWARE_DRIVER}, so these are no card's times")
     if verified.device_memory_bytes:
         row.device_memory_mb = verified.device_memory_bytes / 2**20
     (judge_learning if records.cell.training else judge)(row, records)
@@ -161,7 +163,7 @@ def _add_cold_start(row: SummaryRow, records: CellRecords) -> None:
 
 def _add_profile(row: SummaryRow, records: CellRecords) -> None:
     profiled, side, runtime = records.profiled, records.profile_side, records.cell.device.plugin
-    if not runtime.has_profiler:
+    if not records.cell.device.has_profiler:
         row.profile_note = f"{NOT_CAPTURED}: {runtime.name} gives no profile of its operators"
         return
     if profile := records.own_profile:
@@ -185,4 +187,5 @@ def add_placement(row: SummaryRow, profile: Profile, counts_device_time: bool = 
         for us in (profile.device_busy_us, profile.device_idle_us, profile.copy_us)
     )
     if row.card and row.device_busy_ms is None and not counts_device_time:
-        row.warnings.append("device time was not captured, so operators show the host's time only")
+        row.profile_note = f"{NOT_CAPTURED}: this build's profiler gives no times of the card"
+        row.warnings.append("device time was not captured, so no operator is timed or blamed")

@@ -1,5 +1,6 @@
 """Gather every cell's records into the run's result."""
 
+import math
 from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
@@ -151,11 +152,13 @@ def _pool_token_agreement(
 
 
 def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
-    cell, heat, profile = records.cell, records.heat.facts(HeatFacts), records.own_profile
+    cell, heat = records.cell, records.heat.facts(HeatFacts)
+    # A launch's time says nothing of its kernel's.
+    profile = None if result.summary.profile_note else records.own_profile
     result.summary.warnings += noise_warnings(records.samples, heat, cell.device.threads)
     if profile:
-        labels = cell.labels
-        result.operators = [OperatorRow(**labels, **vars(time)) for time in operator_times(profile)]
+        times = operator_times(profile, result.summary.p50_ms or math.inf)
+        result.operators = [OperatorRow(**cell.labels, **vars(time)) for time in times]
     if cell.baseline and len(heat.sides) == 2 and not cell.is_identical:
         labels = cell.labels | {"baseline": cell.baseline.branch.name, "scenario": cell.scenario}
         timing, spec = plan.config.timing_of(cell.model), records.planned.job.spec
@@ -167,13 +170,20 @@ def _add_measured(result: CellResult, records: CellRecords, plan: Plan) -> None:
         if cell.device != cell.baseline.device:
             row.settings = setting_differences(cell.baseline, cell)
             result.differences = [*row.settings, *result.differences]
-        if row.verdict in ("slower", "faster") and profile and (baseline := records.profile(0)):
-            _add_blame(result, cell, baseline, profile)
-        elif row.verdict in ("slower", "faster") and result.summary.profile_note:
-            row.top_operator = f"({NOT_CAPTURED})"
+        if row.verdict in ("slower", "faster"):
+            baseline = profile and records.profile(0)
+            if profile and baseline and _are_alike(baseline, profile):
+                _add_blame(result, cell, baseline, profile)
+            elif baseline or result.summary.profile_note:
+                row.top_operator = f"({NOT_CAPTURED})"
     judge_new_inputs(result, heat, records)
     if cell.baseline and cell.is_identical:
         result.comparison = identical_row(result.summary, cell.baseline.branch.name)
+
+
+def _are_alike(baseline: Profile, branch: Profile) -> bool:
+    """One build may profile a card's kernels, and the other only their launches."""
+    return (baseline.device_busy_us is None) == (branch.device_busy_us is None)
 
 
 def _add_blame(result: CellResult, cell: Cell, baseline: Profile, branch: Profile) -> None:

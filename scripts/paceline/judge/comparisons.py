@@ -15,6 +15,7 @@ from paceline.judge.advice import advice
 from paceline.judge.records import CellRecords
 from paceline.judge.result import (
     FAILED_START,
+    NOISY,
     CellResult,
     ComparisonRow,
     MetricRow,
@@ -31,6 +32,7 @@ from paceline.store.records import ColdStartFacts, HeatFacts, Samples
 CALLS_FOR_P99_COLUMN = 600
 NOISY_STEAL = 0.05
 NOISY_FOREIGN = 0.15
+NOISY_THROTTLING = 0.10
 NOISY_SCATTER = 0.10
 
 
@@ -50,8 +52,7 @@ class Compared:
 
     def add_to(self, result: CellResult, metrics: Iterable[Metric]) -> ComparisonRow:
         """Give the cell its rows. A plug-in's error is a warning, so the run keeps its report."""
-        times = self.samples.pairs[0][1].times
-        for metric in (metric for metric in metrics if metric.applies_to(times)):
+        for metric in filter(self._has, metrics):
             try:
                 result.metrics.append(self._metric_row(metric))
             except Exception as error:
@@ -66,6 +67,11 @@ class Compared:
         result.comparison = self._row(result.metrics)
         result.estimate = vars(self.evidence.typical)
         return result.comparison
+
+    def _has(self, metric: Metric) -> bool:
+        start = (self.samples.cold_starts or self.samples.pairs)[0][0]
+        is_named = metric.name in self.spec.gates
+        return metric.applies_to(self.samples.pairs[0][1].times) and metric.is_in(start, is_named)
 
     def _row(self, metrics: list[MetricRow]) -> ComparisonRow:
         evidence, latency = self.evidence, self.evidence.latency.finding
@@ -183,13 +189,17 @@ def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[
     machine, warnings = heat.machine, []
     if (machine.steal or 0) > NOISY_STEAL:
         warnings.append(
-            f"noisy machine: the hypervisor took {machine.steal:.0%} of the CPU; "
-            "try a dedicated host"
+            f"{NOISY}the hypervisor took {machine.steal:.0%} of the CPU; try a dedicated host"
         )
     if (machine.foreign or 0) > NOISY_FOREIGN:
         warnings.append(
-            f"noisy machine: other programs used {machine.foreign:.0%} of the CPU; "
+            f"{NOISY}other programs used {machine.foreign:.0%} of the CPU; "
             "stop them, or give the run cores of its own with taskset"
+        )
+    if (machine.throttled or 0) > NOISY_THROTTLING:
+        warnings.append(
+            f"{NOISY}the container's CPU limit stopped it in {machine.throttled:.0%} of "
+            "its periods; raise the limit"
         )
     if heat.sides == [0, 1] and (scatter := _scatter(samples.pairs)) > NOISY_SCATTER:
         fix = (
@@ -197,7 +207,7 @@ def noise_warnings(samples: Samples, heat: HeatFacts, threads: int = 1) -> list[
         )
         if machine.governor not in (None, "performance"):
             fix = f"the CPU governor is `{machine.governor}`; try `performance`"
-        warnings.append(f"noisy machine: neighbouring turns differ by {scatter:.0%}; {fix}")
+        warnings.append(f"{NOISY}neighbouring turns differ by {scatter:.0%}; {fix}")
     return warnings
 
 

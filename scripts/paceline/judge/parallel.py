@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
-from paceline.measure.machine import allowed_cpus
+from paceline.measure.machine import usable_cores
 
 Item = TypeVar("Item")
 Found = TypeVar("Found")
@@ -16,7 +16,7 @@ _work: list[Callable[[int], Any]] = []
 
 
 def map_over(function: Callable[[Item], Found], items: Sequence[Item], cells: int) -> list[Found]:
-    processes = min(len(allowed_cpus()), cells // CELLS_A_PROCESS, MOST_PROCESSES)
+    processes = min(usable_cores(), cells // CELLS_A_PROCESS, MOST_PROCESSES)
     if processes < 2:
         return list(map(function, items))
     _work[:] = [lambda index: function(items[index])]

@@ -24,7 +24,9 @@ def rank(
     summaries = [results[cell].summary for cell in planned.cells]
     if not heat.ok:
         for summary in (summary for summary in summaries if summary.p50_ms):
-            summary.warnings.append(f"not ranked: its heat failed ({heat.log})")
+            summary.warnings.append(
+                f"not ranked: timing the devices side by side failed ({heat.log})"
+            )
         return []
     facts = heat.facts(HeatFacts)
     sides = [side for side in facts.sides if summaries[side].p50_ms]

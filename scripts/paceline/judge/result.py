@@ -14,6 +14,8 @@ NOT_CAPTURED = "not captured"
 PINNED_BY = "packages pinned by"
 # This is the unit of the metrics of `evaluate`, which gate by their EvaluationRow.
 SCORE = "score"
+TIME_IS_NO_HELP = "more time would not settle it"
+NOISY = "noisy machine: "
 FAILED_START = "was not measured, as a cold start failed"
 
 

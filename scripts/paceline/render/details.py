@@ -16,6 +16,8 @@ from paceline.history.reading import Measurement, Series, key_of, read_series
 from paceline.judge.parallel import map_over
 from paceline.judge.records import latencies_ms, read_samples
 from paceline.judge.result import CellResult, MetricRow
+from paceline.render.glossary import purpose_of
+from paceline.render.pictures import Streams, scores_of, suite_of
 from paceline.render.verdict import is_inherited
 from paceline.scenarios.concurrent import Concurrent
 from paceline.scenarios.server import Server
@@ -25,6 +27,7 @@ POINTS_OVER_TIME = 90
 MEMORY_POINTS = 20
 QUANTILES = np.linspace(0, 1, 41).clip(0, 0.99)
 SHOWN_OPERATORS = 12
+SHOWN_PREDICTIONS = 10
 SHOWN_RUNS = 60
 # The page holds the traces of its first cells, up to this size, so they travel with it.
 TRACE_BYTES = 1 << 20
@@ -68,7 +71,15 @@ def page_data(
     for change in Search(past.values(), only=LATENCY).rows:
         changes.setdefault((change.title, change.record_after), []).append(change)
     recipes: dict[tuple[tuple[str, str], ...], int] = {}
+    kinds: dict[str, int] = {}
     ranked = {row.place: row for row in result.ranking}
+    undecided = {
+        row.place
+        for rows in wording.rankings(result)
+        if wording.rivals(rows, "inconclusive")
+        for row in rows
+    }
+    streams = Streams(result)
 
     def entry_of(cell: CellResult) -> Any:
         row, source, compared = cell.summary, cell.provenance, cell.comparison
@@ -87,10 +98,16 @@ def page_data(
             "size": row.size_mb,
             "engine": f"{row.runtime} {row.precision}",
             "hardware": source.machine and source.machine.hardware,
-            "rank": rank and [rank.p50_ms, rank.recommended],
+            "rank": rank and [rank.p50_ms, rank.recommended and row.place not in undecided],
+            "isUndecided": row.place in undecided,
             "figures": [(label, value) for label, value in figures if value not in (None, "")],
             "notes": wording.notes(cell),
-            "sides": _sides(cell, result.baseline),
+            "sides": (sides := _sides(cell, result.baseline)),
+            "stream": streams.of(cell, sides),
+            "scores": [scores_of(each) for each in cell.evaluation],
+            "predictions": [
+                [p.line, p.label, p.before, p.after] for p in cell.predictions[:SHOWN_PREDICTIONS]
+            ],
             "metrics": list(map(_metric, cell.metrics)),
             "operators": [
                 [o.operator, o.calls, o.self_ms] for o in cell.operators[:SHOWN_OPERATORS]
@@ -100,6 +117,7 @@ def page_data(
             "quality": [[q.mode, q.loss, q.reference_loss, q.perplexity] for q in cell.quality],
             "history": _history(past.get(key_of(cell), []), row.title, changes),
             "next": cell.next_command,
+            "purpose": purpose_of(cell.next_command),
             "isInherited": is_inherited(cell, decision),
             "medians": compared and [compared.baseline_p50_ms, compared.branch_p50_ms],
             "links": {
@@ -117,7 +135,12 @@ def page_data(
     for entry, cell, trace in zip(shown, cells, traces, strict=True):
         entry["recipe"] = recipes.setdefault(tuple(cell.provenance.recipe.items()), len(recipes))
         entry["trace"] = trace
-    return {"cells": shown, "recipes": list(recipes), "baseline": result.baseline}
+        names = {row.operator for row in cell.operators}
+        names |= {change.name for change in cell.changes if change.kind == "operator"}
+        entry["kinds"] = kinds.setdefault(" ".join(sorted(names)), len(kinds))
+    suites = _compact([suite_of(row, result) for row in result.suite if row.cells > 1])
+    shared = {"recipes": list(recipes), "kinds": list(kinds), "suites": suites}
+    return {"cells": shown, "baseline": result.baseline, **shared}
 
 
 def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
@@ -131,7 +154,13 @@ def _sides(cell: CellResult, baseline: str) -> list[dict[str, Any]]:
         quantiles = np.quantile(times, QUANTILES).tolist()
         side_data = {"name": name, "quantiles": quantiles, "times": times[picked].tolist()}
         longest = max(samples.pairs, key=lambda pair: pair[cell.provenance.seat].calls)
-        sides.append(side_data | {"memory": _memory(longest[side].memory)})
+        noted = {
+            time: float(
+                np.median([ms for pair in samples.pairs for ms in pair[side].times_ms(time)])
+            )
+            for time in longest[side].times
+        }
+        sides.append(side_data | {"memory": _memory(longest[side].memory), "noted": noted})
     return sides
 
 

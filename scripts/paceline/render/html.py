@@ -8,12 +8,13 @@ from typing import Any
 from urllib.parse import quote
 
 import yaml
+from markupsafe import Markup
 
 from paceline.gate import wording
 from paceline.gate.objections import Terms, decide
 from paceline.judge.result import CellResult, RunResult
-from paceline.render import details
-from paceline.render.templating import template_environment
+from paceline.render import details, glossary
+from paceline.render.templating import CODE, template_environment
 from paceline.render.verdict import is_inherited, verdict_of
 from paceline.store import outputs
 from paceline.support.paths import RESULTS
@@ -22,6 +23,7 @@ from paceline.support.paths import RESULTS
 SYMBOLS = dict(zip(wording.STATES, "✕≠∅⊘▲△◭!?▼◇=•–", strict=True))
 # The ratio axis reaches this far either way at most. Longer intervals run off its end.
 WIDEST_RATIO = 4.0
+SHOWN_WAIVERS = 3
 LOG_LINES = 12
 LOG_BYTES = 2000
 
@@ -31,6 +33,7 @@ def html_report(result: RunResult, terms: Terms | None = None) -> str:
     result = decision.result
     templates = template_environment(autoescape=True, lstrip_blocks=True)
     templates.filters["medians_aside"] = wording.medians_aside
+    templates.filters["prose"] = _prose
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     cells, reach = wording.worst_first(result), _reach(result)
 
@@ -46,7 +49,12 @@ def html_report(result: RunResult, terms: Terms | None = None) -> str:
         counts=Counter(state for cell in cells for state in wording.states(cell)),
         devices=list(dict.fromkeys(cell.summary.device for cell in result.cells)),
         models=list(dict.fromkeys(cell.summary.model for cell in cells)),
-        worst_of={(cell.summary.model, cell.summary.device): cell for cell in reversed(cells)},
+        worst_of=_worst_of(cells),
+        waived=[(c.summary.title, t) for c in cells if (t := wording.waivers(c, True))][
+            :SHOWN_WAIVERS
+        ],
+        meanings=glossary.OF_STATES,
+        terms=glossary.OF_TERMS,
         decision=decision,
         verdict=verdict_of(decision),
         failures=_failures([cell for cell in cells if not cell.is_shared]),
@@ -61,6 +69,25 @@ def html_report(result: RunResult, terms: Terms | None = None) -> str:
         symbols=SYMBOLS,
         say=wording,
     )
+
+
+def _prose(text: str) -> Markup:
+    """Show what one of our sentences has in backticks as code. One that was cut has a stray one."""
+    parts = enumerate(CODE.split(text))
+    code = Markup("<code>{}</code>").format
+    return Markup().join(code(part) if i % 2 else part.replace("`", "") for i, part in parts)
+
+
+def _worst_of(cells: list[CellResult]) -> dict[tuple[str, str], tuple[int, CellResult]]:
+    """Give the place in the list of each model's worst cell on each device, and that cell."""
+
+    def badness(index: int) -> tuple[bool, int]:
+        own = wording.own_states(cell := cells[index])
+        is_own = bool(own) and own[0] in wording.BAD
+        return not is_own, wording.STATES.index((own if is_own else wording.states(cell))[0])
+
+    order = sorted(range(len(cells)), key=badness)[::-1]
+    return {(cells[i].summary.model, cells[i].summary.device): (i, cells[i]) for i in order}
 
 
 def _reach(result: RunResult) -> float:

@@ -1,9 +1,13 @@
 """The Jinja settings that every template in this package is rendered with."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
+
+# Our sentences have keys and commands in backticks. Two spans that touch would be read as one.
+CODE = re.compile(r"(?<!`)`([^`\r\n]+)`(?!`)")
 
 
 def template_environment(**options: Any) -> jinja2.Environment:

@@ -3,9 +3,10 @@
 from tabulate import tabulate
 
 from paceline.gate import wording
-from paceline.gate.objection import Objection
+from paceline.gate.objection import NOT_SHOWN, Objection
 from paceline.gate.objections import Decision, Terms, decide
 from paceline.judge.result import CellResult, RunResult
+from paceline.render.glossary import used_in
 from paceline.render.verdict import Verdict, grouped_warnings, is_inherited, verdict_of
 from paceline.store import outputs
 
@@ -37,21 +38,25 @@ def terminal_report(result: RunResult, terms: Terms | None = None) -> str:
     result, verdict = decision.result, verdict_of(decision)
     is_small = len(result.cells) <= MOST_DETAILED
     opening = ["", f"{verdict.headline}. {wording.headline(result)}. {decision.sentence}"]
+    opening += [verdict.noise] if verdict.noise else []
     opening += [f"{verdict.doubt} {verdict.advice}"] if verdict.doubt else []
     opening += _at_most(list(map(str, decision.to_the_run)), MOST_WARNINGS, "objections")
     warnings = [f"warning: {text}" for text in grouped_warnings(result)]
     closing = _at_most(wording.suites(result), MOST_WARNINGS, "suites")
     closing += _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")
-    closing += [f"Next: {verdict.command}"] if verdict.command else []
+    closing += [f"Next: {verdict.command}  # to {verdict.purpose}"] if verdict.command else []
     closing.append(f"Report: {outputs.HTML}")
-    room = MOST_ROWS * (1 + is_small) - len(opening) - len(closing)
+    room = MOST_ROWS * (1 + is_small) - len(opening) - len(closing) - 1
     blocks = _what_blocks(decision, verdict, room - is_small * (TABLE_HEAD + len(result.cells)))
     fastest = [f"fastest for {line}" for line in wording.recommendations(result)]
     fastest = _at_most(fastest, max(0, room - len(blocks)) // 3, "rankings")
     table = _table(result, room - len(blocks) - len(fastest))
     rest = _other_notes(result, verdict) if is_small else []
     rest = _at_most(rest, room - len(blocks) - len(fastest) - len(table), "lines")
-    return "\n".join([*opening, *table, *blocks, *rest, *fastest, *closing])
+    lines = [*opening, *blocks, *table, *rest, *fastest]
+    words = used_in("\n".join([*lines, *closing]))
+    meanings = "; ".join(f"{word}: {said}" for word, said in words.items())
+    return "\n".join([*lines, *([f"({meanings})"] if words else []), *closing])
 
 
 def _what_blocks(decision: Decision, verdict: Verdict, room: int) -> list[str]:
@@ -89,6 +94,8 @@ def _with_objections(notes: list[tuple[str, str]], found: list[Objection]) -> li
     """Put each objection's evidence in the place of the notes that would repeat it."""
     own = [objection for objection in found if objection.kind not in EVIDENT]
     repeated = {label for objection in own for label in (objection.kind, *objection.metrics)}
+    if NOT_SHOWN in repeated:
+        repeated |= {wording.IN_DOUBT}
     # A failure's log and next command have lines of their own.
     advice = "; ".join(o.advice for o in found if o.kind not in ("failed", "inaccurate"))
     return [

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from paceline.gate import wording
 from paceline.gate.objection import NOT_COMPARED, NOT_SHOWN, SLOWER_SUITE, Objection
 from paceline.gate.objections import Decision
-from paceline.judge.result import CellResult, RunResult
+from paceline.judge.result import NOISY, CellResult, RunResult, SuiteRow
+from paceline.render.glossary import purpose_of
 
 NUMBERS = re.compile(r"\d[\d.,]*")
 SHOWN_MODELS = 3
@@ -25,6 +26,12 @@ class Verdict:
     doubt: str
     advice: str
     command: str
+    # This says that the machine was noisy, if it was.
+    noise: str
+
+    @property
+    def purpose(self) -> str:
+        return purpose_of(self.command)
 
 
 def verdict_of(decision: Decision) -> Verdict:
@@ -34,21 +41,47 @@ def verdict_of(decision: Decision) -> Verdict:
     blocking = [cell for cell in objected if not is_inherited(cell, decision)]
     undecided = wording.undecided(cells)
     doubt = advice = ""
-    if undecided:
-        worst, count = undecided[0], sum(1 for cell in cells if cell.comparison)
+    # An undecided cell that blocks has said all this in its objection.
+    if passing := [cell for cell in undecided if not decision.to(cell)]:
+        worst, count = passing[0], sum(1 for cell in cells if cell.comparison)
         doubt = (
-            f"{len(undecided)} of {count} comparisons could not be shown to be harmless: "
-            f"{worst.summary.title} {wording.doubt(worst)}."
+            f"{len(passing)} of {count} comparisons could not be shown to be harmless: "
+            f"{worst.summary.title} {wording.doubt(worst)}. That is too little to block."
         )
         note = worst.comparison.note if worst.comparison else ""
-        advice = note or "raise `budget_s` to tell, and the next run adds to its pairs"
+        advice = note or "raise `budget_s` to tell, and the next run adds to what was measured"
         advice = f"{advice[0].upper()}{advice[1:]}."
     command = next((c.next_command for c in (*blocking, *inherited) if c.next_command), "")
-    headline = _headline(decision, blocking, inherited, undecided)
+    found = _headline(decision, blocking, inherited, undecided)
+    word = "Blocked" if decision.objections else "Not blocked"
+    headline = f"{word}: {found}{_other_slowdown(decision.result, cells, found)}"
     folded = {cell.summary.place for cell in inherited}
     own = [each for each in decision.objections if each.place not in folded]
     theirs = [each for each in decision.objections if each.place in folded]
-    return Verdict(headline, blocking, inherited, own, theirs, doubt, advice, command)
+    noise = _noise(cells)
+    return Verdict(headline, blocking, inherited, own, theirs, doubt, advice, command, noise)
+
+
+def _other_slowdown(result: RunResult, cells: list[CellResult], said: str) -> str:
+    """A slowdown that was shown is in the heading, whatever else is."""
+    slower = [cell for cell in cells if cell.comparison and cell.comparison.verdict == "slower"]
+    slower.sort(key=lambda cell: "waived" in wording.states(cell))
+    found = [
+        _fault(c, "slower") + ", which is waived" * ("waived" in wording.states(c)) for c in slower
+    ]
+    found += [_slower_suite(row) for row in result.suite if row.verdict == "slower"]
+    return "" if not found or any(text in said for text in found) else f"; {found[0]}"
+
+
+def _slower_suite(row: SuiteRow) -> str:
+    return f"the models together are {_slower(row.ratio)} on {row.branch}"
+
+
+def _noise(cells: list[CellResult]) -> str:
+    found = [[text for text in cell.summary.warnings if text.startswith(NOISY)] for cell in cells]
+    if not (noisy := [texts[0].removeprefix(NOISY) for texts in found if texts]):
+        return ""
+    return f"The machine was noisy for {len(noisy)} of {len(cells)} cells: {noisy[0]}."
 
 
 def is_inherited(cell: CellResult, decision: Decision) -> bool:
@@ -57,10 +90,13 @@ def is_inherited(cell: CellResult, decision: Decision) -> bool:
 
 
 def grouped_warnings(result: RunResult) -> list[str]:
-    """Give each warning once, with the number of its cells. Its figures are the first cell's."""
+    """Give each warning once, with the number of its cells. Its figures are the first cell's.
+
+    A noisy machine is left out, since the verdict says that first.
+    """
     groups: dict[str, list[tuple[str, str]]] = {}
     for row in (cell.summary for cell in result.cells):
-        for text in row.warnings:
+        for text in (text for text in row.warnings if not text.startswith(NOISY)):
             groups.setdefault(NUMBERS.sub("", text), []).append((text, row.title))
     ordered = sorted(groups.values(), key=lambda group: -len(group))
     places = (f"{len(g)} cells, such as {g[0][1]}" if g[1:] else g[0][1] for g in ordered)
@@ -82,33 +118,33 @@ def _headline(
         return fault + (f"; {_names(others)} {verb} too" if others else "")
     blocked = {(o.branch, o.device) for o in decision.objections if o.kind == SLOWER_SUITE}
     if row := next((row for row in result.suite if (row.branch, row.device) in blocked), None):
-        return f"The suite is {_slower(row.ratio)} on {row.branch}"
+        return _slower_suite(row)
     if inherited:
         names = _model_names(inherited)
-        return f"The baseline has faults that block too, in {names}"
+        return f"the baseline has faults that block too, in {names}"
     compared = [cell for cell in result.cells if cell.comparison]
     if not compared:
         timed = [cell for cell in result.cells if cell.summary.p50_ms]
-        return f"{_model_names(timed) or 'Nothing'} ran, and nothing was compared"
+        return f"{_model_names(timed) or 'nothing'} ran, and nothing was compared"
     if gaps := decision.to_the_run:
-        return f"Not all was compared: {gaps[0].evidence.partition(', as ')[0]}"
+        return f"not all was compared: {gaps[0].evidence.partition(', as ')[0]}"
     open_cells = [c for c in undecided if c.comparison and c.comparison.verdict == "inconclusive"]
     if open_cells:
         names = _model_names(open_cells)
-        return f"It is not known whether {names} got slower"
+        return f"it is not known whether {names} got slower"
     if decision.accepted:
-        return f"Nothing that was compared blocks, but {decision.accepted[0].evidence}"
+        return f"{decision.accepted[0].evidence}"
     for state, ending in (("waived", ", which is waived"), ("faster", "")):
         if cell := next(
             (c for c in wording.worst_first(result) if state in wording.states(c)), None
         ):
             return _fault(cell, wording.own_states(cell)[0]) + ending
     if row := next((row for row in result.suite if row.verdict == "slower"), None):
-        return f"The suite is {_slower(row.ratio)} on {row.branch}, which does not block"
+        return _slower_suite(row)
     names = _model_names(undecided or compared)
     if undecided:
-        return f"The typical call of {names} is no slower, but more was not shown"
-    return f"No slowdown and no wrong answer in {names}"
+        return f"the typical call of {names} is no slower, but other figures are undecided"
+    return f"no slowdown and no wrong answer in {names}"
 
 
 def _first_kind(cell: CellResult, decision: Decision) -> str:

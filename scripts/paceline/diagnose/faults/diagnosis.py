@@ -1,4 +1,24 @@
-"""Say why a cell is inaccurate. docs/wrong-answers.md gives the method."""
+"""Say why a cell is inaccurate.
+
+For a runtime's fault, the graph is cut in halves. Each piece is fed the real tensors at its
+cut, and is run by both the cell's runtime and a reference. So an error that a node only inherits
+does not count. Nothing inside a piece is exposed, and it keeps its constants, so its fusions stay.
+If neither half shows the fault, the cut has undone it, and pieces across the cut are tried. At a
+precision below fp32, each node is first run by itself, and is the culprit only if its error stands
+out from the others'.
+
+The reference is ONNX Runtime with optimisation off, from the baseline if that has it, and
+otherwise from the cell's own branch. Failing both, it is ONNX's reference evaluator. For a PyTorch
+model, a reference counts only if it agrees with PyTorch.
+
+For a changed model, both graphs run on the reference, a few nodes at a time, and each tensor
+is reduced to 64 numbers. Tensors are matched by those values, and not by name. A rewrite that
+comes back to the same values is passed over.
+
+PyTorch decides who is right, because ONNX's reference evaluator can share an error with ONNX
+Runtime, as it does with 1.28.0 for an AveragePool with `ceil_mode`. One call is searched. Of two
+faults, the later may be named if the earlier is a fusion of nodes that lie far apart.
+"""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,15 @@
-"""Accept the answers that a near tie explains. docs/correctness.md gives the reasons."""
+"""Accept the answers that a near tie explains.
+
+An ArgMax, a TopK, a comparison, a rounding or a cast to an integer can be decided by a near tie,
+on which two correct runtimes differ. So after a mismatch, the graph that gave the expected outputs
+is run again, with the scores that such nodes read moved by up to the tolerance. They are moved
+first towards the cell's own, and then at random. A value that one of those runs gives is accepted,
+also if the choice passes through later nodes. Any other choice fails, even in one value.
+
+Against the baseline's model only the baseline's graph is run, so a branch gains nothing by
+flattening its scores. Values that no arithmetic touched are not moved, so a wrong rule for exact
+ties fails.
+"""
 
 import contextlib
 import dataclasses

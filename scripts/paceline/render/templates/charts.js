@@ -1,5 +1,5 @@
 "use strict";
-const SVG_TAGS = new Set(["svg", "line", "polyline", "rect", "text"]);
+const SVG_TAGS = new Set(["svg", "line", "polyline", "rect", "circle", "text"]);
 const MARKS = ["○", "●", "△", "■"];
 const DASHES = ["5 3", "", "2 2", "8 3 2 3"];
 
@@ -9,8 +9,13 @@ function make(tag, attributes = {}, ...children) {
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter((child) => child !== null && child !== false));
+  node.append(...children.flat(Infinity).filter((child) => child !== null && child !== false));
   return node;
+}
+
+// Our sentences have keys and commands in backticks.
+function prose(text) {
+  return text.split(/(?<!`)`([^`\r\n]+)`(?!`)/).map((part, index) => (index % 2 ? make("code", {}, part) : part));
 }
 
 function figure(value) {
@@ -36,10 +41,51 @@ function scale(values, axis, from, to) {
   const step = axis.log ? Math.ceil(rough) : power * [1, 2, 5, 10].find((n) => n * power >= rough);
   const ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(axis.log ? 10 ** (n * step) : n * step);
-  return {
-    ticks: axis.ticks ?? (ticks.length ? ticks : [values[0]]),
-    at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from),
+  const at = (value) => from + ((warp(value) - low) / (high - low)) * (to - from);
+  return { at, ticks: spaced(axis.ticks ?? (ticks.length ? ticks : [values[0]]), at, to > from) };
+}
+
+// Leave out each tick whose label would touch the one before, or say the same.
+function spaced(ticks, at, isAcross) {
+  const size = (tick) => (isAcross ? 7 * figure(tick).length + 6 : 14), kept = [];
+  for (const tick of [...ticks].sort((a, b) => a - b)) {
+    const last = kept.at(-1);
+    if (!kept.length || (figure(tick) !== figure(last) && Math.abs(at(tick) - at(last)) >= (size(tick) + size(last)) / 2)) kept.push(tick);
+  }
+  return kept;
+}
+
+// Each row has a name, a state, an interval of [low, value, high], a band to shade, and perhaps dots.
+function intervals(rows, label) {
+  const [width, line, side] = [480, 40, 14], height = line * rows.length + 34;
+  const known = (row) => [row.interval[1], ...row.band, ...(row.dots ?? [])];
+  const reach = 3 * Math.max(...rows.flatMap(known).map(Math.abs));
+  const ends = (row) => row.interval.map((value) => Math.min(Math.max(Number.isFinite(value) ? value : reach, -reach), reach));
+  const x = scale(rows.flatMap((row) => [...known(row), ...ends(row)]), { including: [0] }, side, width - side);
+  const drawRow = (row, index) => {
+    const y = line * index + 26, [low, value, high] = ends(row).map(x.at), [from, to] = row.band.map(x.at);
+    return [
+      make("text", { x: 0, y: y - 14 }, row.name),
+      make("rect", { x: from, width: to - from, y: y - 9, height: 18, class: "band" }),
+      make("line", { x1: x.at(0), x2: x.at(0), y1: y - 9, y2: y + 9, class: "zero" }),
+      (row.dots ?? []).map((dot) => make("circle", { cx: x.at(dot), cy: y, r: 2.5, class: "dot" })),
+      make("line", { x1: low, x2: high, y1: y, y2: y, class: `whole ${row.state}` }),
+      make("circle", { cx: value, cy: y, r: 5, class: `whole ${row.state}` }),
+    ];
   };
+  return make("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label, class: "intervals" },
+    rows.map(drawRow),
+    x.ticks.map((tick) => make("text", { x: x.at(tick), y: height - 22, "text-anchor": "middle", class: "tick" }, figure(tick))),
+    make("text", { x: width / 2, y: height - 4, "text-anchor": "middle", class: "tick" }, label));
+}
+
+// Each row is a name and the milliseconds of its parts.
+function stacked(rows, parts) {
+  const sum = (values) => values.reduce((a, b) => a + b, 0), longest = Math.max(...rows.map(([, values]) => sum(values)));
+  return make("div", { class: "stacked" }, rows.map(([name, values]) => [
+    make("p", {}, `${name}: `, values.map((ms, index) => make("span", { class: `series${index}` }, `${parts[index]} ${figure(ms)} ms  `))),
+    make("div", {}, values.map((ms, index) => make("span", { class: `bar series${index}`, style: `width:${(99 * ms) / longest}%` }))),
+  ]));
 }
 
 // One very wide interval would flatten the whole chart, so none is drawn further than this.

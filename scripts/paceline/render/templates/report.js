@@ -1,16 +1,17 @@
-const { cells, recipes, baseline } = JSON.parse(document.getElementById("data").textContent);
+const { cells, recipes, kinds, suites, baseline } = JSON.parse(document.getElementById("data").textContent);
 const [filter, state, shown, dialog] = ["filter", "state", "shown", "details"].map((id) => document.getElementById(id));
 const body = document.querySelector("#table tbody");
 const rows = [...body.rows].map((row) => ({
   row,
   cell: cells[row.dataset.cell],
-  words: [...row.cells].map((td) => td.textContent).join(" ").toLowerCase(),
+  words: [...[...row.cells].map((td) => td.textContent), kinds[cells[row.dataset.cell].kinds]].join(" ").toLowerCase(),
 }));
 const SMALLEST_ERROR = 1e-8;
 
 const [chosenButton, inherited] = ["chosen", "inherited"].map((id) => document.getElementById(id));
 const LABELS = ["model", "shape", "device", "branch"];
-let chosen = null, isOpenedHere = false;
+const DOUBLE_CLICK_MS = 1000;
+let chosen = null, openedAt = 0, isLeaving = false;
 
 // A row must pass all of the typed words, the result and the choice in the grid, which is exact.
 function applyFilter() {
@@ -20,54 +21,58 @@ function applyFilter() {
     && words.every((word) => own.includes(word)) && (!state.value || cell.states.includes(state.value)));
   // The baseline's own faults stay folded away, unless they are asked for or are all that there is.
   const own = matching.filter(({ cell }) => !cell.isInherited);
-  const listed = new Set(inherited?.checked || !own.length ? matching : own);
+  const listed = new Set(inherited?.checked || chosen || state.value || !own.length ? matching : own);
   for (const entry of rows) entry.row.style.display = listed.has(entry) ? "" : "none";
   chosenButton.hidden = !chosen;
   chosenButton.textContent = chosen ? `${chosen.model} on ${chosen.device} ✕` : "";
   shown.textContent = `${listed.size} of ${rows.length} cells`;
 }
 
+// The filters are kept in the browser's history, so that they and the rows come back together.
+function changeFilter() {
+  const filters = { words: filter.value, state: state.value, chosen, inherited: inherited?.checked };
+  history.replaceState({ ...history.state, filters }, "");
+  applyFilter();
+}
+
+function restoreFilter() {
+  const kept = history.state?.filters;
+  if (kept) [filter.value, state.value, chosen] = [kept.words, kept.state, kept.chosen];
+  if (kept && inherited) inherited.checked = kept.inherited;
+  applyFilter();
+}
+
 function addressOf(cell) {
   return `#${new URLSearchParams(LABELS.map((key) => [key, cell[key]]))}`;
 }
 
+function cellAt({ hash }) {
+  const asked = new URLSearchParams(hash.slice(1));
+  return cells.find((each) => LABELS.every((key) => each[key] === asked.get(key)));
+}
+
 // The address alone decides which cell is open, so that a link can be sent, and Back closes it.
 function followAddress() {
-  const asked = new URLSearchParams(location.hash.slice(1));
-  const cell = cells.find((each) => LABELS.every((key) => each[key] === asked.get(key)));
-  if (cell) openCell(cell);
-  else dialog.close();
+  const cell = cellAt(location);
+  isLeaving = false;
+  restoreFilter();
+  if (!cell) return dialog.close();
+  if (history.state?.isAfterList) return openCell(cell);
+  // It was reached by a link from elsewhere, so the list is put before it.
+  history.replaceState(history.state, "", location.href.split("#")[0]);
+  visit(cell);
 }
 
 function visit(cell) {
-  history.pushState(null, "", addressOf(cell));
-  isOpenedHere = true;
+  history.pushState({ ...history.state, isAfterList: true }, "", addressOf(cell));
+  openedAt = performance.now();
   followAddress();
 }
 
+// Going back takes a moment, and doing it twice would leave the page.
 function leave() {
-  if (isOpenedHere) return history.back();
-  history.replaceState(null, "", location.href.split("#")[0]);
-  followAddress();
-}
-
-function traceLink(cell) {
-  const name = `${LABELS.map((key) => cell[key]).join("-").replace(/[^\w.]+/g, "-")}.trace.json`;
-  const link = make("a", { href: cell.links.trace, download: `${name}.gz` }, "Download the trace");
-  if (cell.trace) link.onclick = async (event) => {
-    event.preventDefault();
-    const packed = new Blob([Uint8Array.from(atob(cell.trace), (letter) => letter.charCodeAt(0))]);
-    const trace = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).blob();
-    make("a", { href: URL.createObjectURL(trace), download: name }).click();
-  };
-  return make("p", {}, link, make("span", { class: "aside" }, ", then go to ui.perfetto.dev, choose Open trace file, and pick it. Perfetto reads it in your browser."));
-}
-
-function changesPart({ changes, medians }) {
-  const total = changes.reduce((sum, row) => sum + row.at(-1), 0);
-  return part("What changed, by operator",
-    table(["operator", "calls before", "after", "change ms", ""], withBars(changes, (ms) => (ms > 0 ? "slower" : "faster")), "operators"),
-    make("p", { class: "aside" }, `These add up to ${figure(total)} ms, which is what the ratio makes of the baseline's ${figure(medians[0])} ms.`));
+  if (!isLeaving) history.back();
+  isLeaving = true;
 }
 
 function sortBy(header) {
@@ -83,84 +88,6 @@ function sortBy(header) {
   keyed.sort((a, b) => !a.key - !b.key || direction * (a.isNumber ? number(a.key) - number(b.key) : compare(a.key, b.key)));
   body.replaceChildren();
   body.append(...keyed.map(({ row }) => row));
-}
-
-function part(title, ...content) {
-  return make("div", {}, make("h3", {}, title), ...content);
-}
-
-function withBars(entries, kindOf) {
-  const largest = Math.max(...entries.map((entry) => Math.abs(entry.at(-1)))) || 1;
-  const bar = (value) => make("span", { class: `bar ${kindOf(value)}`, style: `width:${(5 * Math.abs(value)) / largest}rem` });
-  return entries.map((entry) => [...entry, bar(entry.at(-1))]);
-}
-
-function metricsPart({ metrics }) {
-  const header = ["metric", "verdict", "baseline", "branch", "", "ratio [interval]", "gated at"];
-  const listed = (isShown) => table(header, metrics.filter((row) => row.at(-1) === isShown)
-    .map(([name, verdict, ...rest]) => [name, make("span", { class: `state ${verdict}` }, verdict), ...rest.slice(0, -1)]), "metrics");
-  const others = metrics.some((row) => !row.at(-1));
-  const aside = make("p", { class: "aside" }, "A ratio compares neighbouring calls or process pairs. The values here pool the heat, and the figures above only its timed whole calls, so they can differ a little.");
-  return part("Metrics", listed(true), aside, others && make("details", {}, make("summary", {}, "The metrics that neither gate nor got worse"), listed(false)));
-}
-
-function memoryPart({ sides }) {
-  const series = sides.map((side) => ({ name: side.name, line: true, points: side.memory }));
-  return part("Memory over calls", chart(series, { label: "calls since the warm-up, in the longest-lived worker" }, { label: "kB gained", including: [0, 100] }));
-}
-
-function latencyParts({ sides, isLoaded }) {
-  const along = (values, step) => values.map((value, index) => [step(index, values.length - 1 || 1), value]);
-  const spread = sides.map((side) => ({
-    name: side.name, line: true, marks: false,
-    points: along(side.quantiles, (index, last) => Math.min(99, (100 * index) / last)).map(([share, ms]) => [ms, share]),
-  }));
-  const overTime = sides.map((side) => ({ name: side.name, points: along(side.times, (index, last) => (100 * index) / last) }));
-  return [
-    part(isLoaded ? "Latency distribution under load" : "Latency distribution", chart(spread, { label: "ms" }, { label: "% of samples at or below" })),
-    part("Samples over time", chart(overTime, { label: "% of the way through the heat" }, { label: "ms" })),
-  ];
-}
-
-function historyPart({ history: { runs, points, changes } }) {
-  const shownPoints = points.length ? points : runs.map((run) => [run[0], run[3]]);
-  const ticks = runs.map(([run]) => run).filter((run) => runs.length <= 12 || run % 10 === 0);
-  const spans = changes.map(([before, after]) => [before, after]);
-  const series = { line: true, points: shownPoints.map((point) => point.slice(0, 2)), intervals: points.filter((point) => point.every(Number.isFinite)), spans };
-  return part("History on this hardware",
-    shownPoints.length > 1 && chart([series], { label: "run", ticks }, points.length ? { label: "time over that of the first baseline, with each run's interval" } : { label: "p50 ms" }),
-    changes.flatMap(([, , text, command]) => [make("p", {}, text), Boolean(command) && make("pre", {}, command)]),
-    make("details", runs.length <= 5 ? { open: "" } : {}, make("summary", {}, "The runs"),
-      table(["run", "measured (UTC)", "version, commit", "p50 ms", "ratio [interval]", "against", "result", "metrics"], [...runs].reverse())));
-}
-
-function openCell(cell) {
-  const close = make("button", {}, "Close");
-  close.onclick = leave;
-  const links = Object.entries(cell.links).filter(([name, href]) => href && name !== "trace").flatMap(([name, href]) => [make("a", { href }, name), "   "]);
-  dialog.replaceChildren(make("div", {},
-    make("h2", {}, cell.title),
-    make("p", {}, cell.states.map((name) => make("span", { class: `state ${name}` }, `${SYMBOLS[name]} ${name}  `)), cell.ratio),
-    cell.notes.map(([label, text]) => make("p", {}, make("b", {}, `${label}: `), text)),
-    Boolean(cell.next) && make("pre", {}, cell.next),
-    make("dl", { class: "figures" }, cell.figures.map(([label, value]) => make("div", {}, make("dt", {}, label), make("dd", {}, figure(value))))),
-    Boolean(cell.links.trace) && traceLink(cell),
-    make("p", {}, links),
-    cell.metrics.length > 0 && metricsPart(cell),
-    make("div", { class: "columns" },
-      cell.sides.length > 0 && latencyParts(cell),
-      cell.sides.some((side) => side.memory.length) && memoryPart(cell),
-      cell.changes.length > 0 && changesPart(cell),
-      cell.operators.length > 0 && part("Where its time goes",
-        table(["operator", "calls", "self ms", ""], withBars(cell.operators, () => "series1"), "operators"),
-        make("p", { class: "aside" }, "These were timed in another run, with the profiler on, so they need not add up to the p50.")),
-      cell.differences.length > 0 && part("How it differs from the baseline", cell.differences.map((line) => make("p", {}, line))),
-      cell.quality.length > 0 && part("Loss", table(["mode", "loss", "PyTorch", "perplexity"], cell.quality))),
-    cell.history.runs.length > 0 && historyPart(cell),
-    make("details", {}, make("summary", {}, "Recipe and packages"), table(["", ""], [...recipes[cell.recipe], ["compiled", cell.compiled]]))));
-  dialog.prepend(close);
-  if (!dialog.open) dialog.showModal();
-  dialog.scrollTop = 0;
 }
 
 function grouped(items, keyOf) {
@@ -199,7 +126,8 @@ chooser("tradeoff",
       make("div", { class: "columns" },
         chart([{ points }], { label: "p50 ms", including: [0] }, { label: `${name}, from ${SMALLEST_ERROR}`, log: true }),
         table(["", "device", "runtime", "p50 ms", "MiB", name], ordered.map((cell, index) => [`${index + 1} ${mark(cell)}`, cell.device, cell.engine, ms(cell), cell.size, cell[key]]))),
-      best.map((cell) => make("p", {}, `★ ${cell.device}: `, make("code", {}, cell.compiled))));
+      best.map((cell) => make("p", {}, `★ ${cell.device}: `, make("code", {}, cell.compiled))),
+      group.some((cell) => cell.isUndecided) && make("p", {}, prose("Which is the fastest is undecided. Raise `budget_s` to tell.")));
   });
 
 // Draw a line for each branch and kind of hardware along one size, with the other sizes fixed.
@@ -218,37 +146,51 @@ chooser("scaling",
     return chart(series, { label: axis, ticks: [...new Set(group.map(({ cell }) => cell.sizes[axis]))] }, { label: "p50 ms", including: [0] });
   });
 
-filter.oninput = state.onchange = applyFilter;
-if (inherited) inherited.onchange = applyFilter;
+if (suites.length) document.querySelector("#suites .drawn").append(intervals(suites, "% more time than the baseline"));
+
+filter.oninput = state.onchange = changeFilter;
+if (inherited) inherited.onchange = changeFilter;
 chosenButton.onclick = () => {
   chosen = null;
-  applyFilter();
+  changeFilter();
 };
 for (const button of document.querySelectorAll("#table th button")) button.onclick = () => sortBy(button.parentNode);
 for (const { row, cell } of rows) {
-  row.onclick = () => visit(cell);
+  row.onclick = (event) => event.detail < 2 && visit(cell);
+  // Space opens it on release, or the release would press the dialog's Close button.
   row.onkeydown = (event) => {
-    if (event.key !== "Enter") return;
+    if (event.key === " " || event.key === "Enter") event.preventDefault();
+    if (event.key === "Enter") visit(cell);
+  };
+  row.onkeyup = (event) => event.key === " " && visit(cell);
+}
+for (const link of document.querySelectorAll(".objections a")) {
+  link.onclick = (event) => {
     event.preventDefault();
-    visit(cell);
+    if (event.detail < 2) visit(cellAt(link));
   };
 }
 for (const button of document.querySelectorAll("#grid button")) {
   button.onclick = () => {
-    chosen = button.dataset;
-    applyFilter();
+    chosen = { model: button.dataset.model, device: button.dataset.device };
+    changeFilter();
     document.getElementById("cells").scrollIntoView();
+    rows[button.dataset.cell].row.focus();
   };
 }
-dialog.onclick = (event) => {
+dialog.addEventListener("click", (event) => {
+  // The second click of a double click on a row lands here.
+  if (event.detail > 1 && performance.now() - openedAt < DOUBLE_CLICK_MS) {
+    event.stopPropagation();
+    return event.preventDefault();
+  }
   const { left, right, top, bottom } = dialog.getBoundingClientRect();
   const isOutside = event.clientX < left || event.clientX > right || event.clientY < top || event.clientY > bottom;
   if (event.target === dialog && isOutside) leave();
-};
+}, true);
 dialog.oncancel = (event) => {
   event.preventDefault();
   leave();
 };
-window.onhashchange = followAddress;
-applyFilter();
+window.onpopstate = followAddress;
 followAddress();
