@@ -49,6 +49,7 @@ format: .venv/installed
 
 schema: .venv/installed
 	$(BIN)/python -m paceline.config.schema > config/schema.json
+	$(BIN)/python -m paceline.commands.reference > docs/reference.md
 
 .venv/installed: pyproject.toml envs/constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit("Paceline needs Python 3.11+" if sys.version_info < (3, 11) else 0)'
