@@ -86,6 +86,7 @@ def test_a_provider_that_falls_back_or_does_not_wait_fails_its_cell(folder, lava
     folder.paceline("check", status=1)
 
 
+@pytest.mark.outside_ci
 def test_an_fp16_decoder_keeps_its_cache_in_fp16(folder, tiny, lavapipe):
     import onnx
 

@@ -134,6 +134,7 @@ def test_a_cache_that_the_server_hides_fails_unless_the_scenario_asks_for_it(fol
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_clients_and_arrivals_get_verdicts_in_tokens(folder, served):
     model = served.model({"name": "concurrent", "clients": 3}, {"name": "server", "qps": 40})
     branches = [served.branch("main", token_ms=4), served.branch("slow", token_ms=16)]

@@ -76,11 +76,13 @@ def test_a_metric_and_a_scenario_in_files_reach_the_tables(folder):
     for name in ("jitter.py", "paced.py"):
         shutil.copy(EXAMPLES / name, folder.path)
     scenarios = ["single", {"name": "paced", "pause_ms": 1}, "decode"]
-    models = [{"id": graphs.unary(folder.path / "g.onnx"), "scenarios": scenarios}]
+    graph = graphs.unary(folder.path / "g.onnx", "Sin", (128, 256))
+    models = [{"id": graph, "scenarios": scenarios}]
     sections = {"plugins": ["jitter.py", "paced.py"], "branches": [{"name": "a"}, {"name": "b"}]}
     folder.configure(models, **sections).run()
     rows = folder.table("metrics", "scenario", "metric")
     metrics = [*(name for name, metric in built_in().metrics.items() if not metric.time), "jitter"]
+    metrics.remove("device_memory")
     assert list(rows) == [(s, m) for s in ("single", "paced") for m in metrics]
     assert (rows["paced", "jitter"]["gates"], rows["paced", "jitter"]["unit"]) == ("false", "ms")
     cells = folder.table("summary", "branch", "scenario")

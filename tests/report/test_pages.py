@@ -126,7 +126,7 @@ def test_an_inconclusive_run_says_what_it_could_hide_and_medians_that_disagree_s
     show(page, ran, result)
     assert page.inner_text("h1") == f"Not blocked: it is not known whether {MODEL} got slower"
     assert "0 of 1" not in page.inner_text("header")
-    assert "of 7.0%. That is too little to block. budget_s: 90 should" in page.inner_text("header")
+    assert "of 7.0%. That does not block. budget_s: 90 should" in page.inner_text("header")
     assert "Trust the ratio" in page.inner_text("#cells")
 
 
@@ -297,6 +297,7 @@ def test_the_terminal_has_the_verdict_then_what_blocks_then_the_next_command(ran
     parts = (f"{MODEL} is ", "\nslower", "\nfailed in the baseline too: ", "\nNext: paceline")
     assert sorted(parts, key=out.index) == list(parts)
     assert "passed" not in ran.done.text
+    assert "trace: compare the two sides' time in each operator" in out
 
     result = read_result(ran.path / "results/result.json")
     result.cells = [cell.model_copy(deep=True) for _ in range(10) for cell in result.cells[:2]]

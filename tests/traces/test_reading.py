@@ -144,6 +144,8 @@ def test_time_in_an_unknown_category_is_counted_or_said():
     found = summarize(read([*events, span("Mystery", "wait", 5, 40)]))
     assert times(found)["Conv"][:2] == (2, 200)
     assert "1 event of 40 µs in all, in the unknown category 'Mystery'" in found.warnings[0]
+    events[2]["name"] = "Conv"
+    assert "not counted: 1 event of 100 µs in all, named like 'Conv'" in read(events).warnings
 
 
 def test_a_very_slow_first_run_is_dropped():

@@ -77,7 +77,9 @@ def test_devices_share_one_heat_and_the_fastest_within_tolerance_is_named(folder
     [best] = (row for row in result.ranking if row.recommended)
     assert best == next(row for row in result.ranking if row.status == "ok")
     assert Path(best.compiled_path).is_file()
-    assert best.compiled_path in folder.read("results/report.txt")
+    is_open = any(row.status == "ok" and row.verdict == "inconclusive" for row in result.ranking)
+    named = f"undecided between {best.device}" if is_open else best.compiled_path
+    assert named in folder.read("results/report.txt")
 
 
 @pytest.mark.long

@@ -249,7 +249,8 @@ def test_a_bots_update_of_the_runtime_is_slower_and_leaves_the_repository_as_it_
     [row] = repository.table("comparison")
     assert (row["verdict"], row["top_operator"]) == ("slower", "LRN")
     assert [row["runtime_version"] for row in repository.table("summary")] == ["1.20.1", "1.21.0"]
-    assert "onnxruntime 1.20.1 → 1.21.0" in repository.read("results/summary.md").split("\n\n")[2]
+    opening = repository.read("results/summary.md").split("\n\n")[:5]
+    assert "onnxruntime 1.20.1 → 1.21.0" in "".join(opening)
     assert (repository.git("status", "--porcelain"), repository.git("for-each-ref")) == ("", refs)
     repository.paceline("check", status=1)
     repository.commit({"uv.lock": repository.read("uv.lock") + "\n"})

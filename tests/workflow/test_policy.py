@@ -154,9 +154,9 @@ def test_a_slower_change_that_brings_its_own_waiver_blocks_until_it_is_accepted(
         repository.commit(models=[M], timing=ENOUGH, waivers=waivers)
     repository.ci(status=1)
     assert repository.objections() == {"slower"}
-    opening = repository.read("results/summary.md").split("\n\n")[:4]
-    assert "Waiting for --accept-policy" in opening[3]
-    assert "a waiver for latency of m, up to 9" in opening[3]
+    opening = repository.read("results/summary.md").partition("\nNext, ")[0]
+    assert "Waiting for --accept-policy" in opening
+    assert "a waiver for latency of m, up to 9" in opening
     repository.ci("--accept-policy")
     assert "that was accepted" in repository.read("results/summary.md")
 

@@ -232,7 +232,7 @@ def _of_worse(
         ratio = f"its time over the baseline's is {wording.ratio_with_interval(compared)}"
         operator = compared.top_operator
         details = [ratio, operator if operator[:1] in "(" else f"due to {operator}", compared.note]
-        advice = "if that is meant, or is the price of a right answer, add a waiver"
+        advice = "mend it, or add a waiver if it is meant, or is the price of a right answer"
         yield _on(cell, slower, "slower", ", ".join(filter(None, details)), advice)
 
 

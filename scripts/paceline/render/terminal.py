@@ -44,7 +44,7 @@ def terminal_report(result: RunResult, terms: Terms | None = None) -> str:
     warnings = [f"warning: {text}" for text in grouped_warnings(result)]
     closing = _at_most(wording.suites(result), MOST_WARNINGS, "suites")
     closing += _at_most(warnings, MOST_WARNINGS * (1 + is_small), "warnings")
-    closing += [f"Next: {verdict.command}  # to {verdict.purpose}"] if verdict.command else []
+    closing += [f"Next: {verdict.command}"] if verdict.command else []
     closing.append(f"Report: {outputs.HTML}")
     room = MOST_ROWS * (1 + is_small) - len(opening) - len(closing) - 1
     blocks = _what_blocks(decision, verdict, room - is_small * (TABLE_HEAD + len(result.cells)))
@@ -55,6 +55,7 @@ def terminal_report(result: RunResult, terms: Terms | None = None) -> str:
     rest = _at_most(rest, room - len(blocks) - len(fastest) - len(table), "lines")
     lines = [*opening, *blocks, *table, *rest, *fastest]
     words = used_in("\n".join([*lines, *closing]))
+    words |= {verdict.command.split()[1]: verdict.purpose} if verdict.purpose else {}
     meanings = "; ".join(f"{word}: {said}" for word, said in words.items())
     return "\n".join([*lines, *([f"({meanings})"] if words else []), *closing])
 

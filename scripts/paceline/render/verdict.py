@@ -46,7 +46,7 @@ def verdict_of(decision: Decision) -> Verdict:
         worst, count = passing[0], sum(1 for cell in cells if cell.comparison)
         doubt = (
             f"{len(passing)} of {count} comparisons could not be shown to be harmless: "
-            f"{worst.summary.title} {wording.doubt(worst)}. That is too little to block."
+            f"{worst.summary.title} {wording.doubt(worst)}. That does not block."
         )
         note = worst.comparison.note if worst.comparison else ""
         advice = note or "raise `budget_s` to tell, and the next run adds to what was measured"

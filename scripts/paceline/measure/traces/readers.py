@@ -50,6 +50,7 @@ KNOWN_CATEGORIES = {
 }
 PADDLE_DURATION = re.compile(r"\[[\d.]+ [mun]?s\]$")
 ORT_NODE_SUFFIX = "_kernel_time"
+ORT_NODE_ENDINGS = (ORT_NODE_SUFFIX, "_fence_before", "_fence_after")
 ORT_EVENT_LIMIT = 1_000_000
 EVENTS_TO_RECOGNISE = 1000
 NO_ARGUMENTS: RawEvent = {}
@@ -82,10 +83,16 @@ def _left_out(raw: list[RawEvent], spans: list[RawEvent], known: set[str]) -> It
         if not (event["name"].endswith(ORT_NODE_SUFFIX) and "op_name" in event.get("args", ())):
             unknown.setdefault(str(event.get("cat", "")), []).append(event["dur"])
     for category, times in unknown.items():
-        events = f"{len(times)} event{'s' * (len(times) > 1)} of {sum(times):g} µs in all"
-        yield f"not counted: {events}, in the unknown category {category!r}"
+        yield f"not counted: {_amount(times)}, in the unknown category {category!r}"
+    nodes = (event for event in spans if event.get("cat") == "Node")
+    if odd := [event for event in nodes if not event["name"].endswith(ORT_NODE_ENDINGS)]:
+        yield f"not counted: {_amount([e['dur'] for e in odd])}, named like {odd[0]['name']!r}"
     if begun := sum(event.get("ph") == "B" for event in raw) if len(raw) > len(spans) else 0:
         yield f"not counted: {begun} events that have a begin and an end in place of a `dur`"
+
+
+def _amount(times: list[float]) -> str:
+    return f"{len(times)} event{'s' * (len(times) > 1)} of {sum(times):g} µs in all"
 
 
 def _read_times(event: RawEvent) -> None:
