@@ -232,7 +232,7 @@ def _of_worse(
         ratio = f"its time over the baseline's is {wording.ratio_with_interval(compared)}"
         operator = compared.top_operator
         details = [ratio, operator if operator[:1] in "(" else f"due to {operator}", compared.note]
-        advice = "mend it, or add a waiver if it is meant, or is the price of a right answer"
+        advice = "mend it, or add a waiver if the cost is meant"
         yield _on(cell, slower, "slower", ", ".join(filter(None, details)), advice)
 
 
