@@ -1,4 +1,4 @@
-"""Our p50 on WebGPU and Vulkan, beside a bare loop that waits for its outputs."""
+"""MiniLM on WebGPU and Vulkan: our p50 beside a bare loop's, and whether planted faults block."""
 
 import argparse
 import contextlib
@@ -9,8 +9,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 
-from benchmarks import gate, rig
+from benchmarks import gate, planted, rig
 from paceline.commands.card_test.trial import BARE_LOOP
 from paceline.measure.sides import sides_of
 from paceline.support.arrays import load_arrays
@@ -18,6 +19,9 @@ from paceline.support.commands import worker_variables
 
 MODEL = {"id": "sentence-transformers/all-MiniLM-L6-v2", "shapes": [{"batch": 1, "sequence": 16}]}
 DEVICES = {"webgpu": "onnxruntime", "vulkan": "iree"}
+HIDDEN_SIZE = 384
+# So many square products have as many weights as all of the model's layers.
+DOUBLING_STEPS = 72
 
 
 def compare(target: str, trials: int) -> None:
@@ -43,15 +47,37 @@ def compare(target: str, trials: int) -> None:
     print(f"{target}: {np.exp(logs.mean()):.3f} ± {logs.std(ddof=1) / np.sqrt(trials):.3f}")
 
 
+def plant(target: str, trials: int) -> None:
+    exported = gate.verify({"models": [MODEL]})
+    right = Path(gate.row_of(exported, exported.plan.cells[0]).onnx_path)
+    identity = np.eye(HIDDEN_SIZE, dtype="f")
+    slower = planted.with_last_steps(right, Path("slower.onnx"), "MatMul", identity, DOUBLING_STEPS)
+    model = onnx.load(right)
+    weight = next(each for each in model.graph.initializer if each.dims == [HIDDEN_SIZE] * 2)
+    transposed = onnx.numpy_helper.to_array(weight).T.copy()
+    weight.CopyFrom(onnx.numpy_helper.from_array(transposed, weight.name))
+    onnx.save(model, wrong := Path("wrong.onnx"))
+    changed = [{"name": g.stem, "models": {"minilm": {"id": str(g)}}} for g in (slower, wrong)]
+    config = {
+        "models": [MODEL | {"id": str(right), "name": "minilm"}],
+        "branches": [{"name": "right"}, *changed],
+        "devices": [{"name": target, "runtime": DEVICES[target], "target": target}],
+    }
+    project = gate.verify(config)
+    for _ in range(trials):
+        print(f"{target}:", *gate.timed(project).objections, sep="\n  ", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=5)
-    trials = parser.parse_args().trials
+    parser.add_argument("--planted", action="store_true", help="twice the work, and a wrong weight")
+    options = parser.parse_args()
     rig.enter_work_folder()
     for target in DEVICES:
         Path(target).mkdir(exist_ok=True)
         with contextlib.chdir(target):
-            compare(target, trials)
+            (plant if options.planted else compare)(target, options.trials)
 
 
 if __name__ == "__main__":

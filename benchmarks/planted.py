@@ -52,15 +52,19 @@ def lrn(path: Path) -> Path:
 
 def with_slow_power(source: Path, path: Path, hidden_size: int, copies: int) -> Path:
     """Raise the first output to the power 1. Each copy adds a few percent and changes no value."""
+    return with_last_steps(source, path, "Pow", np.ones(hidden_size, "f"), copies)
+
+
+def with_last_steps(source: Path, path: Path, operator: str, other: np.ndarray, steps: int) -> Path:
+    """Pass the first output through so many nodes, each with `other` as its second input."""
     model = onnx.load(source)
     output = model.graph.output[0].name
     for node in model.graph.node:
         for names in (node.input, node.output):
-            names[:] = ["raised0" if name == output else name for name in names]
-    model.graph.initializer.append(numpy_helper.from_array(np.ones(hidden_size, "f"), "ones"))
-    steps = [*(f"raised{index}" for index in range(copies)), output]
-    for before, after in pairwise(steps):
-        model.graph.node.append(helper.make_node("Pow", [before, "ones"], [after], after))
+            names[:] = ["step0" if name == output else name for name in names]
+    model.graph.initializer.append(numpy_helper.from_array(other, "other"))
+    for before, after in pairwise([*(f"step{index}" for index in range(steps)), output]):
+        model.graph.node.append(helper.make_node(operator, [before, "other"], [after], after))
     onnx.save(model, path)
     return path
 
